@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from negsync.kube.decode import decode_service
+from negsync.annotations.spec import read_spec
+from negsync.config.options import build, gather
+from negsync.config.settings import Settings
+from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.kube.decode.objects import decode_service
 from negsync.model import keys
-from negsync.plan.wishes import read_wishes
-from negsync.reflect.settings import ReflectSettings
-from negsync.runtime.options import build, gather
-from negsync.runtime.settings import Settings
 
 CONFIG = Path(__file__).parent.parent / "config"
 
@@ -35,7 +35,7 @@ def test_an_example_loads(cluster, name):
         query = {"dryRun": "All", "fieldValidation": "Strict"}
         stored = cluster.kube.request("POST", cluster.path(manifest["kind"]), query=query, body=manifest)
         if manifest["kind"] == "Service" and keys.NEG in (service := decode_service(stored)).annotations:
-            wishes = read_wishes(service)
+            wishes = read_spec(service)
             assert (wishes.errors, wishes.warnings, wishes.unresolved) == ([], [], {})
             assert wishes.ports
             assert all(map(service.find_port, wishes.ports))

@@ -10,12 +10,12 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from negsync.config.manifests import read_manifests
+from negsync.config.options import build, gather, options_of
+from negsync.config.settings import Settings
+from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.model.errors import NegsyncError
-from negsync.oncall.lint import lint
-from negsync.reflect.settings import ReflectSettings
-from negsync.runtime.manifests import read_manifests
-from negsync.runtime.options import build, gather, options_of
-from negsync.runtime.settings import Settings
+from negsync.tools.lint.services import lint
 from tests.support.tools import CHART, LEAST_VALUES, ROOT, ToolError, render
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from negsync.config.options import options_of
+from negsync.config.settings import Settings
 from negsync.model import keys
 from negsync.model.problems import Reason
-from negsync.runtime.options import options_of
-from negsync.runtime.settings import Settings
 
 DOCS = Path(__file__).parent.parent / "docs"
 

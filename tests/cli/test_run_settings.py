@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from negsync.cli import daemon, main
+from negsync.config.settings import Settings
 from negsync.model.selector import Selector
-from negsync.runtime.settings import Settings
 
 A, B = "us-west1-a", "us-west1-b"
 

@@ -10,12 +10,12 @@ import pytest
 import responses
 
 from negsync.compute.credentials import Credentials
-from negsync.controller.discovery import connect_compute
+from negsync.config.settings import Settings
+from negsync.controllers.discovery import connect_compute
 from negsync.model import keys
 from negsync.model.cloud import Create, Neg, NegRef
 from negsync.model.errors import CloudError, Fault, NegsyncError
 from negsync.runtime.clock import Clock
-from negsync.runtime.settings import Settings
 from negsync.sandbox.emulator import EmulatorServer
 from tests.support.google import AUDIENCE, Federation, certificate_of, serving
 from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics

@@ -17,5 +17,10 @@ def new_world(new_cluster, control_plane, tmp_path):
 @pytest.fixture
 def quick_retries(monkeypatch):
     """What is tried again once a minute is tried each second."""
-    for module in ("ledger", "flights", "reconciler", "sweep"):
-        monkeypatch.setattr(f"negsync.controller.{module}.SLOW_RETRY", 1.0)
+    for module in (
+        "cloudcache.cache",
+        "cloudcache.after_writes",
+        "controllers.service.reconciler",
+        "controllers.gc",
+    ):
+        monkeypatch.setattr(f"negsync.{module}.SLOW_RETRY", 1.0)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from negsync.controller import writer
+from negsync.cloudcache import writer
 from negsync.sandbox.emulator import ErrorKind, HttpError, OperationError, SlowOperation
 from tests.support.stepped import jump
 from tests.support.waiting import consistently, eventually

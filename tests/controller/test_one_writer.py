@@ -2,9 +2,9 @@
 
 import pytest
 
+from negsync.annotations.names import generated_name
 from negsync.model import keys
 from negsync.model.objects import Key
-from negsync.plan.names import generated_name
 from negsync.sandbox.emulator import Delay
 from tests.support.scenes import (
     BRISK,

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from negsync.controller.open_gates import open_all_gates, waiting_pods
+from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
 from negsync.kube.client import KubeClient
 from negsync.kube.patches import Patches
 from negsync.model import keys

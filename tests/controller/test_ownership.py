@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from negsync.annotations.names import generated_name
 from negsync.model import keys
 from negsync.model.objects import Key
-from negsync.plan.names import generated_name
 from tests.support.scenes import (
     BRISK,
     EMPTY,

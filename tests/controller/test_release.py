@@ -2,7 +2,7 @@
 
 import pytest
 
-from negsync.compute.budget import Budget
+from negsync.compute.rate_limiter import RateLimiter
 from negsync.model import keys
 from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, OperationError, SlowOperation
 from tests.support.scenes import (
@@ -80,7 +80,7 @@ def test_a_detach_whose_poll_waits_for_the_budget_is_not_taken_for_a_drain(world
     world.cloud.behaviour.operation_latency = 0.5
     world.cloud.faults.add(OperationError(), "detach", zone=A, times=1)
     with monkeypatch.context() as spent:
-        spent.setattr(Budget, "delay", lambda budget, kind, urgent: 0.0 if urgent else 0.2)
+        spent.setattr(RateLimiter, "delay", lambda budget, kind, urgent: 0.0 if urgent else 0.2)
         world.cluster.delete_service()
         consistently(world.cluster.service, 2.5)
     eventually(lambda: world.cluster.service() is None)

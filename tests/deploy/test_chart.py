@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from negsync.compute.credentials import Credentials
+from negsync.config.options import build, gather
+from negsync.config.settings import Settings
 from negsync.runtime.clock import Clock
-from negsync.runtime.options import build, gather
-from negsync.runtime.settings import Settings
 from tests.support.google import Federation, certificate_of, serving
 from tests.support.tools import CHART, LEAST_VALUES, ROOT, ToolError, helm, render, tool
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 import yaml
 
-from negsync.runtime.options import build, gather
-from negsync.runtime.settings import Settings
+from negsync.config.options import build, gather
+from negsync.config.settings import Settings
 from tests.support.tools import CHART, LEAST_VALUES, ROOT, by_kind_and_name, render, tool
 
 KUSTOMIZE = ROOT / "deploy/kustomize"

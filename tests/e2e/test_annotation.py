@@ -2,9 +2,9 @@
 
 import pytest
 
+from negsync.annotations.names import generated_name
 from negsync.model import keys
 from negsync.model.objects import Key
-from negsync.plan.names import generated_name
 from tests.support.shared_process import FILLED, Subject, module_world
 from tests.support.waiting import eventually
 from tests.support.world import CLUSTER_ID, POD_A, POD_B, A, B

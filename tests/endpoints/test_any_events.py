@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from negsync.endpoints.ports import PortSubscription
+from negsync.endpoints.library.ports import PortSubscription
 from negsync.endpoints.watcher import Watcher
 from negsync.model.address_map import AddressMap
 from negsync.model.objects import Key, Service, ServicePort, Slice, SliceEndpoint, SlicePort

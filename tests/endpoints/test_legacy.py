@@ -6,7 +6,7 @@ import pytest
 from negsync.endpoints import Update
 from negsync.endpoints.legacy import LegacySlices
 from negsync.endpoints.watcher import Watcher
-from negsync.kube.legacy import Endpoints, decode_endpoints
+from negsync.kube.decode.legacy import Endpoints, decode_endpoints
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.model.objects import Key, Node, Service, ServicePort, Slice

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from negsync.endpoints import Address, Update
-from negsync.endpoints.linkerd import is_opaque
-from negsync.kube.servers import decode_server
+from negsync.endpoints.library.linkerd import is_opaque
+from negsync.kube.decode.servers import decode_server
 from negsync.model.objects import Key, Pod, PodPort
 from negsync.sandbox import manifests
 from tests.support.subscribers import Subscriber, grant, legacy_endpoints, subset

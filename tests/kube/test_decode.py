@@ -5,7 +5,7 @@ import json
 import pytest
 
 from negsync.endpoints.addresses import view_of
-from negsync.kube.decode import decode_service, decode_slice
+from negsync.kube.decode.objects import decode_service, decode_slice
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.sandbox import manifests

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from negsync.kube.client import KubeClient
-from negsync.kube.decode import decode_service
+from negsync.kube.decode.objects import decode_service
 from negsync.kube.informers import Informers
 from negsync.kube.resources import SERVICES, SLICES
 from negsync.runtime.clock import Clock

@@ -10,8 +10,8 @@ import pytest
 import requests
 
 from negsync.compute.credentials import Credentials
+from negsync.config import values
 from negsync.model.errors import NegsyncError
-from negsync.runtime import values
 from negsync.runtime.clock import Clock
 from tests.live import probes
 from tests.support.compute_api import Api

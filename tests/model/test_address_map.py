@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from negsync.config.values import address_map
 from negsync.model.address_map import AddressMap
-from negsync.runtime.values import address_map
 
 
 def test_the_longest_prefix_wins_and_other_addresses_pass():

@@ -4,8 +4,8 @@ import re
 
 from prometheus_client import CollectorRegistry
 
+from negsync.controllers.gates.wait import Outcome
 from negsync.model.errors import Fault
-from negsync.plan.gate import Outcome
 from negsync.runtime.metrics import Metrics, SampledGauge
 from tests.support.tools import ROOT
 

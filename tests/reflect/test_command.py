@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from negsync.cli.commands.reflect import reflect
+from negsync.config.options import build, gather
+from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.model.errors import NegsyncError
-from negsync.reflect.settings import ReflectSettings
-from negsync.runtime.options import build, gather
 
 VALID = "--cluster-id=edge1 --target-context=hub"
 

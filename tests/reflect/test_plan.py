@@ -1,11 +1,11 @@
 from types import SimpleNamespace
 
+from negsync.controllers.reflect.plan import Plan
+from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.model.objects import Key, Service
-from negsync.reflect.plan import Plan
-from negsync.reflect.settings import ReflectSettings
 from negsync.runtime.store import Store
 
 KEY = Key("shop", "web")

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from negsync.controllers.reflect.run import run
+from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.controllers.reflect.slices import SOURCE_SLICE
 from negsync.kube.lease import LeaseTimings
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
-from negsync.reflect.run import run
-from negsync.reflect.settings import ReflectSettings
-from negsync.reflect.slices import SOURCE_SLICE
 from negsync.runtime.process import Process
 from negsync.sandbox import manifests
 from negsync.sandbox.proxy import Proxy

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from negsync.config.values import address_map
+from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.controllers.reflect.slices import is_current, manifest, reflect
 from negsync.model.objects import Key, Service, Slice, SliceEndpoint, SlicePort
-from negsync.reflect.settings import ReflectSettings
-from negsync.reflect.slices import is_current, manifest, reflect
-from negsync.runtime.values import address_map
 
 HUB = Service(Key("edge-shop", "web"), uid="11111111-2222-3333-4444-555555555555")
 

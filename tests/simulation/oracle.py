@@ -2,8 +2,8 @@
 
 import json
 
+from negsync.annotations.names import generated_name
 from negsync.model import keys
-from negsync.plan.names import generated_name
 
 CLUSTER_ID, UID = "sim", "00000000-0000-4000-8000-000000000001"
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import msgspec
 
 from negsync.compute.api import Compute
-from negsync.compute.budget import Budget
 from negsync.compute.client import Operation, path_of
 from negsync.compute.errors import error_from_reply
+from negsync.compute.rate_limiter import RateLimiter
 from negsync.compute.wire import WireOperation
-from negsync.controller.leader import Leader
-from negsync.controller.planning import Planning
+from negsync.controllers.inputs import Planning
+from negsync.controllers.manager import Manager
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.lease import Term
 from negsync.model.cloud import Create, Delete, Patch
@@ -68,16 +68,16 @@ class DirectClient:
 
 
 class Process:
-    def __init__(self, site, cluster, emulator, timeline, metrics, random):
-        self.site = site
+    def __init__(self, config, cluster, emulator, timeline, metrics, random):
+        self.config = config
         self.term = Term(timeline)
         self.jobs = jobs = Jobs(timeline, random)
         sources = SimpleNamespace(services=cluster.services.cache, slices=cluster.slices.cache)
-        planning = Planning(site, Watcher(sources, site.settings.address_map), timeline)
-        limit = site.settings.compute_writes_per_minute
-        budget = Budget(site.settings.compute_reads_per_minute, limit, 10, timeline, metrics)
+        planning = Planning(config, Watcher(sources, config.settings.address_map), timeline)
+        limit = config.settings.compute_writes_per_minute
+        budget = RateLimiter(config.settings.compute_reads_per_minute, limit, 10, timeline, metrics)
         compute = Compute(DirectClient(emulator, timeline, jobs, random), budget, timeline, metrics)
-        self._leader = leader = Leader(
+        self._leader = leader = Manager(
             planning, compute, cluster, cluster, cluster.list_services, self.term, jobs, timeline, metrics
         )
         self._queues = (

@@ -29,7 +29,7 @@ def check_write(history, request):
     users = oracle.users(neg, cluster.services.cache.all())
     if len(users) != 1:
         return
-    (service,), zones = users, process.site.zones
+    (service,), zones = users, process.config.zones
     require(not oracle.is_paused(service), "no write for a paused Service", request)
     port = oracle.followed(service).get(neg.name)
     if port is None:
@@ -61,7 +61,7 @@ def check_patch(history, before, after):
 
 def divergence(history):
     """The first way in which the cloud is not as it should be, or None."""
-    cluster, zones = history.cluster, history.process.site.zones
+    cluster, zones = history.cluster, history.process.config.zones
     services, slices = list(cluster.services.objects.values()), list(cluster.slices.objects.values())
     negs = {(neg.zone, neg.name): neg for neg in history.by_hand.negs()}
     for neg in negs.values():

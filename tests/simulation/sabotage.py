@@ -2,9 +2,9 @@
 
 from unittest.mock import patch
 
-from negsync.controller import leader
-from negsync.controller.reconciler import Reconciler
-from negsync.controller.sweep import Sweep
+from negsync.controllers import manager as leader
+from negsync.controllers.gc import GarbageCollector
+from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
 from negsync.plan.ownership import Judge
@@ -28,5 +28,5 @@ SABOTAGE = {
     "ownership": lambda: patch.object(Judge, "_other_owner", lambda *args: None),
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
-    "sweep": lambda: patch.object(Sweep, "scan", lambda self: None),
+    "sweep": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
 }

@@ -6,11 +6,11 @@ from collections import defaultdict
 
 from prometheus_client import CollectorRegistry
 
+from negsync.config.cluster import ClusterConfig
+from negsync.config.settings import Settings
+from negsync.config.values import grants
 from negsync.model.objects import Key, ServicePort
-from negsync.plan.site import Site
 from negsync.runtime.metrics import Metrics
-from negsync.runtime.settings import Settings
-from negsync.runtime.values import grants
 from negsync.sandbox import emulator
 from tests.simulation import oracle, rules
 from tests.simulation.cluster import Cluster
@@ -70,8 +70,8 @@ class Stage:
             self.timeline.later(self.random.uniform(0, 20), self.cluster.slices.relist)
         else:
             self.cluster.slices.relist()
-        site = Site(settings, oracle.CLUSTER_ID, oracle.UID, self.cloud.project, self.zones)
-        self.process = Process(site, self.cluster, self.cloud, self.timeline, self._metrics, self.random)
+        config = ClusterConfig(settings, oracle.CLUSTER_ID, oracle.UID, self.cloud.project, self.zones)
+        self.process = Process(config, self.cluster, self.cloud, self.timeline, self._metrics, self.random)
         self.timeline.work = self.process.work
         self.trace("started", self.zones)
 

@@ -7,8 +7,8 @@ import time
 from prometheus_client import CollectorRegistry
 
 from negsync.compute.api import Compute
-from negsync.compute.budget import Budget
 from negsync.compute.client import ComputeClient
+from negsync.compute.rate_limiter import RateLimiter
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
 
@@ -57,7 +57,7 @@ def new_metrics():
 
 def compute_on(url, clock, *, credentials=None, metrics=None, reads=1000, writes=1000):
     metrics = metrics or new_metrics()
-    budget = Budget(reads, writes, 10, clock, metrics)
+    budget = RateLimiter(reads, writes, 10, clock, metrics)
     return Compute(ComputeClient(url, PROJECT, credentials), budget, clock, metrics)
 
 

@@ -12,13 +12,13 @@ import requests
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from negsync.controller.run import run
+from negsync.config.options import build, shareable
+from negsync.config.settings import Settings
+from negsync.controllers.run import run
 from negsync.kube.identity import read_cluster_uid
 from negsync.kube.lease import LeaseTimings
 from negsync.model import keys
-from negsync.runtime.options import build, shareable
 from negsync.runtime.process import Process
-from negsync.runtime.settings import Settings
 from negsync.sandbox.emulator import EmulatorServer
 from negsync.sandbox.processes import Child, reserved_port
 from tests.support.waiting import eventually

@@ -9,9 +9,9 @@ from queue import SimpleQueue
 
 from prometheus_client import ProcessCollector, disable_created_metrics
 
+from negsync.config.settings import ProcessSettings
 from negsync.runtime.logs import configure_logging, log
 from negsync.runtime.process import Process
-from negsync.runtime.settings import ProcessSettings
 
 # A pod has 30 s to end. Handing over takes under one, unless the API server hangs.
 _SHUTDOWN_SECONDS = 10
@@ -26,7 +26,7 @@ def daemon(settings: ProcessSettings) -> Iterator[Process]:
     ProcessCollector(registry=process.metrics.registry)
 
     _stop_on_signal(process.stop)
-    process.serve(settings)
+    process.serve(settings.metrics_bind_address, settings.health_probe_bind_address)
     yield process
     log.info("Stopped")
 

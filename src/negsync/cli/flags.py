@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from negsync.runtime.options import options_of
+from negsync.config.options import options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

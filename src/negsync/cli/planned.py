@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from negsync.cli.output import Cell, Colored, print_table
 from negsync.model.cloud import Verb
-from negsync.oncall.forecast import PlannedWrite
+from negsync.tools.plan.report import PlannedWrite
 
 _COLORS = {Verb.CREATE: "green", Verb.ATTACH: "green", Verb.DETACH: "red", Verb.DELETE: "red"}
 

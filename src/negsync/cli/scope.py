@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 import click
 
 from negsync.cli.flags import F
+from negsync.config import values
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
-from negsync.runtime import values
 
 
 def namespace_flags(default: str) -> Callable[[F], F]:

@@ -7,9 +7,9 @@ from typing import TypeVar
 import tenacity
 
 from negsync.compute import wire
-from negsync.compute.budget import Budget, CallKind
 from negsync.compute.client import ComputeClient, Operation, path_of, scope_of
 from negsync.compute.errors import TokenRefusedError
+from negsync.compute.rate_limiter import CallKind, RateLimiter
 from negsync.model.cloud import Backend, BackendService, BackendServiceRef, Endpoint, Neg, NegRef, Write
 from negsync.model.errors import CloudError, Fault
 from negsync.runtime.clock import Clock
@@ -32,7 +32,7 @@ class WithdrawnError(Exception):
 
 
 class Compute:
-    def __init__(self, client: ComputeClient, budget: Budget, clock: Clock, metrics: Metrics) -> None:
+    def __init__(self, client: ComputeClient, budget: RateLimiter, clock: Clock, metrics: Metrics) -> None:
         self.client = client
         self.budget = budget
         self._clock = clock

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from msgspec.structs import replace
 
 from negsync.endpoints.addresses import by_service
-from negsync.kube.legacy import Endpoints
+from negsync.kube.decode.legacy import Endpoints
 from negsync.model.objects import Key, Node, Slice
 from negsync.runtime.store import ALL_NAMESPACES, Indexer, Store
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from negsync.endpoints.legacy import LegacySlices
-from negsync.kube.decode import decode_slice
+from negsync.kube.decode.legacy import ENDPOINTS, ENDPOINTS_WITH_METADATA
+from negsync.kube.decode.objects import decode_slice
 from negsync.kube.informers import Informers
-from negsync.kube.legacy import ENDPOINTS, ENDPOINTS_WITH_METADATA
 from negsync.kube.resources import NODES, PODS, SERVICES, SLICES
 from negsync.model.objects import Node, Pod, Slice
 from negsync.runtime.store import Store

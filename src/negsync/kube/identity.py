@@ -1,10 +1,10 @@
 """Which cluster this is. Neither value is ever invented: NEG names and ownership depend on them."""
 
+from negsync.config.values import cluster_id
 from negsync.kube.client import KubeClient
 from negsync.kube.resources import SERVICES
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
-from negsync.runtime.values import cluster_id
 
 _SOURCE = "ConfigMap kube-system/ingress-uid"
 

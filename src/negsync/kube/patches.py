@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from negsync.kube.client import MERGE_PATCH, STRATEGIC_PATCH, KubeClient
-from negsync.kube.decode import decode_meta
+from negsync.kube.decode.objects import decode_meta
 from negsync.kube.resources import PODS, SERVICES
 from negsync.model import keys
 from negsync.model.errors import KubeError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from negsync.kube.client import KubeClient
-from negsync.kube.decode import Raw, decode_node, decode_pod, decode_service, decode_slice
+from negsync.kube.decode.objects import Raw, decode_node, decode_pod, decode_service, decode_slice
 from negsync.model.objects import Key
 from negsync.runtime.store import T
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from negsync.annotations.marker import read_marker
+from negsync.annotations.names import generated_name, was_generated_for
+from negsync.annotations.spec import ServiceSpec
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Service
 from negsync.plan.desired import Desired
-from negsync.plan.marker import read_marker
-from negsync.plan.names import generated_name, was_generated_for
 from negsync.plan.ownership import Claim, Judge
-from negsync.plan.wishes import Wishes
 
 
 @dataclass
@@ -36,22 +36,22 @@ class Assignment:
 
 
 def assign(
-    judge: Judge, wishes: Wishes, desired: Callable[[int], Desired], has_finalizer: bool
+    judge: Judge, spec: ServiceSpec, desired: Callable[[int], Desired], has_finalizer: bool
 ) -> Assignment:
-    service, site = judge.service, judge.draft.site
+    service, config = judge.service, judge.draft.config
     # Names in the status come first: among a port's names, the first one stands.
     had = {name: port for port, name in judge.status.names.items()}
     unlisted = ((ref.name, port) for ref, port in judge.status.unlisted.items())
     for name, port in (*judge.memory.claims.items(), *unlisted):
         had.setdefault(name, port)
-    had = _follow_renumbering(had, service, wishes)
-    exposed = dict(wishes.ports)
+    had = _follow_renumbering(had, service, spec)
+    exposed = dict(spec.ports)
     assignment = Assignment()
     if service.deleted:
         for port, given in exposed.items():
-            had.setdefault(given or generated_name(site.cluster_id, service.key, port), port)
+            had.setdefault(given or generated_name(config.cluster_id, service.key, port), port)
         exposed = {}
-    elif wishes.broken:
+    elif spec.broken:
         exposed = dict.fromkeys(port for port in had.values() if port) | exposed
     for port, given in exposed.items():
         assignment.ports[port] = PortNegs(judge.claim(given) if given else None)
@@ -65,33 +65,33 @@ def assign(
         elif (
             port
             and not service.deleted
-            and (name in wishes.unresolved.values() or None in wishes.unresolved.values())
+            and (name in spec.unresolved.values() or None in spec.unresolved.values())
         ):
             assignment.ports.setdefault(port, PortNegs(orphaned=True)).formers.append(claim)
-        elif not wishes.broken or service.deleted:
+        elif not spec.broken or service.deleted:
             assignment.released.append((port, claim))
 
-    accounted = {*had, *filter(None, exposed.values()), *filter(None, wishes.unresolved.values())}
+    accounted = {*had, *filter(None, exposed.values()), *filter(None, spec.unresolved.values())}
     candidates = (
-        [port.port for port in service.ports] if wishes.broken and not service.deleted else list(exposed)
+        [port.port for port in service.ports] if spec.broken and not service.deleted else list(exposed)
     )
-    leaving = has_finalizer and bool(service.deleted or not wishes.any)
+    leaving = has_finalizer and bool(service.deleted or not spec.any)
     for name in sorted({ref.name for ref in judge.draft.known.made_for.get(service.key, ())} - accounted):
         _recover(
-            judge, assignment, name, candidates, desired, leaving, may_release=leaving or not wishes.broken
+            judge, assignment, name, candidates, desired, leaving, may_release=leaving or not spec.broken
         )
 
     for port, negs in assignment.ports.items():
         if negs.current is None:
-            _choose_current(judge, assignment, port, negs, generate=not wishes.broken and not negs.orphaned)
+            _choose_current(judge, assignment, port, negs, generate=not spec.broken and not negs.orphaned)
         negs.formers = [claim for claim in negs.formers if not claim.gone]
     return assignment
 
 
-def _follow_renumbering(had: dict[str, int], service: Service, wishes: Wishes) -> dict[str, int]:
+def _follow_renumbering(had: dict[str, int], service: Service, spec: ServiceSpec) -> dict[str, int]:
     """A port that is exposed by its name keeps its NEG when its number changes, if that is unambiguous."""
-    old = {port for port in had.values() if port and port not in wishes.ports and not service.find_port(port)}
-    new = [port for port in wishes.by_name if port not in had.values()]
+    old = {port for port in had.values() if port and port not in spec.ports and not service.find_port(port)}
+    new = [port for port in spec.by_name if port not in had.values()]
     if len(old) != 1 or len(new) != 1:
         return had
     return {name: new[0] if port in old else port for name, port in had.items()}
@@ -105,7 +105,7 @@ def _choose_current(judge: Judge, assignment: Assignment, port: int, negs: PortN
     )
     negs.current = next(standing, None)
     if negs.current is None and generate and not assignment.incomplete:
-        negs.current = judge.claim(generated_name(judge.draft.site.cluster_id, judge.service.key, port))
+        negs.current = judge.claim(generated_name(judge.draft.config.cluster_id, judge.service.key, port))
     negs.formers = [
         claim for claim in negs.formers if negs.current is None or claim.name != negs.current.name
     ]
@@ -127,10 +127,10 @@ def _recover(
     draft, key = judge.draft, judge.service.key
     states = [state for state in draft.known.negs[name].values() if state.neg]
     markers = [read_marker(state.neg.description) for state in states if state.neg]
-    marked = any(marker and draft.site.is_own_uid(marker.uid) for marker in markers)
+    marked = any(marker and draft.config.is_own_uid(marker.uid) for marker in markers)
     if not marked and all(markers):
         return
-    ours = [generated_name(draft.site.cluster_id, key, port) == name for port in ports]
+    ours = [generated_name(draft.config.cluster_id, key, port) == name for port in ports]
     if any(other.key != key for other in judge.directory.wanting(name)) and not any(ours):
         return
     # An heir that is releasing it would detach what this Service attaches.
@@ -146,7 +146,7 @@ def _recover(
     ]
     named = [port for port in ports if was_generated_for(name, key, port)]
     # An empty NEG of the Go controller's counts as ours only where a Service asks for it by name.
-    if named and (marked or occupied or generated_name(draft.site.cluster_id, key, named[0]) == name):
+    if named and (marked or occupied or generated_name(draft.config.cluster_id, key, named[0]) == name):
         assignment.ports.setdefault(named[0], PortNegs()).formers.append(claim)
         return
     if leaving and (marked or occupied):

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from negsync.annotations.backends import Membership
+from negsync.annotations.marker import Marker, read_marker
 from negsync.model.cloud import Backend, BackendService, BackendServiceRef, NegRef, Patch, Verb
 from negsync.model.objects import Key
 from negsync.model.problems import Reason
-from negsync.plan.backend_annotation import Membership
 from negsync.plan.draft import Draft
 from negsync.plan.known import LONG_AGO, NEVER, BackendState
-from negsync.plan.marker import Marker, read_marker
 from negsync.plan.plan import Step
 
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
@@ -47,7 +47,7 @@ class Backends:
                     draft.read(ref, state, urgent=urgent, first=not state.read)
 
     def allowed(self, ref: BackendServiceRef) -> bool:
-        return self._draft.site.settings.allow_backend_service.cover(self._owner.namespace, ref.name)
+        return self._draft.config.settings.allow_backend_service.cover(self._owner.namespace, ref.name)
 
     def may_hold(self, neg: NegRef) -> bool:
         """Whether negsync has yet to take the NEG out of a backend service, or cannot yet tell."""
@@ -161,11 +161,11 @@ class Backends:
             )
 
     def _new(self, neg: NegRef, membership: Membership, inherited: float | None) -> Backend:
-        site = self._draft.site
+        config = self._draft.config
         capacity = next(each for each in (inherited, membership.initial_capacity, 1.0) if each is not None)
-        marker = Marker(site.cluster_id, site.cluster_uid, self._owner)
+        marker = Marker(config.cluster_id, config.cluster_uid, self._owner)
         return _configured(
-            {"group": site.link(neg), "description": str(marker), "capacityScaler": capacity}, membership
+            {"group": config.link(neg), "description": str(marker), "capacityScaler": capacity}, membership
         )
 
     def _ours(self, ref: BackendServiceRef) -> dict[NegRef, Backend]:
@@ -174,7 +174,7 @@ class Backends:
             neg: backend
             for backend in (service.backends if service else ())
             if (marker := read_marker(str(backend.get("description", ""))))
-            and self._draft.site.is_own_uid(marker.uid)
+            and self._draft.config.is_own_uid(marker.uid)
             and (neg := self._group_of(backend))
         }
 
@@ -183,7 +183,7 @@ class Backends:
         return {self._group_of(backend) for backend in (service.backends if service else ())}
 
     def _group_of(self, backend: Backend) -> NegRef | None:
-        project = self._draft.site.project
+        project = self._draft.config.project
         match str(backend.get("group", "")).split("/")[-6:]:
             case ["projects", owner, "zones", zone, "networkEndpointGroups", name] if (
                 project == owner or project.isdigit()

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.snapshot import PortEndpoints
 from negsync.model.cloud import Endpoint
 from negsync.plan.known import NegState
-from negsync.plan.site import Site
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,12 @@ class Desired:
     by_zone: Mapping[str, Set[Endpoint]]
 
     @classmethod
-    def of(cls, source: PortEndpoints, site: Site) -> "Desired":
-        by_zone: dict[str, set[Endpoint]] = {zone: set() for zone in site.zones}
+    def of(cls, source: PortEndpoints, config: ClusterConfig) -> "Desired":
+        by_zone: dict[str, set[Endpoint]] = {zone: set() for zone in config.zones}
         for kubernetes_zone, endpoints in (*source.ready.items(), *source.starting.items()):
-            by_zone[site.zone_for(kubernetes_zone)] |= endpoints
-        for index, zone in enumerate(site.zones):
-            for earlier in site.zones[:index]:
+            by_zone[config.zone_for(kubernetes_zone)] |= endpoints
+        for index, zone in enumerate(config.zones):
+            for earlier in config.zones[:index]:
                 by_zone[zone] -= by_zone[earlier]
         return cls(source, by_zone)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import Create, Delete, Endpoint, Resource, Verb
 from negsync.model.errors import CloudError, Fault
 from negsync.model.problems import Problem, Reason
 from negsync.plan.known import Activity, Known, NegState
 from negsync.plan.plan import Plan, Step
-from negsync.plan.site import Site
 
 # A passing failure is reported only once it has come back this often, so that the condition does not flap.
 _TOLERATED_FAILURES = 3
@@ -23,7 +23,7 @@ _ACTIONS = {Verb.ATTACH: "attach to", Verb.DETACH: "detach from", Verb.PATCH: "u
 
 @dataclass
 class Draft:
-    site: Site
+    config: ClusterConfig
     known: Known
     now: float
     # A change in Kubernetes is waiting on this plan, so its reads are urgent.

@@ -3,6 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass, field
 
+from negsync.annotations.marker import made_for
 from negsync.model.cloud import (
     BackendService,
     BackendServiceRef,
@@ -15,7 +16,6 @@ from negsync.model.cloud import (
 )
 from negsync.model.errors import CloudError
 from negsync.model.objects import Key
-from negsync.plan.marker import made_for
 
 NEVER = float("inf")
 LONG_AGO = float("-inf")

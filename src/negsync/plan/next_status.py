@@ -4,11 +4,11 @@ Other tools build backend services from it. So a name enters only once it exists
 a zone leaves only when none of the listed names is there.
 """
 
+from negsync.annotations.status import Status
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.assignment import PortNegs
 from negsync.plan.draft import Draft
 from negsync.plan.ownership import Claim
-from negsync.plan.status import Status
 
 
 def next_status(

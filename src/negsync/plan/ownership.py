@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from negsync.annotations.marker import Marker, go_service, read_marker
+from negsync.annotations.names import generated_name
+from negsync.annotations.spec import wanted_names, wants
+from negsync.annotations.status import Status, read_status
 from negsync.model import keys
 from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef
 from negsync.model.objects import Key, Service
 from negsync.plan.draft import Draft
 from negsync.plan.known import NegState
-from negsync.plan.marker import Marker, go_service, read_marker
-from negsync.plan.names import generated_name
 from negsync.plan.plan import Memory
-from negsync.plan.status import Status, read_status
-from negsync.plan.wishes import wanted_names, wants
 
 
 class Directory(Protocol):
@@ -73,7 +73,7 @@ class Judge:
     endpoints: Callable[[], set[Endpoint]]
 
     def claim(self, name: str) -> Claim:
-        site, known = self.draft.site, self.draft.known
+        config, known = self.draft.config, self.draft.known
         self.draft.plan.interests.add(name)
         claim = Claim(name)
         states = known.negs.get(name, {})
@@ -81,17 +81,17 @@ class Judge:
         if self._is_on_record(name):
             listed_here.update(self.status.zones)
         found: list[tuple[NegState, Neg]] = []
-        for zone in sorted({*site.zones, *listed_here, *states}):
-            state, expected = states.get(zone), zone in site.zones or zone in listed_here
+        for zone in sorted({*config.zones, *listed_here, *states}):
+            state, expected = states.get(zone), zone in config.zones or zone in listed_here
             if state and state.unsure:
                 self.draft.read(state.ref, state, urgent=True)
             if state and state.neg:
                 # Elsewhere, the same name may well be another cluster's in another region.
                 if expected or self._marked_for_us(state.neg):
                     found.append((state, state.neg))
-            elif zone in site.zones and zone in known.listed:
+            elif zone in config.zones and zone in known.listed:
                 claim.missing.append(zone)
-            elif zone in site.zones or (expected and not known.surveyed and zone not in known.listed):
+            elif zone in config.zones or (expected and not known.surveyed and zone not in known.listed):
                 claim.undecided.add(zone)
         # Unmarked NEGs come last: they are not borrowed under a name that is another's elsewhere.
         for state, neg in sorted(
@@ -103,15 +103,15 @@ class Judge:
         return claim
 
     def _judge(self, claim: Claim, state: NegState, neg: Neg, all_zones: list[NegState]) -> None:
-        site, zone = self.draft.site, neg.ref.zone
+        config, zone = self.draft.config, neg.ref.zone
         marker, go_owner = read_marker(neg.description), go_service(neg)
         if owner := self._other_owner(neg, marker, go_owner):
             claim.conflicts[zone], claim.anothers = owner, True
         elif neg.type != HYBRID:
             claim.conflicts[zone] = f"is of type {neg.type}, not {HYBRID}; choose another name"
-        elif not site.is_network(neg.network):
+        elif not config.is_network(neg.network):
             claim.conflicts[zone] = (
-                f"is in {neg.network}, not {site.network}; check --network, or choose another name"
+                f"is in {neg.network}, not {config.network}; check --network, or choose another name"
             )
         elif marker:
             claim.held[zone] = state
@@ -129,10 +129,10 @@ class Judge:
             claim.borrowed.add(zone)
 
     def _other_owner(self, neg: Neg, marker: Marker | None, go_owner: Key | None) -> str | None:
-        site, key = self.draft.site, self.service.key
+        config, key = self.draft.config, self.service.key
         if marker and not marker.uid:
             return "has a marker that this version of negsync cannot read; upgrade, or choose another name"
-        if marker and not site.is_own_uid(marker.uid):
+        if marker and not config.is_own_uid(marker.uid):
             return (
                 f"belongs to {marker.service} in cluster {marker.cluster} (UID {marker.uid});"
                 f" choose another name, or if that cluster is gone, run with --take-over {marker.uid}"
@@ -159,7 +159,7 @@ class Judge:
 
     def _keeps(self, first: Service, name: str) -> bool:
         """A marker's Service that cannot say what it wants keeps the NEG, unless it has passed to another."""
-        cluster_id = self.draft.site.cluster_id
+        cluster_id = self.draft.config.cluster_id
         if name in wanted_names(first, cluster_id):
             return True
         return wants(first, name, cluster_id) and not any(
@@ -169,9 +169,9 @@ class Judge:
 
     def _judge_go(self, claim: Claim, state: NegState, all_zones: list[NegState]) -> None:
         """Its annotations name no cluster, so those of a twin Service elsewhere look the same."""
-        name, zone, site = claim.name, state.ref.zone, self.draft.site
+        name, zone, config = claim.name, state.ref.zone, self.draft.config
         generated = (
-            generated_name(site.cluster_id, self.service.key, port.port) for port in self.service.ports
+            generated_name(config.cluster_id, self.service.key, port.port) for port in self.service.ports
         )
         if self._is_on_record(name) or name in generated:
             claim.held[zone] = state
@@ -180,7 +180,7 @@ class Judge:
         contents = set[Endpoint]().union(*(each.staying() for each in all_zones))
         if not contents.isdisjoint(self.endpoints()):
             claim.held[zone] = state
-        elif not all(all_known) or not self.draft.known.listed.issuperset(site.zones):
+        elif not all(all_known) or not self.draft.known.listed.issuperset(config.zones):
             claim.undecided.add(zone)
         elif not contents:
             claim.held[zone] = state
@@ -200,19 +200,19 @@ class Judge:
 
     def _marked_for_us(self, neg: Neg) -> bool:
         marker = read_marker(neg.description)
-        own_cluster = marker is not None and self.draft.site.is_own_uid(marker.uid)
+        own_cluster = marker is not None and self.draft.config.is_own_uid(marker.uid)
         return own_cluster and marker is not None and marker.service.namespace == self.service.key.namespace
 
     def _others(self, name: str) -> list[Service]:
         others = (other for other in self.directory.wanting(name) if other.key != self.service.key)
-        return [other for other in others if not self.draft.site.excludes(other.key.namespace)]
+        return [other for other in others if not self.draft.config.excludes(other.key.namespace)]
 
     def _qualifies(self, service: Service, neg: Neg) -> bool:
         if marker := read_marker(neg.description):
             return marker.service.namespace == service.key.namespace
         if go_owner := go_service(neg):
             return go_owner == service.key
-        return self.draft.site.settings.allow_adopt.cover(service.key.namespace, neg.ref.name)
+        return self.draft.config.settings.allow_adopt.cover(service.key.namespace, neg.ref.name)
 
     def _winner(self, name: str, rivals: Iterable[Service]) -> Service | None:
         """The rival that beats this Service, if any. Both judge from the objects alone, so they agree."""
@@ -221,6 +221,6 @@ class Judge:
             return name not in read_status(service.annotations).names.values(), service.created, service.key
 
         # A name that it releases, or only remembers, is one that no rival can see it holding.
-        visible = name in wanted_names(self.service, self.draft.site.cluster_id)
+        visible = name in wanted_names(self.service, self.draft.config.cluster_id)
         winner = min([self.service, *rivals] if visible else rivals, key=rank, default=self.service)
         return None if winner is self.service else winner

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from negsync.annotations.status import Status
 from negsync.model.cloud import (
     Backend,
     BackendServiceRef,
@@ -17,7 +18,6 @@ from negsync.model.cloud import (
 )
 from negsync.model.problems import Problem
 from negsync.plan.known import NEVER
-from negsync.plan.status import Status
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
+from negsync.annotations.backends import Membership
+from negsync.annotations.marker import Marker
 from negsync.model.cloud import Create, Neg, NegRef, Verb
 from negsync.model.objects import Key
 from negsync.model.problems import Reason, some
 from negsync.plan.assignment import PortNegs
-from negsync.plan.backend_annotation import Membership
 from negsync.plan.backends import Backends
 from negsync.plan.desired import Desired
 from negsync.plan.diff import converge
 from negsync.plan.draft import Draft
 from negsync.plan.known import NegState
-from negsync.plan.marker import Marker
 from negsync.plan.ownership import Claim
 from negsync.plan.plan import NegPlan, Role
 from negsync.plan.release import delete_when_free, holder_name
@@ -42,7 +42,7 @@ class PortPlanner:
         if self.free and not source.unusable:
             self._create(current)
 
-        zones = self.draft.site.zones
+        zones = self.draft.config.zones
         serving = [state for zone, state in current.held.items() if zone in zones]
         outgoing = [
             (claim, state)
@@ -67,7 +67,7 @@ class PortPlanner:
             {*claim.held, *claim.conflicts, *claim.undecided, *(claim.missing * (role is Role.CURRENT))}
         ):
             ref, wanted = NegRef(zone, claim.name), desired.in_zone(zone)
-            zone_role = role if zone in draft.site.zones else Role.RETIRED
+            zone_role = role if zone in draft.config.zones else Role.RETIRED
             borrowed = zone in claim.borrowed
             draft.plan.negs.append(
                 NegPlan(ref, self.port, zone_role, wanted, claim.conflicts.get(zone), borrowed)
@@ -94,22 +94,22 @@ class PortPlanner:
             draft.problem(Reason.CONFLICT, f"NEG {claim.name} in {zones} {cause}; {mend}")
 
     def _create(self, claim: Claim) -> None:
-        draft, site, known = self.draft, self.draft.site, self.draft.known
+        draft, config, known = self.draft, self.draft.config, self.draft.known
         # A zone that is down must not hold up the others, but one that has yet to answer may show an owner.
         if claim.conflicts or any(
-            zone in site.zones and zone not in known.list_errors for zone in claim.undecided
+            zone in config.zones and zone not in known.list_errors for zone in claim.undecided
         ):
             return
-        description = str(Marker(site.cluster_id, site.cluster_uid, self.service))
+        description = str(Marker(config.cluster_id, config.cluster_uid, self.service))
         for zone in claim.missing:
             ref = NegRef(zone, claim.name)
             draft.differ(ref, [Verb.CREATE])
-            write = Create(Neg(ref, description, network=site.network))
+            write = Create(Neg(ref, description, network=config.network))
             draft.create_or_delete(write, known.find(ref) or NegState(ref=ref))
 
     def _filled(self, current: Claim, outgoing: list[NegState]) -> bool:
         """Whether the current NEGs hold every wanted endpoint that the outgoing ones do."""
-        if self.desired.partial or not current.held.keys() >= set(self.draft.site.zones):
+        if self.desired.partial or not current.held.keys() >= set(self.draft.config.zones):
             return False
         if any(state.endpoints is None or state.stale for state in (*current.held.values(), *outgoing)):
             return False

@@ -1,5 +1,6 @@
 """Gives up NEGs: deletes them, or empties those that cannot be deleted."""
 
+from negsync.annotations.marker import read_marker
 from negsync.model.cloud import Delete, NegRef, Verb
 from negsync.model.errors import Fault
 from negsync.model.problems import Reason
@@ -7,7 +8,6 @@ from negsync.plan.backends import Backends
 from negsync.plan.diff import converge
 from negsync.plan.draft import Draft
 from negsync.plan.known import DRAINING_AFTER, LIST_LAG, NegState
-from negsync.plan.marker import read_marker
 from negsync.plan.ownership import Claim
 
 # Without permission to read operations, a refusal inside one looks like a delete that never ends.

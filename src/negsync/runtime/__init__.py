@@ -1,1 +1,1 @@
-"""What any controller needs: a queue, a cache, a clock, probes, logs and settings."""
+"""The work queue, the object store, the clock, probes, metrics and logs."""

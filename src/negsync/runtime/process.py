@@ -8,7 +8,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.probes import Checks, serve
-from negsync.runtime.settings import ProcessSettings
 
 
 @dataclass
@@ -22,11 +21,11 @@ class Process:
     def __post_init__(self) -> None:
         self.readiness.set("caches", lambda: "starting")
 
-    def serve(self, settings: ProcessSettings) -> None:
+    def serve(self, metrics_address: tuple[str, int] | None, probe_address: tuple[str, int] | None) -> None:
         probes = {"/healthz": self.health.route, "/readyz": self.readiness.route}
         scrape = {"/metrics": lambda: (200, CONTENT_TYPE_LATEST, generate_latest(self.metrics.registry))}
-        if settings.metrics_bind_address == settings.health_probe_bind_address:
+        if metrics_address == probe_address:
             probes |= scrape
         else:
-            serve("metrics-bind-address", settings.metrics_bind_address, scrape)
-        serve("health-probe-bind-address", settings.health_probe_bind_address, probes)
+            serve("metrics-bind-address", metrics_address, scrape)
+        serve("health-probe-bind-address", probe_address, probes)

@@ -9,13 +9,13 @@ import click
 
 from negsync.cli.flags import SettingsCommand, settings_flags
 from negsync.cli.output import Colored, note, output_flag, print_json, say
+from negsync.config import values
+from negsync.config.settings import Settings
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.problems import some
-from negsync.runtime import values
-from negsync.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from negsync.oncall.cleanup import Outcome
+    from negsync.tools.cleanup.uninstall import Outcome
 
 Flags = Mapping[str, str | None]
 # The settings, and the function that does what was planned.
@@ -49,7 +49,7 @@ def cleanup(
     if keep_negs and (force or cluster_uid):
         raise NegsyncError("--force and --cluster-uid go with --release")
 
-    from negsync.oncall.cleanup import Outcome
+    from negsync.tools.cleanup.uninstall import Outcome
 
     def prepare(outcome: Outcome) -> Prepared:
         if cluster_uid:
@@ -85,31 +85,31 @@ def cleanup(
 
 
 def _prepare(flags: Flags, release: bool, outcome: "Outcome", stack: ExitStack) -> Prepared:
-    from negsync.cli.looking import start_looking
-    from negsync.oncall.cleanup import ClusterCleanup, NegRelease
-    from negsync.oncall.leases import holding, refuse_if_live
-    from negsync.oncall.look import connect, look_at
+    from negsync.cli.session import start_session
     from negsync.runtime.clock import Clock
+    from negsync.tools.cleanup.uninstall import ClusterCleanup, NegRelease
+    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.leases import holding, refuse_if_live
 
-    looking, clock, negs = start_looking(flags), Clock(), None
-    settings, kube = looking.settings, looking.kube
-    refuse_if_live(kube, looking.lease, settings.namespaces, clock)
+    session, clock, negs = start_session(flags), Clock(), None
+    settings, kube = session.settings, session.kube
+    refuse_if_live(kube, session.lease, settings.namespaces, clock)
     if release:
         connection = connect(settings, kube, need_cloud=True)
-        looking.announce(connection.site.project, connection.site.cluster_id)
+        session.announce(connection.config.project, connection.config.cluster_id)
         if settings.take_over:
             note(f"By --take-over, this includes the NEGs of {', '.join(settings.take_over)}")
-        look = stack.enter_context(look_at(connection, ""))
-        negs = NegRelease(look.cloud, outcome)
-        negs.plan_cluster(look)
+        view = stack.enter_context(view_cluster(connection, ""))
+        negs = NegRelease(view.cloud, outcome)
+        negs.plan_cluster(view)
     else:
-        looking.announce(settings.project_id, settings.cluster_id)
+        session.announce(settings.project_id, settings.cluster_id)
     cluster = ClusterCleanup(kube, settings, outcome, negs)
 
     def carry_out() -> None:
         # Planning takes time, and another Lease may have come to life in it.
-        refuse_if_live(kube, looking.lease, settings.namespaces, clock)
-        with holding(kube, looking.lease, clock) as term:
+        refuse_if_live(kube, session.lease, settings.namespaces, clock)
+        with holding(kube, session.lease, clock) as term:
             try:
                 if negs:
                     negs.run(term)
@@ -121,16 +121,16 @@ def _prepare(flags: Flags, release: bool, outcome: "Outcome", stack: ExitStack) 
 
 
 def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) -> Prepared:
-    from negsync.cli.looking import own_settings
-    from negsync.controller.discovery import connect_compute
+    from negsync.cli.session import own_settings
+    from negsync.config.cluster import ClusterConfig
+    from negsync.controllers.discovery import connect_compute
     from negsync.kube.client import KubeClient
     from negsync.kube.identity import read_cluster_uid
     from negsync.kube.lease import Term
-    from negsync.oncall.cleanup import NegRelease
-    from negsync.oncall.cloud_view import CloudView
-    from negsync.oncall.leases import refuse_if_inherited
-    from negsync.plan.site import Site
     from negsync.runtime.process import Process
+    from negsync.tools.cleanup.uninstall import NegRelease
+    from negsync.tools.cloud_view import CloudView
+    from negsync.tools.leases import refuse_if_inherited
 
     settings = replace(own_settings(flags)[0], exclude_system_namespaces=False, take_over=())
     try:
@@ -142,9 +142,11 @@ def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) 
         note(f"Could not check that no cluster uses those NEGs, as its own or by --take-over: {error}")
     process = Process()
     compute = connect_compute(settings, process.clock, process.metrics)
-    site = Site(settings, settings.cluster_id, uid, compute.client.project, settings.configured_zones)
-    note(f"Looking at project {site.project}, for the NEGs of the cluster with UID {uid}")
-    negs = NegRelease(stack.enter_context(CloudView(site, compute, process)), outcome)
+    config = ClusterConfig(
+        settings, settings.cluster_id, uid, compute.client.project, settings.configured_zones
+    )
+    note(f"Looking at project {config.project}, for the NEGs of the cluster with UID {uid}")
+    negs = NegRelease(stack.enter_context(CloudView(config, compute, process)), outcome)
     negs.plan_gone_cluster()
     return settings, lambda: negs.run(Term(process.clock))
 

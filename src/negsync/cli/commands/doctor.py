@@ -6,11 +6,11 @@ import click
 
 from negsync.cli.flags import SettingsCommand, settings_flags
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table
+from negsync.config import values
+from negsync.config.settings import Settings
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
-from negsync.oncall.checks import Result
-from negsync.runtime import values
-from negsync.runtime.settings import Settings
+from negsync.tools.doctor.checks import Result
 
 _COLORS = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red", Result.UNCHECKED: ""}
 
@@ -35,17 +35,17 @@ def doctor(ctx: click.Context, /, service_account: str | None, output: str, **fl
     """
     account = None if service_account is None else _account(service_account)
 
-    from negsync.cli.looking import own_settings, start_looking
-    from negsync.oncall.doctor import diagnose, diagnose_without_cluster
+    from negsync.cli.session import own_settings, start_session
+    from negsync.tools.doctor.diagnosis import diagnose, diagnose_without_cluster
 
     try:
-        looking = start_looking(flags)
+        session = start_session(flags)
     except KubeError as error:
         diagnosis = diagnose_without_cluster(own_settings(flags)[0], error)
         note(f"Looking at project {diagnosis.project or 'unknown'}, and at no cluster")
     else:
-        diagnosis = diagnose(looking.settings, looking.kube, looking.lease, account)
-        looking.announce(diagnosis.project, diagnosis.cluster_id)
+        diagnosis = diagnose(session.settings, session.kube, session.lease, account)
+        session.announce(diagnosis.project, diagnosis.cluster_id)
     checks = diagnosis.checks
     if output == "json":
         print_json({"checks": [asdict(check) for check in checks]})

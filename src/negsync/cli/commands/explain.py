@@ -8,12 +8,12 @@ import click
 from negsync.cli.flags import SettingsCommand, settings_flags
 from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_table, say
 from negsync.cli.scope import namespace_flags, read_scope
+from negsync.config import values
+from negsync.config.settings import Settings
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
-from negsync.oncall.chain import Trace, Verdict
-from negsync.runtime import values
-from negsync.runtime.settings import Settings
+from negsync.tools.explain.chain import Trace, Verdict
 
 _COLORS = {Verdict.OK: "green", Verdict.BROKEN: "red", Verdict.UNCHECKED: "yellow"}
 
@@ -30,19 +30,19 @@ def explain(
     address = _address(subject)
     scope = read_scope(None if address else subject, namespace, all_namespaces, ("po", "pod", "pods"))
 
-    from negsync.cli.looking import start_looking
-    from negsync.oncall.explain import Explainer
-    from negsync.oncall.look import connect, look_at
+    from negsync.cli.session import start_session
+    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.explain.explainer import Explainer
 
-    looking = start_looking(flags, scope.namespace or ("" if address else None))
-    connection = connect(looking.settings, looking.kube, need_cloud=False)
-    looking.announce(connection.site.project, connection.site.cluster_id)
-    with look_at(connection, looking.namespace) as look:
-        explainer = Explainer(look)
-        traces = explainer.address(address) if address else explainer.pod(Key(look.namespace, scope.name))
-    note_unchecked(look.cloud.unchecked())
+    session = start_session(flags, scope.namespace or ("" if address else None))
+    connection = connect(session.settings, session.kube, need_cloud=False)
+    session.announce(connection.config.project, connection.config.cluster_id)
+    with view_cluster(connection, session.namespace) as view:
+        explainer = Explainer(view)
+        traces = explainer.address(address) if address else explainer.pod(Key(view.namespace, scope.name))
+    note_unchecked(view.cloud.unchecked())
     if output == "json":
-        print_json({"traces": list(map(asdict, traces)), "unchecked": look.cloud.unchecked()})
+        print_json({"traces": list(map(asdict, traces)), "unchecked": view.cloud.unchecked()})
     else:
         for index, trace in enumerate(traces):
             if index:

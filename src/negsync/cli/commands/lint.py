@@ -8,11 +8,11 @@ import click
 
 from negsync.cli.flags import SettingsCommand, by_flag_name, settings_flags
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table, say
-from negsync.runtime.options import build, gather
-from negsync.runtime.settings import Settings
+from negsync.config.options import build, gather
+from negsync.config.settings import Settings
 
 if TYPE_CHECKING:
-    from negsync.oncall.lint import Report
+    from negsync.tools.lint.services import Report
 
 
 @click.command(cls=SettingsCommand)
@@ -31,8 +31,8 @@ def lint(
 
     Exits with 1 for an error or a warning in a manifest, and with 2 if a file cannot be read.
     """
-    from negsync.oncall.lint import lint as lint_manifests
-    from negsync.runtime.manifests import ManifestError, read_manifests
+    from negsync.config.manifests import ManifestError, read_manifests
+    from negsync.tools.lint.services import lint as lint_manifests
 
     settings = build(Settings, gather(Settings, by_flag_name(flags), os.environ))
     manifests, unreadable = [], []

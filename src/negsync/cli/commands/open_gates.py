@@ -5,8 +5,8 @@ import os
 import click
 
 from negsync.cli.flags import SettingsCommand, by_flag_name, settings_flags
-from negsync.runtime.options import build, gather
-from negsync.runtime.settings import Settings
+from negsync.config.options import build, gather
+from negsync.config.settings import Settings
 
 
 @click.command("open-gates", cls=SettingsCommand)
@@ -19,7 +19,7 @@ def open_gates(**flags: str | None) -> None:
     """
     settings = build(Settings, gather(Settings, by_flag_name(flags), os.environ))
 
-    from negsync.controller.open_gates import open_all_gates, waiting_pods
+    from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
     from negsync.kube.client import KubeClient
 
     kube = KubeClient(settings.kubeconfig, settings.context or None)

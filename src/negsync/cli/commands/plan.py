@@ -9,11 +9,11 @@ import click
 from negsync.cli.flags import SettingsCommand, settings_flags
 from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, say
 from negsync.cli.scope import namespace_flags, read_scope
+from negsync.config.settings import Settings
 from negsync.model.errors import NegsyncError
-from negsync.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from negsync.oncall.forecast import Forecast
+    from negsync.tools.plan.report import PlanReport
 
 
 @click.command(cls=SettingsCommand)
@@ -34,32 +34,32 @@ def plan(
     """Show the cloud writes that `run` would make, and make none."""
     scope = read_scope(None, namespace, all_namespaces)
 
-    from negsync.cli.looking import start_looking
+    from negsync.cli.session import start_session
+    from negsync.config.manifests import read_services
     from negsync.kube.context_namespace import context_namespace
-    from negsync.oncall.applied import pretend_applied
-    from negsync.oncall.forecast import forecast
-    from negsync.oncall.look import connect, look_at
-    from negsync.runtime.manifests import read_services
+    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.plan.applied import pretend_applied
+    from negsync.tools.plan.report import plan_report
 
-    looking = start_looking(flags, scope.namespace)
-    default = scope.namespace or context_namespace(looking.settings.kubeconfig, looking.kube.context)
+    session = start_session(flags, scope.namespace)
+    default = scope.namespace or context_namespace(session.settings.kubeconfig, session.kube.context)
     manifests = [manifest for file in files for manifest in read_services(file, default)]
     if files and not manifests:
         raise NegsyncError(f"there is no Service in {', '.join(files)}")
-    connection = connect(looking.settings, looking.kube, need_cloud=True)
-    looking.announce(connection.site.project, connection.site.cluster_id)
-    with look_at(connection, scope.namespace) as look:
-        assumptions = pretend_applied(look, manifests)
-        found = forecast(look)
-    note_unchecked(look.cloud.unchecked())
+    connection = connect(session.settings, session.kube, need_cloud=True)
+    session.announce(connection.config.project, connection.config.cluster_id)
+    with view_cluster(connection, scope.namespace) as view:
+        assumptions = pretend_applied(view, manifests)
+        found = plan_report(view)
+    note_unchecked(view.cloud.unchecked())
     if output == "json":
         print_json(asdict(found) | {"assumptions": assumptions})
     else:
-        _show(found, assumptions, looking.settings)
+        _show(found, assumptions, session.settings)
     return 1 if found.writes or found.unmanaged or found.problems else 0
 
 
-def _show(found: "Forecast", assumptions: list[str], settings: Settings) -> None:
+def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> None:
     from negsync.cli.planned import print_writes
 
     print_writes(found.writes)

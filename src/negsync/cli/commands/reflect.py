@@ -5,9 +5,9 @@ import os
 import click
 
 from negsync.cli.flags import SettingsCommand, by_flag_name, settings_flags
+from negsync.config.options import build, gather
+from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.model.errors import NegsyncError
-from negsync.reflect.settings import ReflectSettings
-from negsync.runtime.options import build, gather
 
 
 @click.command(cls=SettingsCommand)
@@ -28,7 +28,7 @@ def reflect(**flags: str | None) -> None:
     from negsync.cli.daemon import daemon
 
     with daemon(settings) as process:
+        from negsync.controllers.reflect.run import run
         from negsync.kube.lease import LeaseTimings
-        from negsync.reflect.run import run
 
         run(settings, process, LeaseTimings())

@@ -6,10 +6,10 @@ import os
 import click
 
 from negsync.cli.flags import SettingsCommand, by_flag_name, klog_flags, settings_flags
+from negsync.config.options import build, gather, shareable, variable_of
+from negsync.config.settings import Settings
+from negsync.config.values import count
 from negsync.model.errors import NegsyncError
-from negsync.runtime.options import build, gather, shareable, variable_of
-from negsync.runtime.settings import Settings
-from negsync.runtime.values import count
 
 _DEBUG_VERBOSITY = 4
 
@@ -40,7 +40,7 @@ def run(**flags: str | None) -> None:
     from negsync.cli.daemon import daemon
 
     with daemon(settings) as process:
-        from negsync.controller.run import run as run_controller
+        from negsync.controllers.run import run as run_controller
         from negsync.kube.lease import LeaseTimings
 
         # Otherwise each full collection would walk the SDKs' objects, and stall every thread meanwhile.

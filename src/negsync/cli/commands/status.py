@@ -9,12 +9,12 @@ import click
 from negsync.cli.flags import SettingsCommand, settings_flags
 from negsync.cli.output import Cell, Colored, note, note_unchecked, output_flag, print_json, print_table, say
 from negsync.cli.scope import namespace_flags, read_scope
+from negsync.config import values
+from negsync.config.settings import Settings
 from negsync.model.errors import KubeError
-from negsync.runtime import values
-from negsync.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from negsync.oncall.standing import NegStanding, Standing
+    from negsync.tools.status import NegStatus, StatusReport
 
 _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "TROUBLE"]
 
@@ -40,22 +40,22 @@ def status(
     """Show each NEG's endpoints, their health, and any trouble."""
     scope = read_scope(service, namespace, all_namespaces, ("svc", "service", "services"))
 
-    from negsync.cli.looking import start_looking
-    from negsync.oncall.look import connect
-    from negsync.oncall.standing import read_standing
+    from negsync.cli.session import start_session
+    from negsync.tools.cluster_view import connect
+    from negsync.tools.status import status_report
 
-    looking = start_looking(flags, "" if all_namespaces else scope.namespace or None)
-    connection = connect(looking.settings, looking.kube, need_cloud=False)
-    looking.announce(connection.site.project, connection.site.cluster_id)
-    found = read_standing(connection, looking.namespace, scope.name)
+    session = start_session(flags, "" if all_namespaces else scope.namespace or None)
+    connection = connect(session.settings, session.kube, need_cloud=False)
+    session.announce(connection.config.project, connection.config.cluster_id)
+    found = status_report(connection, session.namespace, scope.name)
     _show(found, output, watch)
     if not found.services and not found.incomplete:
-        where = f" in namespace {looking.namespace}; -A shows all namespaces" if looking.namespace else ""
+        where = f" in namespace {session.namespace}; -A shows all namespaces" if session.namespace else ""
         note(f"No Service asks for a NEG{where}")
     while watch:
         time.sleep(interval)
         try:
-            latest = read_standing(connection, looking.namespace, scope.name)
+            latest = status_report(connection, session.namespace, scope.name)
         except KubeError as error:
             note(f"Trying again: {error}")
             continue
@@ -64,7 +64,7 @@ def status(
     return 1 if found.troubled else 2 if found.incomplete else 0
 
 
-def _show(found: "Standing", output: str, watch: bool) -> None:
+def _show(found: "StatusReport", output: str, watch: bool) -> None:
     note_unchecked(found.unchecked)
     if output == "json":
         print_json(asdict(found), one_line=watch)
@@ -79,7 +79,7 @@ def _show(found: "Standing", output: str, watch: bool) -> None:
                 say(f"{each.service}: ", Colored(problem.reason, color), f": {problem.message}")
 
 
-def _row(service: str, neg: "NegStanding") -> list[Cell]:
+def _row(service: str, neg: "NegStatus") -> list[Cell]:
     return [
         service,
         str(neg.port or ""),

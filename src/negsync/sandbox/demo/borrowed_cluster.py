@@ -4,11 +4,11 @@ import json
 import time
 from datetime import datetime
 
+from negsync.config.settings import DEFAULT_LEASE
 from negsync.kube.client import MERGE_PATCH, KubeClient
 from negsync.kube.resources import SERVICES
 from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
-from negsync.runtime.settings import DEFAULT_LEASE
 from negsync.sandbox import manifests
 from negsync.sandbox.manifests import Manifest
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from negsync.config.options import options_of, variable_of
+from negsync.config.settings import Settings
 from negsync.kube.client import KubeClient
-from negsync.runtime.options import options_of, variable_of
-from negsync.runtime.settings import Settings
 from negsync.sandbox import manifests
 from negsync.sandbox.binaries import control_plane_programs
 from negsync.sandbox.control_plane import ControlPlane

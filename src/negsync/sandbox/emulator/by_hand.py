@@ -11,10 +11,11 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from negsync.sandbox.emulator import backend_services, errors, negs
+from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.calls import Endpoint
-from negsync.sandbox.emulator.endpoints import health
 from negsync.sandbox.emulator.errors import Json
+from negsync.sandbox.emulator.resources import backend_services, negs
+from negsync.sandbox.emulator.resources.endpoints import health
 from negsync.sandbox.emulator.state import HYBRID, BackendService, Cloud, Health, link, path_of
 
 

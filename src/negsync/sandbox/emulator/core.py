@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from negsync.sandbox.emulator import backend_services, endpoints, errors, locations, negs
+from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.behaviour import Behaviour, Transport
 from negsync.sandbox.emulator.by_hand import ByHand
 from negsync.sandbox.emulator.calls import (
@@ -34,7 +34,8 @@ from negsync.sandbox.emulator.faults import (
     SlowOperation,
     injected_error,
 )
-from negsync.sandbox.emulator.operations import Operations
+from negsync.sandbox.emulator.resources import backend_services, endpoints, locations, negs
+from negsync.sandbox.emulator.resources.operations import Operations
 from negsync.sandbox.emulator.state import Cloud
 
 DEFAULT_PROJECT = "demo-project"

@@ -1,0 +1,1 @@
+"""Parses and formats every annotation and marker that negsync reads or writes."""

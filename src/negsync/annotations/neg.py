@@ -1,0 +1,61 @@
+"""The `hybrid-neg` annotation: which ports get a NEG, and under which names."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
+
+from negsync.annotations.lenient import AnnotationError, fields_of, pairs_of, port_of, read_lenient, shown
+from negsync.annotations.names import NAME_RULE, RESOURCE_NAME
+
+
+@dataclass(frozen=True, slots=True)
+class NegAnnotation:
+    # Each port's number or name, with its NEG's name if one is given.
+    exposed: tuple[tuple[int | str, str | None], ...] = ()
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    # The keys that the warnings are about.
+    ignored: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def parse_neg_annotation(text: str) -> NegAnnotation:
+    try:
+        return _parse(text)
+    except AnnotationError as error:
+        return NegAnnotation(error=str(error))
+
+
+def _parse(text: str) -> NegAnnotation:
+    fields = fields_of(read_lenient(text), "its value")
+    unknown = [key for key in fields if key not in ("exposed_ports", "ingress")]
+    if unknown and "exposed_ports" not in fields:
+        raise AnnotationError(f'it has the unknown key {shown(unknown[0])}, and no "exposed_ports"')
+    if isinstance(fields.get("ingress"), list) and "exposed_ports" not in fields:
+        raise AnnotationError(f'"ingress" is {shown(fields["ingress"])}, and there is no "exposed_ports"')
+    warnings = _ignored(unknown)
+    exposed: dict[int | str, str | None] = {}
+    for key, value in pairs_of(fields.get("exposed_ports"), '"exposed_ports"'):
+        port = port_of(key)
+        if port in exposed:
+            raise AnnotationError(f"port {port} is a duplicate: it is listed twice")
+        attributes = fields_of(value, f"the value of port {port}")
+        name = attributes.pop("name", None)
+        warnings += _ignored(attributes, f" of port {port}")
+        unknown += attributes
+        # To the Go controller, an empty name is no name.
+        if name == "":
+            name = None
+        if name is not None and not (isinstance(name, str) and RESOURCE_NAME.fullmatch(name)):
+            raise AnnotationError(f"{shown(name)} is an invalid NEG name: use {NAME_RULE}")
+        if name and name in exposed.values():
+            raise AnnotationError(f"the NEG name {name} is on two ports")
+        exposed[port] = name
+    return NegAnnotation(tuple(exposed.items()), tuple(warnings), ignored=tuple(unknown))
+
+
+def _ignored(unknown: Collection[str], where: str = "") -> list[str]:
+    # A brace in the wrong place moves a port out of the list, and ignoring it would release its NEG.
+    if stray := next(filter(str.isdigit, unknown), None):
+        raise AnnotationError(f'port {shown(stray)} is not directly in "exposed_ports"; check the braces')
+    return [f"the unknown key {shown(key)}{where} is ignored" for key in unknown]

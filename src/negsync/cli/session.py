@@ -1,0 +1,102 @@
+"""The start of every command that looks at a cluster: its settings, and the word on where it is looking.
+
+This imports the Kubernetes SDK, so commands import it inside their function.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from negsync.cli.flags import by_flag_name
+from negsync.cli.output import note
+from negsync.config.options import Given, build, gather
+from negsync.config.settings import Settings
+from negsync.kube.client import KubeClient
+from negsync.kube.context_namespace import context_namespace
+from negsync.kube.lease import lease_key
+from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.objects import Key
+from negsync.model.problems import some
+from negsync.runtime.logs import configure_logging
+from negsync.tools.leases import Lease, get_lease, leases_with_settings
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    kube: KubeClient
+    # The Lease that `run` would take with these settings. It need not exist.
+    lease: Key
+    # Where the settings that were not given came from, in words.
+    source: str
+    # Empty for all.
+    namespace: str
+
+    def announce(self, project: str, cluster: str) -> None:
+        where = f"context {self.kube.context}, project {project or 'unknown'}, cluster {cluster or 'unknown'}"
+        note(f"Looking at {where}; {self.source}")
+
+
+def own_settings(flags: Mapping[str, str | None]) -> tuple[Settings, Given]:
+    """From the flags, the environment and the file alone."""
+    given = gather(Settings, by_flag_name(flags), os.environ)
+    settings = build(Settings, given)
+    # These commands print what they find, and a log would say it twice.
+    configure_logging(settings.log_level if "log-level" in given else "error", settings.log_format)
+    return settings, given
+
+
+def start_session(flags: Mapping[str, str | None], namespace: str | None = "") -> Session:
+    """`flags` come from `settings_flags(Settings)`. Among shards, it takes the one serving `namespace`.
+
+    An empty namespace stands for all, and None for that of the kubeconfig's context.
+    """
+    own, given = own_settings(flags)
+    kube = KubeClient(own.kubeconfig, own.context or None)
+    if namespace is None:
+        namespace = context_namespace(own.kubeconfig, kube.context)
+    key = lease_key(own.leader_election_id, own.leader_election_namespace)
+    try:
+        lease = _find_lease(kube, key, namespace, named="leader-election-id" in given)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        source = f"you may not read Lease {key}, so only the settings given apply"
+        return Session(own, kube, key, source, namespace)
+    if lease is None:
+        return Session(own, kube, key, _no_lease(kube, key, given), namespace)
+    published = {name: (text, f"{name} on Lease {lease.key}") for name, text in lease.settings.items()}
+    # The leader publishes its NEG zones even where they only follow from its mapping.
+    if "zone-mapping" in given:
+        theirs = build(Settings, published)
+        if set(theirs.neg_zones) == set(theirs.zone_mapping.values()):
+            published.pop("neg-zones", None)
+    return Session(
+        build(Settings, published | given), kube, lease.key, f"settings from Lease {lease.key}", namespace
+    )
+
+
+def _find_lease(kube: KubeClient, key: Key, namespace: str, named: bool) -> Lease | None:
+    lease = get_lease(kube, key)
+    if named:
+        return lease if lease and lease.settings else None
+    found = leases_with_settings(kube, key.namespace) or ([lease] if lease and lease.settings else [])
+    shards = [each for each in found if each.serves(namespace)] or found
+    # A Lease outlives its controller, and after a crash so does the holder's name.
+    shards = [each for each in shards if each.is_live(time.time())] or shards
+    if len(shards) > 1:
+        names = some((each.key.name for each in shards), most=20)
+        raise NegsyncError(
+            f"several shards have a Lease in {key.namespace}: {names}; choose one with --leader-election-id"
+        )
+    return shards[0] if shards else None
+
+
+def _no_lease(kube: KubeClient, key: Key, given: Given) -> str:
+    words = f"no controller has published settings on Lease {key}, so only those given apply"
+    # Any tenant can make a Lease in its own namespace, so those elsewhere are named and never used.
+    if "leader-election-namespace" not in given and (elsewhere := leases_with_settings(kube)):
+        found = some(each.key for each in elsewhere)
+        return f"{words} (to use {found}, set --leader-election-namespace and --leader-election-id)"
+    return words

@@ -1,0 +1,53 @@
+"""The settings, with what had to be looked up: which cluster, which project, which zones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from negsync.config.settings import Settings
+from negsync.model.cloud import NegRef, link_path
+from negsync.model.objects import Service
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    settings: Settings
+    cluster_id: str
+    cluster_uid: str
+    project: str
+    # Sorted.
+    zones: tuple[str, ...]
+
+    @cached_property
+    def network(self) -> str:
+        path = link_path(self.settings.network)
+        name = path.rpartition("/")[2]
+        return path if path.startswith("projects/") else f"projects/{self.project}/global/networks/{name}"
+
+    def is_network(self, path: str) -> bool:
+        _, project, rest = self.network.split("/", 2)
+        # Links name a project by its ID, even where the settings have its number.
+        return path == self.network or (project.isdigit() and path.endswith("/" + rest))
+
+    def is_own_uid(self, uid: str) -> bool:
+        return uid == self.cluster_uid or uid in self.settings.take_over
+
+    def zone_for(self, kubernetes_zone: str) -> str:
+        mapping = self.settings.zone_mapping
+        zone = mapping.get(kubernetes_zone) if mapping else kubernetes_zone
+        return zone if zone and zone in self.zones else self.settings.default_neg_zone or self.zones[0]
+
+    def link(self, ref: NegRef) -> str:
+        path = f"projects/{self.project}/zones/{ref.zone}/networkEndpointGroups/{ref.name}"
+        return f"https://www.googleapis.com/compute/v1/{path}"
+
+    def excludes(self, namespace: str) -> bool:
+        settings = self.settings
+        named = namespace in settings.namespaces
+        return settings.exclude_system_namespaces and namespace.endswith("-system") and not named
+
+    def serves(self, namespace: str) -> bool:
+        watched = not self.settings.namespaces or namespace in self.settings.namespaces
+        return watched and not self.excludes(namespace)
+
+    def in_shard(self, service: Service) -> bool:
+        return self.settings.service_selector.matches(service.labels)

@@ -1,0 +1,205 @@
+"""The settings of `run`, which the other commands share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from negsync.config import values
+from negsync.config.options import option
+from negsync.config.values import Grants
+from negsync.model.address_map import AddressMap
+from negsync.model.errors import NegsyncError
+from negsync.model.selector import Selector
+
+DEFAULT_LEASE = "hybrid-neg-controller-manager"
+
+# ruff: noqa: RUF009
+go_option = partial(option, from_go=True)
+
+
+def _timeout(help: str) -> int:
+    seconds: int = go_option("SECONDS", values.count, "300", help)
+    return seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessSettings:
+    """What every long-running command has."""
+
+    namespaces: tuple[str, ...] = option(
+        "NAME,...", values.list_of(values.namespace), "", "Serve only these namespaces.", unset=()
+    )
+    endpoint_source: str = option(
+        "slices|endpoints", values.one_of("slices", "endpoints"), "slices", "Where endpoints are read from."
+    )
+    address_map: AddressMap = option(
+        "RANGE=RANGE,...",
+        values.address_map,
+        "",
+        "Translate addresses one to one, for a cluster behind static NAT.",
+        unset=AddressMap(),
+    )
+    leader_elect: bool = option("BOOL", values.boolean, "true", "Act only while holding the Lease.")
+    leader_election_id: str = option(
+        "NAME", values.object_name, DEFAULT_LEASE, "The Lease's name.", local=True
+    )
+    leader_election_namespace: str = option(
+        "NAME",
+        values.namespace,
+        "",
+        "The Lease's namespace. Default: POD_NAMESPACE, the pod's own, or hybrid-neg-system.",
+        local=True,
+    )
+    workers: int = option("N", partial(values.count, most=256), "4", "Services worked on at once.")
+    reconcile_requeue_delay_seconds: int = go_option(
+        "SECONDS", values.count, "10", "The longest wait before a failure is retried."
+    )
+    watch_timeout: float = option(
+        "DURATION", values.period, "45s", "How long a watch may stay silent before it is opened again."
+    )
+    metrics_bind_address: tuple[str, int] | None = go_option(
+        "ADDRESS", values.bind_address, ":8080", "Where /metrics is served; 0 is off.", local=True
+    )
+    health_probe_bind_address: tuple[str, int] | None = go_option(
+        "ADDRESS",
+        values.bind_address,
+        ":8081",
+        "Where /healthz and /readyz are served; 0 is off.",
+        local=True,
+    )
+    log_level: str = option(
+        "LEVEL",
+        values.one_of("debug", "info", "warning", "error"),
+        "info",
+        "debug, info, warning or error.",
+        local=True,
+    )
+    log_format: str = option(
+        "json|text", values.one_of("json", "text"), "", "Default: text on a terminal, else JSON.", local=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CloudSettings:
+    project_id: str = go_option("ID", values.project, "", "The NEGs' project. Default: the credentials'.")
+    network: str = go_option(
+        "NAME", values.network, "default", "The VPC network, or its path for Shared VPC."
+    )
+    zone_mapping: Mapping[str, str] = go_option(
+        "ZONE=ZONE,...",
+        values.mapping("us-east-1a=us-east4-a", values.zone),
+        "",
+        "The Compute Engine zone for each Kubernetes zone.",
+        unset={},
+    )
+    neg_zones: tuple[str, ...] = go_option(
+        "ZONE,...",
+        values.list_of(values.zone),
+        "",
+        "The zones that get NEGs. Default: the mapping's targets, or on Google Cloud this region's zones.",
+        unset=(),
+    )
+    default_neg_zone: str = go_option(
+        "ZONE", values.zone, "", "For endpoints whose zone is not mapped. Default: the first NEG zone."
+    )
+    cluster_id: str = go_option(
+        "ID",
+        values.cluster_id,
+        "",
+        "Goes into NEG names. Default: from ConfigMap kube-system/ingress-uid, or the cluster's UID.",
+    )
+    compute_endpoint: str = option(
+        "URL",
+        values.api_endpoint,
+        "https://compute.googleapis.com",
+        "The Compute API. http:// is for loopback, and sends no credentials.",
+        local=True,
+    )
+    compute_reads_per_minute: int = option(
+        "N", partial(values.count, least=10), "1000", "Compute reads in any 60 s."
+    )
+    compute_writes_per_minute: int = option(
+        "N", partial(values.count, least=10), "1000", "Compute writes in any 60 s."
+    )
+    timeout_create_zonal_neg_seconds: int = _timeout("The time limit for creating a NEG.")
+    timeout_delete_zonal_neg_seconds: int = _timeout("The time limit for deleting a NEG.")
+    timeout_sync_zonal_neg_seconds: int = _timeout(
+        "The time limit for an attach or a backend service update. A draining detach has none."
+    )
+    timeout_sync_service_endpoints_seconds: int = _timeout(
+        "A second limit on the same operations. The shorter of the two applies."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ProcessSettings, _CloudSettings):
+    kubeconfig: str = option(
+        "FILE", str, "", "Default: KUBECONFIG, the pod's own account, or ~/.kube/config.", local=True
+    )
+    context: str = go_option("NAME", str, "", "The kubeconfig's context.", local=True)
+    exclude_system_namespaces: bool = go_option(
+        "BOOL", values.boolean, "true", "Skip namespaces that end in -system, unless --namespaces names them."
+    )
+    service_selector: Selector = option(
+        "SELECTOR", Selector.parse, "", "Serve only Services with these labels.", unset=Selector()
+    )
+    allow_adopt: Grants = option(
+        "NAMESPACE=NAME,...",
+        values.grants,
+        "",
+        "Globs of unmarked NEGs that may be borrowed.",
+        unset=Grants(),
+    )
+    allow_backend_service: Grants = option(
+        "NAMESPACE=NAME,...",
+        values.grants,
+        "",
+        "Globs of backend services that may be joined.",
+        unset=Grants(),
+    )
+    take_over: tuple[str, ...] = option(
+        "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's.", unset=()
+    )
+    orphans: str = option(
+        "delete|report",
+        values.one_of("delete", "report"),
+        "delete",
+        "What to do with a NEG no Service wants.",
+    )
+    orphan_grace: float = option("DURATION", values.duration, "10m", "How long an unwanted NEG is kept.")
+    finalizer_timeout: float = option(
+        "DURATION", values.duration, "10m", "The longest that negsync holds up a Service's deletion."
+    )
+    readiness_gates: bool = option("BOOL", values.boolean, "false", "Manage the pod readiness gate.")
+    gate_settle: float = option(
+        "DURATION", values.duration, "30s", "How long a pod must be attached where no health is shown."
+    )
+    gate_timeout: float | None = option(
+        "DURATION",
+        values.duration_or_never,
+        "never",
+        "Open a gate that has waited this long, whatever the risk.",
+    )
+    drift_period: float = option(
+        "DURATION", values.period, "25s", "How often each zone's NEGs are checked for existence and size."
+    )
+    resync_period: float = option("DURATION", values.period, "15m", "How often each NEG is read in full.")
+    dry_run: bool = option("BOOL", values.boolean, "false", "Log the writes, and make none.", local=True)
+
+    def __post_init__(self) -> None:
+        zones = self.configured_zones
+        for flag, targets in (
+            ("--zone-mapping", self.zone_mapping.values()),
+            ("--default-neg-zone", [self.default_neg_zone] if self.default_neg_zone else []),
+        ):
+            if zones and (strays := sorted(set(targets) - set(zones))):
+                raise NegsyncError(f"{flag}: {strays[0]} is not among the NEG zones; add it to --neg-zones")
+
+    @property
+    def configured_zones(self) -> tuple[str, ...]:
+        """Sorted. Empty if they have to be discovered."""
+        return tuple(sorted(set(self.neg_zones or self.zone_mapping.values())))
+
+    @property
+    def is_shard(self) -> bool:
+        return bool(self.namespaces or self.service_selector.requirements)

@@ -1,0 +1,43 @@
+"""Reads the `--config` file into the text that each flag would have."""
+
+import yaml
+
+from negsync.config.documents import DocumentError, compose, is_null, line_of, read_text
+from negsync.model.errors import NegsyncError
+
+
+def read_settings_file(path: str) -> list[tuple[str, str, int]]:
+    """Each key, with its value's text and its line."""
+    try:
+        entries = []
+        # Text that was copied from a web page has no-break spaces.
+        for document in compose(read_text(path).replace("\u00a0", " ")):
+            if not isinstance(document, yaml.MappingNode):
+                raise DocumentError("expected settings such as `project-id: my-project`", line_of(document))
+            entries += [(_scalar(key), _flag_text(value), line_of(key)) for key, value in document.value]
+        return entries
+    except DocumentError as error:
+        where = f"{path}, line {error.line}" if error.line else f"--config {path}"
+        raise NegsyncError(f"{where}: {error.cause}") from None
+
+
+def _flag_text(node: yaml.Node) -> str:
+    if isinstance(node, yaml.SequenceNode):
+        return ",".join(_flag_text(item) for item in node.value)
+    if isinstance(node, yaml.MappingNode):
+        return ",".join(
+            f"{_scalar(key)}={_scalar(item)}"
+            for key, value in node.value
+            for item in (value.value if isinstance(value, yaml.SequenceNode) else [value])
+        )
+    return _scalar(node)
+
+
+def _scalar(node: yaml.Node) -> str:
+    """As it was typed: `cluster-id: 0123` is not the number 83."""
+    if not isinstance(node, yaml.ScalarNode):
+        raise DocumentError("expected a plain value here", line_of(node))
+    if node.tag.startswith("!"):
+        # `service-selector: !canary` is a tag with no value, and would select every Service.
+        raise DocumentError("put a value that starts with ! in quotes", line_of(node))
+    return "" if is_null(node) else str(node.value)

@@ -1,0 +1,1 @@
+"""The reconcile loops, and the manager that runs them while this process is the leader."""

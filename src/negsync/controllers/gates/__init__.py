@@ -1,0 +1,1 @@
+"""Opens a pod's readiness gate once the load balancer can reach the pod."""

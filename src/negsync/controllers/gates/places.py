@@ -1,0 +1,92 @@
+"""Which NEGs should hold a gated pod directly, judged over every Service, whatever its shard."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from negsync.annotations.spec import is_managed, read_spec
+from negsync.annotations.status import read_status
+from negsync.config.cluster import ClusterConfig
+from negsync.endpoints.snapshot import Snapshot
+from negsync.model.cloud import Endpoint, NegRef
+from negsync.model.objects import Pod, Service, ServicePort, Slice, SliceEndpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One NEG name, of one Service port, that should hold the pod."""
+
+    service: str
+    port: int
+    readiness: str
+    # One for each zone. Empty while the status annotation names no NEG for the port.
+    negs: tuple[NegRef, ...]
+    # None while no slice gives the pod an address that a NEG could hold.
+    endpoint: Endpoint | None
+    # In a rename, the NEGs of the port's other names. The load balancer may be using any.
+    twins: tuple[NegRef, ...] = ()
+
+
+def places_of(
+    pod: Pod,
+    services: Iterable[Service],
+    take_snapshot: Callable[[Service, str], Snapshot],
+    config: ClusterConfig,
+) -> list[Place]:
+    """`services` are those that select the pod, or whose slices name it. The order is stable."""
+    if config.excludes(pod.key.namespace):
+        return []
+    managed = sorted(filter(is_managed, services), key=lambda service: service.key)
+    return [place for service in managed for place in _places_in(pod, service, take_snapshot, config)]
+
+
+def _places_in(
+    pod: Pod, service: Service, take_snapshot: Callable[[Service, str], Snapshot], config: ClusterConfig
+) -> Iterator[Place]:
+    spec, status = read_spec(service), read_status(service.annotations)
+    released = service.deleted and not spec.paused
+    if released or spec.target == "node-port" or service.type == "ExternalName":
+        return
+    snapshot = take_snapshot(service, spec.target or "pod")
+    if not service.ipv4 and not snapshot.slices:
+        return
+    snapshot = replace(snapshot, slices=tuple(_naming(pod, snapshot.slices)))
+    asked = dict(status.names) if spec.broken or spec.paused else spec.ports
+    for number, given in sorted(asked.items()):
+        port = service.find_port(number)
+        if port is None or not _has_port(pod, port, snapshot):
+            continue
+        addresses = (address for address, entry, _ in snapshot.members(port) if snapshot.pod_of(entry))
+        name = status.names.get(number)
+        negs = tuple(NegRef(zone, name) for zone in status.zones) if name else ()
+        endpoint = min(addresses, default=None)
+        recorded = {each for of, each in status.on_record() if of == number}
+        others = sorted({*recorded, given or name} - {name}) if name else []
+        # Another shard may have other zones than this one.
+        zones = sorted({*status.zones, *config.zones})
+        groups = [negs, *(tuple(NegRef(zone, other) for zone in zones) for other in others)]
+        for group in groups:
+            twins = tuple(ref for each in groups if each is not group for ref in each)
+            yield Place(service.key.name, number, spec.readiness, group, endpoint, twins)
+
+
+def _has_port(pod: Pod, port: ServicePort, snapshot: Snapshot) -> bool:
+    if not snapshot.service.selector:
+        return any(each.name == port.name for slice in snapshot.slices for each in slice.ports)
+    declared = ((each.name, each.protocol) for each in pod.ports)
+    return isinstance(port.target_port, int) or (port.target_port, port.protocol) in declared
+
+
+def _naming(pod: Pod, slices: Iterable[Slice]) -> Iterator[Slice]:
+    """Each slice cut down to this pod, so that judging a pod costs little however large its Service is."""
+    for slice in slices:
+        by_pod: dict[str, list[SliceEndpoint]] | None = slice.derived.get(_naming)
+        if by_pod is None:
+            by_pod = defaultdict(list)
+            for entry in slice.endpoints:
+                by_pod[entry.pod].append(entry)
+            slice.derived[_naming] = by_pod
+        if entries := by_pod.get(pod.key.name):
+            yield structs.replace(slice, endpoints=tuple(entries))

@@ -1,0 +1,200 @@
+"""Opens the readiness gates of waiting pods, during one term as the leader.
+
+It reads the NEGs for itself, because another shard may be the one that fills them. Only waiting pods cost
+anything: each is judged again when it, its Services, its slices or a reading of its NEGs changes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from negsync.annotations.spec import is_managed
+from negsync.cloudcache.cache import CloudCache
+from negsync.compute.api import Compute
+from negsync.controllers.gates.health_polls import HealthPolls
+from negsync.controllers.gates.places import places_of
+from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, Outcome, Verdict, Wait, timed_out
+from negsync.endpoints.readiness import waits_at_gate
+from negsync.endpoints.watcher import Watcher
+from negsync.kube.lease import Term
+from negsync.kube.patches import Patches
+from negsync.model.cloud import Endpoint, NegRef, Verb
+from negsync.model.errors import KubeError
+from negsync.model.objects import Condition, Key, Pod, Service, Slice
+from negsync.runtime.clock import Clock
+from negsync.runtime.logs import log
+from negsync.runtime.metrics import Metrics
+from negsync.runtime.scheduler import Scheduler
+from negsync.runtime.store import ALL_NAMESPACES
+from negsync.runtime.workers import Workers
+from negsync.runtime.workqueue import WorkQueue
+
+_CONFLICT_PAUSE = 0.2
+
+
+@dataclass
+class _Record:
+    # The pod's UID and its ContainersReady condition. When either changes, the wait starts over.
+    subject: tuple[str, Condition]
+    # Unix time.
+    ready_at: float
+    wait: Wait
+    # What this process last wrote. The cache lags behind it, and another shard may word things otherwise.
+    said: Verdict | None = None
+
+
+class Gates:
+    """It starts no thread itself: the caller runs the workers, and owns the scheduler."""
+
+    def __init__(
+        self,
+        watcher: Watcher,
+        ledger: CloudCache,
+        compute: Compute,
+        patches: Patches,
+        term: Term,
+        scheduler: Scheduler,
+        clock: Clock,
+        metrics: Metrics,
+    ) -> None:
+        self._watcher = watcher
+        self._ledger = ledger
+        self._settings = settings = ledger.config.settings
+        self._patches = patches
+        self._term = term
+        self._clock = clock
+        self._metrics = metrics
+        self._queue = WorkQueue[Key]("gate", clock, metrics, settings.reconcile_requeue_delay_seconds)
+        self._polls = HealthPolls(compute, settings, scheduler, clock, self._queue.add)
+        # Only the worker that holds a key touches its record.
+        self._records: dict[Key, _Record] = {}
+        self.workers = Workers(self._queue, self.reconcile, clock, metrics)
+
+        self._unsubscribes = [
+            watcher.pods.subscribe(self._on_pod, self._wake_namespace),
+            watcher.services.subscribe(self._on_service, self._wake_namespace),
+            watcher.slices.subscribe(self._on_slice, self._wake_namespace),
+        ]
+        metrics.gates_waiting.source = lambda: [((key,), len(each)) for key, each in self._waits().items()]
+        metrics.gate_longest_wait.source = lambda: [
+            ((key,), max(each)) for key, each in self._waits().items()
+        ]
+        self._wake_namespace()
+
+    def stop(self) -> None:
+        for unsubscribe in self._unsubscribes:
+            unsubscribe()
+        self._metrics.gates_waiting.source = self._metrics.gate_longest_wait.source = tuple
+
+    def reconcile(self, key: Key) -> float | None:
+        watcher = self._watcher
+        # Read first: a list that lands in between must not vouch for what was read before it.
+        synced = all(each.synced(key.namespace) for each in (watcher.pods, watcher.services, watcher.slices))
+        pod = watcher.pods.get(key)
+        if pod is None or not waits_at_gate(pod):
+            self._records.pop(key, None)
+            self._polls.follow(key, frozenset())
+            return None
+        record = self._record_of(pod)
+        if not synced or not pod.containers_ready.holds or (record.said and record.said.opens):
+            self._polls.follow(key, frozenset())
+            # An unready container speaks for itself. Only an explanation that is out of date is replaced.
+            if synced and not pod.containers_ready.holds and pod.gate and pod.gate.reason:
+                self._explain(pod, record, CONTAINERS_NOT_READY)
+            return None
+
+        verdict, look_again = self._judge(pod, record)
+        if verdict.opens:
+            self._open(pod, record, verdict)
+            return None
+        self._explain(pod, record, verdict)
+        return look_again
+
+    def _record_of(self, pod: Pod) -> _Record:
+        subject = (pod.uid, pod.containers_ready)
+        record = self._records.get(pod.key)
+        if record is None or record.subject != subject:
+            wait = Wait(self._clock.now(), self._settings.gate_settle, self._is_detaching)
+            ready_at = min(pod.containers_ready.since or float("inf"), self._clock.wall())
+            record = self._records[pod.key] = _Record(subject, ready_at, wait)
+        return record
+
+    def _judge(self, pod: Pod, record: _Record) -> tuple[Verdict, float | None]:
+        """Also returns the seconds after which time alone changes the verdict."""
+        places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._ledger.config)
+        readings = self._polls.follow(pod.key, {ref for place in places for ref in place.negs})
+        now, wait = self._clock.now(), record.wait
+        verdict = wait.judge(places, readings, now)
+        if not wait.counts_time:
+            self._polls.doze(pod.key)
+        delays = [] if wait.unheld_until is None else [wait.unheld_until - now]
+        if self._settings.gate_timeout is not None and not verdict.opens:
+            left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
+            if left <= 0:
+                return timed_out(verdict), None
+            delays.append(left)
+        return verdict, min(delays, default=None)
+
+    def _is_detaching(self, ref: NegRef, endpoint: Endpoint) -> bool:
+        with self._ledger.lock:
+            state = self._ledger.known.find(ref)
+            return state is not None and any(endpoint in each.endpoints for each in state.flying(Verb.DETACH))
+
+    def _open(self, pod: Pod, record: _Record, verdict: Verdict) -> None:
+        if not self._term.held():
+            return
+        now = self._clock.wall()
+        if self._patches.open_gate(pod, Condition(True, verdict.reason, verdict.message, now)):
+            self._metrics.gate_wait.labels(verdict.reason).observe(max(0.0, now - record.ready_at))
+            report = log.warning if verdict.reason is Outcome.TIMED_OUT else log.info
+            report("Opened a readiness gate", pod=str(pod.key), reason=str(verdict.reason))
+        record.said = verdict
+
+    def _explain(self, pod: Pod, record: _Record, verdict: Verdict) -> None:
+        gate = pod.gate or Condition(False)
+        if (verdict.provisional and (gate.reason or record.said)) or not self._term.held():
+            return
+        before = record.said or gate
+        if (before.reason, before.message) != (verdict.reason, verdict.message):
+            condition = Condition(False, verdict.reason, verdict.message, gate.since or self._clock.wall())
+            try:
+                self._patches.explain_gate(pod, condition)
+            except KubeError as error:
+                if error.status not in (404, 409):
+                    raise
+                # The change that got in first may be to a field that is not cached, and then wakes no one.
+                self._queue.add_after(pod.key, _CONFLICT_PAUSE)
+                return
+        record.said = verdict
+
+    def _waits(self) -> dict[str, list[float]]:
+        """By namespace, how long each pod whose containers are ready has waited."""
+        waits = defaultdict(list)
+        now = self._clock.wall()
+        for pod in self._watcher.pods.lookup(_ready_at_gate, ALL_NAMESPACES):
+            waits[pod.key.namespace].append(max(0.0, now - (pod.containers_ready.since or now)))
+        return waits
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self._wake(pod for pod in (old, new) if pod and waits_at_gate(pod))
+
+    def _on_service(self, old: Service | None, new: Service | None) -> None:
+        for namespace in {each.key.namespace for each in (old, new) if each and is_managed(each)}:
+            self._wake_namespace(namespace)
+
+    def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
+        for slice in filter(None, (old, new)) if self._records else ():
+            for entry in slice.endpoints:
+                if (key := Key(slice.key.namespace, entry.pod)) in self._records:
+                    self._queue.add(key)
+
+    def _wake_namespace(self, namespace: str = ALL_NAMESPACES) -> None:
+        self._wake(self._watcher.pods.lookup(_ready_at_gate, namespace))
+
+    def _wake(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._queue.add(pod.key)
+
+
+def _ready_at_gate(pod: Pod) -> tuple[str, ...]:
+    return (pod.key.namespace, ALL_NAMESPACES) if waits_at_gate(pod) and pod.containers_ready.holds else ()

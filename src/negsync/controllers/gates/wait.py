@@ -1,0 +1,198 @@
+"""Whether a pod's readiness gate may open, and if not, what it waits for.
+
+Opening a gate lets a rollout kill an old pod. So only a recent, successful reading of a NEG counts for it,
+and only one that began after this pod's containers were seen to be ready.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+from negsync.controllers.gates.places import Place
+from negsync.model.cloud import Endpoint, NegRef
+from negsync.model.errors import Fault
+from negsync.model.problems import some
+
+
+class Outcome(StrEnum):
+    """Why a gate opened. These appear in the pod's condition and in metrics."""
+
+    HEALTHY = "LoadBalancerHealthy"
+    ATTACHED = "Attached"
+    NO_NEG = "NoNeg"
+    TIMED_OUT = "TimedOut"
+    BY_HAND = "OpenedByHand"
+
+
+class Waiting(StrEnum):
+    CONTAINERS = "WaitingForContainers"
+    SERVICE = "WaitingForService"
+    NEG = "WaitingForNeg"
+    ATTACH = "WaitingForAttach"
+    DRAIN = "WaitingForDrain"
+    HEALTH = "WaitingForHealth"
+    SETTLE = "Settling"
+    UNREADABLE = "NegUnreadable"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    reason: Outcome | Waiting
+    # It holds no time or counter, so that a long wait causes no further write.
+    message: str
+    # A reading is on its way, so this is not worth replacing an earlier explanation with.
+    provisional: bool = False
+
+    @property
+    def opens(self) -> bool:
+        return isinstance(self.reason, Outcome)
+
+
+CONTAINERS_NOT_READY = Verdict(Waiting.CONTAINERS, "Its containers are not ready.")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One list of a zonal NEG. The times are monotonic."""
+
+    started: float
+    ended: float
+    expires: float
+    # Each endpoint, with the health states that load balancers show for it.
+    members: Mapping[Endpoint, tuple[str, ...]] = field(default_factory=dict)
+    fault: Fault | None = None
+
+    @cached_property
+    def shows_health(self) -> bool:
+        return any(self.members.values())
+
+
+@dataclass(slots=True)
+class _Sighting:
+    """What the readings of one zonal NEG have shown of the pod's endpoint."""
+
+    attached_since: float | None = None
+    # Since when it has been attached with no health shown under the NEG's name.
+    quiet_since: float | None = None
+    # It was seen absent or not healthy, so a HEALTHY is this pod's, not an earlier one's at its address.
+    seen_down: bool = False
+
+
+class Wait:
+    """One pod's wait, from when its containers were seen to be ready. Each `judge` adds to what it knows."""
+
+    def __init__(self, began: float, settle: float, detaching: Callable[[NegRef, Endpoint], bool]) -> None:
+        """`detaching` is needed because only a list that shows health tells that an endpoint drains."""
+        self._began = began
+        self._settle = settle
+        self._detaching = detaching
+        self._sightings = defaultdict[tuple[NegRef, Endpoint], _Sighting](_Sighting)
+        # When it opens for want of a NEG; None while one should hold the pod.
+        self.unheld_until: float | None = None
+        # Whether a reading that shows nothing new could change the verdict.
+        self.counts_time = False
+
+    def judge(self, places: Sequence[Place], readings: Mapping[NegRef, Reading], now: float) -> Verdict:
+        if not places:
+            return self._judge_unheld(now)
+        self.unheld_until = None
+        verdicts = [self._judge_place(_eased(place, readings, now), readings, now) for place in places]
+        self.counts_time = any(
+            each.provisional or each.reason in (Waiting.SETTLE, Waiting.DRAIN) for each in verdicts
+        )
+        if waiting := next((each for each in verdicts if not each.opens), None):
+            return waiting
+        names = some({place.negs[0].name for place in places})
+        if all(each.reason is Outcome.HEALTHY for each in verdicts):
+            return Verdict(Outcome.HEALTHY, f"The load balancer says HEALTHY in NEG {names}.")
+        return Verdict(Outcome.ATTACHED, f"It is attached to NEG {names}, and --gate-settle has passed.")
+
+    def _judge_unheld(self, now: float) -> Verdict:
+        self._sightings.clear()
+        if self.unheld_until is None:
+            self.unheld_until = now + self._settle
+        if now >= self.unheld_until:
+            return Verdict(Outcome.NO_NEG, "No NEG should hold this pod.")
+        return Verdict(Waiting.SERVICE, "No NEG should hold this pod so far; it opens after --gate-settle.")
+
+    def _judge_place(self, place: Place, readings: Mapping[NegRef, Reading], now: float) -> Verdict:
+        if not place.negs:
+            message = (
+                f"Port {place.port} of Service {place.service} has no NEG yet; see that Service's Events."
+            )
+            return Verdict(Waiting.NEG, message)
+        neg = f"NEG {place.negs[0].name} of Service {place.service}"
+        advice = "finish that Service's NEG rename" if place.twins else "see that Service's Events"
+        absent = f"It is not attached to {neg} yet; if this lasts, {advice}."
+        if place.endpoint is None:
+            return Verdict(Waiting.ATTACH, absent)
+
+        found = {ref: readings[ref] for ref in place.negs if ref in readings}
+        current = {ref: each for ref, each in found.items() if not each.fault and now < each.expires}
+        shown = any(each.shows_health for each in current.values())
+        verdicts = [
+            verdict
+            for ref, reading in current.items()
+            if (verdict := self._judge_zone(place, place.endpoint, ref, reading, shown, neg))
+        ]
+        best = max(verdicts, key=lambda each: (each.opens, each.reason is not Waiting.DRAIN), default=None)
+        # A zone that was not read may hold the pod, or be the one that shows health.
+        needs_all = best is None or (place.readiness == "auto" and not shown)
+        if needs_all and (faults := [(ref, each.fault) for ref, each in found.items() if each.fault]):
+            ref, fault = faults[0]
+            return Verdict(Waiting.UNREADABLE, f"{neg} cannot be read in {ref.zone} ({fault}); see the log.")
+        if needs_all and len(current) < len(place.negs):
+            return Verdict(Waiting.ATTACH, absent, provisional=True)
+        if best and best.provisional:
+            return Verdict(Waiting.ATTACH, absent, provisional=True)
+        return best or Verdict(Waiting.ATTACH, absent)
+
+    def _judge_zone(
+        self, place: Place, endpoint: Endpoint, ref: NegRef, reading: Reading, shown: bool, neg: str
+    ) -> Verdict | None:
+        """None if the endpoint is not in this zone. `shown` is whether any zone shows health."""
+        states = reading.members.get(endpoint)
+        if states is None or "DRAINING" in states or self._detaching(ref, endpoint):
+            self._sightings[ref, endpoint] = _Sighting(seen_down=True)
+            draining = Verdict(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
+            return None if states is None else draining
+        if reading.started < self._began:
+            return Verdict(Waiting.ATTACH, "", provisional=True)
+
+        sighting = self._sightings[ref, endpoint]
+        # Of several load balancers, each would lose the old pods.
+        healthy = set(states) == {"HEALTHY"}
+        sighting.seen_down |= not healthy
+        if sighting.attached_since is None:
+            sighting.attached_since = reading.ended
+        if shown or sighting.quiet_since is None:
+            sighting.quiet_since = None if shown else reading.ended
+
+        if place.readiness == "attached":
+            outcome, since = Outcome.ATTACHED, sighting.attached_since
+        elif place.readiness == "auto" and sighting.quiet_since is not None:
+            outcome, since = Outcome.ATTACHED, sighting.quiet_since
+        elif healthy and sighting.seen_down:
+            return Verdict(Outcome.HEALTHY, "")
+        elif healthy:
+            outcome, since = Outcome.HEALTHY, sighting.attached_since
+        else:
+            says = f"says {some(set(states) - {'HEALTHY'})}" if states else "shows no health for it"
+            return Verdict(Waiting.HEALTH, f"It is attached to {neg}, and the load balancer {says}.")
+        if reading.started >= since + self._settle:
+            return Verdict(outcome, "")
+        return Verdict(Waiting.SETTLE, f"It is attached to {neg}, and waits for --gate-settle to pass.")
+
+
+def _eased(place: Place, readings: Mapping[NegRef, Reading], now: float) -> Place:
+    """In a rename, a name that no load balancer uses can never be healthy."""
+    twins = (readings[ref] for ref in place.twins if ref in readings)
+    if place.readiness == "healthy" and any(each.shows_health and now < each.expires for each in twins):
+        return replace(place, readiness="auto")
+    return place
+
+
+def timed_out(waiting: Verdict) -> Verdict:
+    return Verdict(Outcome.TIMED_OUT, f"--gate-timeout has passed. {waiting.message}")

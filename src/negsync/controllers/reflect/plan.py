@@ -1,0 +1,75 @@
+"""Decides what one hub Service gets from this source, and what each source Service is told."""
+
+from dataclasses import dataclass, field, replace
+
+from negsync.config import values
+from negsync.controllers.reflect import slices
+from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.endpoints.watcher import Watcher
+from negsync.model import keys
+from negsync.model.objects import Key, Service, Slice
+from negsync.model.problems import some
+
+# An Event's reason and message.
+Verdict = tuple[str, str]
+REFLECTED = "Reflected"
+
+
+def asks(service: Service) -> bool:
+    """Whether it asks to be reflected, or may have meant to."""
+    return _wish(service) is not False
+
+
+@dataclass
+class Plan:
+    settings: ReflectSettings
+    watcher: Watcher
+    key: Key
+    hub: Service | None
+    stored: list[Slice]
+    wanted: list[Slice] = field(default_factory=list)
+    # Source namespaces whose endpoints are not all known, so that none of their slices may go.
+    unknown: set[str] = field(default_factory=set)
+
+    def add(self, source: Service) -> Verdict:
+        cluster, namespace, hub = self.settings.cluster_id, source.key.namespace, self.hub
+        typo = None if _wish(source) else ("InvalidAnnotation", f'{keys.REFLECT} must be "true" or "false"')
+        # A typo starts nothing, and stops nothing that is being reflected.
+        if typo and not any(slices.origin(each) == namespace for each in self.stored):
+            return typo
+        if source.type == "ExternalName":
+            return "UnsupportedService", "an ExternalName Service has no endpoints to reflect"
+        if self.settings.is_displaced(namespace):
+            return (
+                "NamespaceTaken",
+                f"--namespace-map gives the hub's {namespace} to another; map this one too",
+            )
+        if hub is None:
+            return "NoHubService", f"create Service {self.key} in the hub, with {keys.ACCEPT_FROM}: {cluster}"
+        if cluster not in hub.annotations.get(keys.ACCEPT_FROM, "").replace(",", " ").split():
+            return "NotAccepted", f"add {cluster} to {keys.ACCEPT_FROM} on the hub's Service {self.key}"
+        if unknown := self._reflect(source, hub):
+            self.unknown.add(namespace)
+            return "EndpointsUnknown", f"{unknown}, so none is removed from the hub"
+        names = {each.name for each in source.ports}
+        if names and hub.ports and names.isdisjoint(each.name for each in hub.ports):
+            return "PortNotFound", f"the hub's Service {self.key} needs a port named {some(map(repr, names))}"
+        return typo or (REFLECTED, f"the endpoints are reflected to the hub's Service {self.key}")
+
+    def _reflect(self, source: Service, hub: Service) -> str | None:
+        """Returns why endpoints may be missing, if they may."""
+        snapshot = self.watcher.snapshot(source)
+        own = [each for each in self.watcher.slices_of(source.key) if not slices.is_reflection(each)]
+        # The snapshot has only IPv4 slices, and counts reflections.
+        unknown = replace(snapshot, slices=tuple(own)).unknown
+        for each in own:
+            self.wanted += slices.reflect(each, hub, self.stored, self.settings, keep=bool(unknown))
+        return unknown
+
+
+def _wish(service: Service) -> bool | None:
+    """None if the annotation is neither true nor false."""
+    try:
+        return values.boolean(service.annotations.get(keys.REFLECT, "false").strip())
+    except ValueError:
+        return None

@@ -1,0 +1,85 @@
+"""The wiring of `negsync run`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from negsync.config.settings import Settings
+from negsync.controllers.discovery import connect_compute, discover_config
+from negsync.controllers.gates.reconciler import Gates
+from negsync.controllers.inputs import Planning
+from negsync.controllers.manager import Manager
+from negsync.endpoints.sources import Sources
+from negsync.endpoints.startup import supervised
+from negsync.endpoints.watcher import Watcher
+from negsync.kube.client import KubeClient
+from negsync.kube.events import Events
+from negsync.kube.informers import Informers
+from negsync.kube.leadership import lead
+from negsync.kube.lease import Elector, LeaseTimings, Term, lease_key
+from negsync.kube.patches import Patches
+from negsync.kube.resources import SERVICES
+from negsync.model import keys
+from negsync.runtime.logs import log
+from negsync.runtime.process import Process
+from negsync.runtime.scheduler import ThreadScheduler
+
+
+def run(settings: Settings, published: Mapping[str, str], process: Process, timings: LeaseTimings) -> None:
+    """Returns once the process is told to stop. The leader puts the `published` settings on its Lease."""
+    clock, metrics = process.clock, process.metrics
+    kube = KubeClient(settings.kubeconfig, settings.context or None)
+    compute = connect_compute(settings, clock, metrics)
+    config = discover_config(settings, kube, compute)
+    log.info(
+        "Starting",
+        cluster=config.cluster_id,
+        uid=config.cluster_uid,
+        project=config.project,
+        zones=",".join(config.zones),
+    )
+
+    informers = Informers(kube, clock, settings.watch_timeout)
+    sources = Sources(informers, settings.namespaces, settings.endpoint_source)
+    watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
+    planning, patches = Planning(config, watcher, clock), Patches(kube)
+    lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
+    # What was looked up is published too: a laptop would find other answers, or none.
+    resolved = {
+        "project-id": config.project,
+        "cluster-id": config.cluster_id,
+        "neg-zones": ",".join(config.zones),
+    }
+    annotations = {keys.LEASE_SETTINGS: json.dumps({**published, **resolved}, sort_keys=True)}
+    elects = settings.leader_elect and not settings.dry_run
+    elector = Elector(kube, lease, clock, timings, annotations) if elects else None
+
+    @contextmanager
+    def work(term: Term) -> Iterator[None]:
+        with ExitStack() as stack:
+            scheduler = ThreadScheduler(clock)
+            stack.callback(scheduler.stop)
+            events = Events(kube, scheduler, clock, lease.namespace)
+            leader = Manager(
+                planning,
+                compute,
+                patches,
+                events,
+                lambda namespace: list(SERVICES.list(kube, namespace)),
+                term,
+                scheduler,
+                clock,
+                metrics,
+            )
+            stack.callback(leader.stop)
+            stack.enter_context(leader.service_workers.running(settings.workers, process.health))
+            stack.enter_context(leader.orphan_workers.running(1, process.health))
+            if settings.readiness_gates and not settings.dry_run:
+                gates = Gates(watcher, leader.ledger, compute, patches, term, scheduler, clock, metrics)
+                stack.callback(gates.stop)
+                stack.enter_context(gates.workers.running(settings.workers, process.health))
+            yield
+
+    with supervised(watcher, informers, process):
+        if not process.stop.is_set():
+            lead(elector, work, process.stop, clock, metrics, process.health)

@@ -1,0 +1,1 @@
+"""Keeps each Service's NEGs equal to its ready endpoints."""

@@ -1,0 +1,65 @@
+"""The series of each Service, read from the reconciler at each scrape."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from negsync.annotations.spec import wanted_names
+from negsync.cloudcache.cache import CloudCache
+from negsync.controllers.service.record import Record
+from negsync.model.cloud import Verb
+from negsync.model.objects import Key
+from negsync.runtime.clock import Clock
+from negsync.runtime.metrics import Metrics, Samples
+
+
+def export_services(
+    metrics: Metrics, ledger: CloudCache, records: Mapping[Key, Record], clock: Clock
+) -> Callable[[], None]:
+    """Returns the function that withdraws the series, for only the leader exports them."""
+
+    def each_record() -> Iterator[tuple[Key, Record]]:
+        with ledger.lock:
+            return iter([(key, record) for key, record in records.items() if record.condition or record.negs])
+
+    def out_of_sync() -> Samples:
+        return ((key, record.out_of_sync_for(clock.now())) for key, record in each_record())
+
+    def synced() -> Samples:
+        conditions = ((key, record.condition or record.service.synced) for key, record in each_record())
+        return (((*key, each.reason), each.holds) for key, each in conditions if each)
+
+    def endpoints() -> Samples:
+        for key, record in each_record():
+            # A NEG that is being released is emptied on purpose, which must not look like an outage.
+            names = wanted_names(record.service, ledger.config.cluster_id)
+            with ledger.lock:
+                counts = _count_endpoints(ledger, record, names)
+            yield from (((*key, *labels), count) for labels, count in counts.items())
+
+    sources = {metrics.out_of_sync: out_of_sync, metrics.service_synced: synced, metrics.endpoints: endpoints}
+    for gauge, source in sources.items():
+        gauge.source = source
+
+    def withdraw() -> None:
+        for gauge in sources:
+            gauge.source = tuple
+
+    return withdraw
+
+
+def _count_endpoints(ledger: CloudCache, record: Record, names: set[str]) -> dict[tuple[str, str, str], int]:
+    counts: dict[tuple[str, str, str], int] = {}
+    for port, ref in record.negs:
+        state = ledger.known.find(ref)
+        if state is None or state.neg is None or ref.name not in names:
+            continue
+        found = {
+            "attached": state.size if state.endpoints is None else len(state.staying()),
+            "attaching": len(state.in_flight(Verb.ATTACH)),
+            "detaching": len(state.in_flight(Verb.DETACH)),
+            "refused": sum(len(lane.refused) for lane in state.lanes.values()),
+        }
+        for name, count in found.items():
+            # During a rename, two NEGs hold the same endpoints.
+            labels = (str(port), ref.zone, name)
+            counts[labels] = max(count, counts.get(labels, 0))
+    return counts

@@ -1,0 +1,1 @@
+"""Turns the API server's JSON into the trimmed objects that negsync caches."""

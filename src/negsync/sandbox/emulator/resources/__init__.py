@@ -1,0 +1,1 @@
+"""The emulator's handlers, one module for each kind of resource."""

@@ -1,0 +1,1 @@
+"""`negsync cleanup`: finishing an uninstall."""

@@ -1,0 +1,210 @@
+"""Uninstalling: what `negsync cleanup` would do, and doing it."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from negsync.annotations.marker import read_marker
+from negsync.annotations.spec import read_spec
+from negsync.annotations.status import Status, read_status
+from negsync.config.settings import Settings
+from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
+from negsync.controllers.inputs import Orphan
+from negsync.kube.client import KubeClient
+from negsync.kube.lease import Term
+from negsync.kube.patches import Patches
+from negsync.kube.resources import SERVICES
+from negsync.model import keys
+from negsync.model.cloud import NegRef, Verb
+from negsync.model.errors import KubeError
+from negsync.model.objects import Key, Service
+from negsync.plan.draft import Draft
+from negsync.plan.orphans import marked_negs, plan_orphan
+from negsync.plan.plan import Memory, Plan
+from negsync.tools.cleanup.release import Releasing
+from negsync.tools.cloud_view import CloudView
+from negsync.tools.cluster_view import ClusterView
+from negsync.tools.plan.report import PlannedWrite, orphan_writes, require_whole, service_writes
+
+_PATCH_ATTEMPTS = 5
+
+
+@dataclass
+class Outcome:
+    writes: list[PlannedWrite] = field(default_factory=list)
+    # Those that lose negsync's finalizer and condition.
+    services: list[str] = field(default_factory=list)
+    # The pods whose gates are opened.
+    gates: list[str] = field(default_factory=list)
+    # What stays, though it was meant to go, and why.
+    left: list[str] = field(default_factory=list)
+    done: bool = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.writes or self.services or self.gates)
+
+    def occupied(self) -> set[str]:
+        """The NEGs that would lose endpoints."""
+        return {write.resource for write in self.writes if write.endpoints}
+
+
+class NegRelease:
+    """Releases NEGs as the controller does when their Service is deleted, or when it sweeps."""
+
+    def __init__(self, cloud: CloudView, outcome: Outcome) -> None:
+        self._cloud = cloud
+        self._outcome = outcome
+        self._releasing = Releasing(cloud)
+
+    def plan_cluster(self, view: ClusterView) -> None:
+        leaving = []
+        managed = {each.key for each in view.services() if keys.FINALIZER in each.finalizers}
+        for service in view.services():
+            if read_spec(service).paused:
+                self._outcome.left.append(f"the NEGs of {service.key}, which is paused")
+            elif view.config.serves(service.key.namespace):
+                leaving.append(self._as_deleted(service))
+        view.watcher.services.update({service.key: service for service in leaving})
+        for service, plan in zip(leaving, view.plans(leaving).values(), strict=True):
+            self._outcome.writes += service_writes(view, service, plan)
+            # Where the settings reach none of its NEGs, the status stays for a run with better ones.
+            if plan.negs or service.key not in managed or not read_status(service.annotations).names:
+                self._releasing.add(service.key, plan, partial(self._plan_service, view, service))
+            if service.key in managed:
+                self._note_out_of_reach(service, plan)
+        self._add_orphans(view.orphans())
+
+    def plan_gone_cluster(self) -> None:
+        cloud, config, known = self._cloud, self._cloud.config, self._cloud.known
+        orphans = sorted(
+            Orphan(name, owner) for name in known.negs for owner in marked_negs(config, known, name)
+        )
+        self._add_orphans(cloud.settle(orphans, lambda each, now: self._plan_orphan(each, Memory(), now)))
+
+    def run(self, term: Term) -> None:
+        self._releasing.run(term)
+        with self._cloud.ledger.lock:
+            for plan in self._releasing.plans.values():
+                why = "; ".join(each.message for each in (*plan.problems, *plan.notices))
+                self._outcome.left += [
+                    f"NEG {neg.ref}: {why or 'its release did not finish within --finalizer-timeout'}"
+                    for neg in plan.negs
+                    if self._exists(neg.ref) and (not neg.borrowed or plan.finalizer)
+                ]
+
+    def status_after(self, key: Key) -> Status | None:
+        """It keeps only names whose release is unfinished, and that are still whole."""
+        with self._cloud.ledger.lock:
+            if (plan := self._releasing.plans.get(key)) is None:
+                return None
+            status = plan.memory.status
+            names = {
+                port: name
+                for port, name in status.names.items()
+                if all(self._is_staying(NegRef(zone, name)) for zone in status.zones)
+            }
+            return dataclasses.replace(status, names=names)
+
+    def _as_deleted(self, service: Service) -> Service:
+        """The planner keeps the finalizer until the release is over."""
+        return replace(service, deleted=self._cloud.process.clock.wall(), finalizers=(keys.FINALIZER,))
+
+    def _add_orphans(self, plans: dict[Orphan, Plan]) -> None:
+        for orphan, plan in plans.items():
+            self._outcome.writes += orphan_writes(self._cloud, orphan, plan)
+            self._releasing.add(orphan, plan, partial(self._plan_orphan, orphan))
+        require_whole(self._cloud)
+        if self._cloud.survey_gap:
+            self._outcome.left.append(f"any NEG in {self._cloud.survey_gap}")
+        config = self._cloud.config
+        self._outcome.left += sorted(
+            f"NEG {state.ref}, which is in {state.neg.network}; run this again with that --network"
+            for zones in self._cloud.known.negs.values()
+            for state in zones.values()
+            if state.neg and (marker := read_marker(state.neg.description))
+            if config.is_own_uid(marker.uid) and config.serves(marker.service.namespace)
+            if not config.is_network(state.neg.network)
+        )
+
+    def _note_out_of_reach(self, service: Service, plan: Plan) -> None:
+        """With the Lease gone, the settings given may not be those that the controller had."""
+        for name in sorted(set(read_status(service.annotations).names.values())):
+            states = self._cloud.known.negs.get(name, {}).values()
+            negs = [state.neg for state in states if state.neg]
+            if not negs:
+                cause = f"it is not in project {self._cloud.config.project}; check --project-id"
+            elif all(neg.ref.name != name for neg in plan.negs) and not any(
+                read_marker(neg.description) for neg in negs
+            ):
+                cause = "these settings do not cover it; check --allow-adopt and --network"
+            else:
+                continue
+            self._outcome.left.append(f"NEG {name}, which the status of {service.key} names: {cause}")
+
+    def _plan_service(self, view: ClusterView, service: Service, memory: Memory, now: float) -> Plan:
+        # The time spent at the prompt must not count towards the finalizer's timeout.
+        deleted = self._cloud.process.clock.wall() - (now - self._releasing.started)
+        return view.planning.plan(replace(service, deleted=deleted), self._cloud.known, memory, now)
+
+    def _plan_orphan(self, orphan: Orphan, memory: Memory, now: float) -> Plan:
+        return plan_orphan(Draft(self._cloud.config, self._cloud.known, now), orphan.name, orphan.owner)
+
+    def _exists(self, ref: NegRef) -> bool:
+        state = self._cloud.known.find(ref)
+        return bool(state and state.neg)
+
+    def _is_staying(self, ref: NegRef) -> bool:
+        return self._exists(ref) and not self._cloud.known.neg_state(ref).flying(Verb.DELETE)
+
+
+class ClusterCleanup:
+    """Takes off Services and pods whatever would wait for the controller."""
+
+    def __init__(
+        self, kube: KubeClient, settings: Settings, outcome: Outcome, release: NegRelease | None
+    ) -> None:
+        self._kube = kube
+        self._namespaces = settings.namespaces
+        self._outcome = outcome
+        self._release = release
+        self._services = sorted(
+            service.key
+            for namespace in settings.namespaces or [""]
+            for service in SERVICES.list(kube, namespace)
+            if settings.service_selector.matches(service.labels) and self._has_traces(service)
+        )
+        outcome.services = [str(key) for key in self._services]
+        outcome.gates = sorted(str(pod.key) for pod in waiting_pods(kube, settings.namespaces))
+
+    def run(self) -> None:
+        for key in self._services:
+            try:
+                self._clear(key)
+            except KubeError as error:
+                self._outcome.left.append(f"what negsync put on Service {key}: {error}")
+        self._outcome.gates = sorted(map(str, open_all_gates(self._kube, self._namespaces)))
+
+    def _has_traces(self, service: Service) -> bool:
+        released = self._release is not None and self._release.status_after(service.key) is not None
+        has_status = any(key in service.annotations for key in keys.STATUS_KEYS)
+        return bool(keys.FINALIZER in service.finalizers or service.synced or (released and has_status))
+
+    def _clear(self, key: Key) -> None:
+        patches = Patches(self._kube)
+        status = self._release.status_after(key) if self._release else None
+        for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
+            try:
+                service = SERVICES.get(self._kube, key)
+                changes = {} if status is None else status.changes_from(service.annotations)
+                service = patches.metadata(service, changes, finalizer=False)
+                if service.synced:
+                    patches.synced(service, None)
+                return
+            except KubeError as error:
+                if error.status == 404:
+                    return
+                if error.status != 409 or not attempts_left:
+                    raise

@@ -1,0 +1,145 @@
+"""One look at the cluster and the cloud, with the controller's own caches and planner."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from negsync.compute.api import Compute
+from negsync.config.cluster import ClusterConfig
+from negsync.config.settings import Settings
+from negsync.controllers.discovery import connect_compute, discover_config
+from negsync.controllers.inputs import Orphan, Planning
+from negsync.endpoints.sources import Sources
+from negsync.endpoints.watcher import Watcher
+from negsync.kube.client import KubeClient
+from negsync.kube.informers import Informers
+from negsync.kube.resources import SERVICES
+from negsync.model import keys
+from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.objects import Key, Service
+from negsync.model.problems import Problem, Reason
+from negsync.plan.plan import Memory, Plan
+from negsync.runtime.process import Process
+from negsync.tools.cloud_view import CloudView
+
+# Only one who tries to write finds these out.
+_SEEN_BY_WRITING = (
+    Reason.PERMISSION_DENIED,
+    Reason.QUOTA_EXCEEDED,
+    Reason.CLOUD_ERROR,
+    Reason.ENDPOINTS_REFUSED,
+    Reason.SECOND_WRITER,
+)
+
+
+@dataclass(frozen=True)
+class Connection:
+    kube: KubeClient
+    config: ClusterConfig
+    # Or why the cloud cannot be checked.
+    compute: Compute | str
+    process: Process
+
+
+def connect(settings: Settings, kube: KubeClient, *, need_cloud: bool) -> Connection:
+    """Without `need_cloud`, what stands between us and the cloud is noted, and the rest goes on."""
+    process = Process()
+    try:
+        compute = connect_compute(settings, process.clock, process.metrics)
+        return Connection(kube, discover_config(settings, kube, compute), compute, process)
+    except NegsyncError as error:
+        cluster_is_down = isinstance(error, KubeError) and error.status != 403
+        if need_cloud or cluster_is_down:
+            raise
+        cause = str(error)
+    zones = settings.configured_zones or ("unknown",)
+    config = ClusterConfig(settings, settings.cluster_id or "unknown", "", settings.project_id, zones)
+    return Connection(kube, config, cause, process)
+
+
+class ClusterView:
+    def __init__(self, connection: Connection, cloud: CloudView, namespace: str) -> None:
+        self.config = config = connection.config
+        self.cloud = cloud
+        # Empty for all that the controller serves.
+        self.namespace = namespace
+        settings, clock = config.settings, connection.process.clock
+        informers = Informers(connection.kube, clock, once=True)
+        if namespace and not self.outside_shard(namespace):
+            _list_rivals(informers, settings)
+        sources = Sources(
+            informers, [namespace] if namespace else settings.namespaces, settings.endpoint_source
+        )
+        self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
+        self.planning = Planning(config, self.watcher, clock)
+
+    def covers(self, key: Key) -> bool:
+        return self.namespace in ("", key.namespace)
+
+    def services(self) -> list[Service]:
+        ours = filter(self.planning.concerns_us, self.watcher.services.all())
+        served = (
+            each for each in ours if self.covers(each.key) and not self.outside_shard(each.key.namespace)
+        )
+        return sorted(served, key=lambda each: each.key)
+
+    def outside_shard(self, namespace: str, service: Service | None = None) -> str:
+        """Why this controller does not serve that, or empty if it does."""
+        named = self.config.settings.namespaces
+        if namespace and named and namespace not in named:
+            return f"namespace {namespace} is not in this controller's --namespaces"
+        if service and not self.config.in_shard(service):
+            return f"Service {service.key} does not match this controller's --service-selector"
+        return ""
+
+    def require_shard(self, service: Service | None = None) -> None:
+        if cause := self.outside_shard(self.namespace, service):
+            raise NegsyncError(f"{cause}; choose its shard with --leader-election-id")
+
+    def plans(self, services: Iterable[Service]) -> dict[Key, Plan]:
+        by_key = {service.key: service for service in services}
+        return self.cloud.settle(
+            by_key, lambda key, now: self.planning.plan(by_key[key], self.cloud.known, Memory(), now)
+        )
+
+    def plans_if_unpaused(self, services: Iterable[Service]) -> dict[Key, Plan]:
+        """A paused Service's own plan is empty, and says nothing of its NEGs."""
+        return self.plans(
+            replace(each, annotations={k: v for k, v in each.annotations.items() if k != keys.PAUSED})
+            for each in services
+        )
+
+    def orphans(self) -> dict[Orphan, Plan]:
+        """To be asked once every Service has been planned, so that their NEGs are known to be in use."""
+        known = self.cloud.known
+        found = self.planning.orphans(known, self.cloud.ledger.is_claimed)
+        return self.cloud.settle(
+            sorted(each for each in found if self.covers(each.owner)),
+            lambda orphan, now: self.planning.plan_orphan(orphan, known, now),
+        )
+
+    def reported(self, service: Service) -> Problem | None:
+        """What the controller says on the Service, where this look could not have found it."""
+        synced = service.synced
+        if synced is None or synced.holds or synced.reason not in list(Reason):
+            return None
+        reason = Reason(synced.reason)
+        unseen = reason in _SEEN_BY_WRITING or (reason is Reason.CONFLICT and bool(self.cloud.gaps))
+        return Problem(reason, f"the controller reports: {synced.message}") if unseen else None
+
+
+@contextmanager
+def view_cluster(connection: Connection, namespace: str) -> Iterator[ClusterView]:
+    with CloudView(connection.config, connection.compute, connection.process) as cloud:
+        yield ClusterView(connection, cloud, namespace)
+
+
+def _list_rivals(informers: Informers, settings: Settings) -> None:
+    """A Service elsewhere may want the same NEG name. Once either has made it, the marker shows that."""
+    try:
+        informers.store(SERVICES, settings.namespaces)
+    except KubeError as error:
+        if error.status != 403:
+            raise

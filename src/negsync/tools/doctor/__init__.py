@@ -1,0 +1,1 @@
+"""`negsync doctor`: what would stop the controller from working."""

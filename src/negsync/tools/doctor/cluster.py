@@ -1,0 +1,99 @@
+"""doctor's checks of the cluster: its Nodes' zones, and other NEG controllers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from negsync.config.cluster import ClusterConfig
+from negsync.config.options import build
+from negsync.config.settings import Settings
+from negsync.kube.client import KubeClient
+from negsync.kube.resources import NODES
+from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.objects import Key
+from negsync.model.problems import some
+from negsync.model.selector import Requirement, Selector
+from negsync.tools.doctor.checks import Check, Result
+from negsync.tools.leases import Lease, controller_leases
+
+# A Lease's times are its holder's, and that clock may differ from this one.
+_SKEW = 120.0
+
+
+def check_node_zones(kube: KubeClient, settings: Settings, zones: Sequence[str]) -> Check:
+    name = "node zones"
+    if not zones:
+        return Check(name, Result.UNCHECKED, "no NEG zone is known")
+    try:
+        counts = Counter(node.zone for node in NODES.list(kube))
+    except KubeError as error:
+        return _unreadable(name, error)
+    unmapped = {zone: count for zone, count in counts.items() if zone not in (settings.zone_mapping or zones)}
+    if not unmapped:
+        return Check(name, Result.OK, f"all are mapped: {some(counts)}" if counts else "there is no Node")
+    default = ClusterConfig(settings, "", "", "", tuple(zones)).zone_for("")
+    listed = some((f"{zone or 'no zone'} ({count})" for zone, count in unmapped.items()), most=20)
+    detail = f"Nodes with no mapping, whose endpoints go to {default}: {listed}"
+    if settings.default_neg_zone or len(zones) == 1:
+        return Check(name, Result.WARNING, detail)
+    return Check(name, Result.FAILED, f"{detail}; extend --zone-mapping, or set --default-neg-zone")
+
+
+def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now: float) -> Check:
+    name = "other controllers"
+    try:
+        leases, everywhere = controller_leases(kube, own)
+    except KubeError as error:
+        return _unreadable(name, error)
+    live = {lease.key: lease for lease in leases if _is_live(lease, now)}
+    # With no election, not even the same Lease keeps two controllers apart.
+    shared = live.pop(own, None) if settings.leader_elect else None
+    overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
+    if rivals := [f"{key} (held by {live[key].holder})" for key, each in overlaps.items() if each]:
+        mend = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
+        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {mend}"
+        return Check(name, Result.FAILED, detail)
+    if unsure := [key for key, each in overlaps.items() if each is None]:
+        detail = f"a Service may match both --service-selector and that of the shard on Lease {some(unsure)}"
+        return Check(name, Result.WARNING, detail)
+    held = f"; {shared.holder} holds {own}, and a new replica would stand by" if shared else ""
+    if not everywhere:
+        return Check(name, Result.UNCHECKED, f"you may not list the Leases of all namespaces{held}")
+    return Check(name, Result.OK, f"none serves the same Services from another Lease{held}")
+
+
+def _is_live(lease: Lease, now: float) -> bool:
+    renewed = lease.spec.get("renewTime")
+    if not lease.holder or not renewed:
+        return False
+    duration: int = lease.spec.get("leaseDurationSeconds") or 0
+    return now < datetime.fromisoformat(renewed).timestamp() + duration + _SKEW
+
+
+def _overlap(ours: Settings, lease: Lease) -> bool | None:
+    """Whether both serve some Service. None if that depends on the Services' labels."""
+    scope = ("namespaces", "service-selector")
+    try:
+        theirs = build(Settings, {key: (lease.settings.get(key, ""), key) for key in scope})
+    except NegsyncError:
+        return None
+    if ours.namespaces and theirs.namespaces and set(ours.namespaces).isdisjoint(theirs.namespaces):
+        return False
+    one, other = ours.service_selector, theirs.service_selector
+    if one == other or Selector() in (one, other):
+        return True
+    apart = any(_excludes(a, b) or _excludes(b, a) for a in one.requirements for b in other.requirements)
+    return False if apart else None
+
+
+def _excludes(required: Requirement, other: Requirement) -> bool:
+    if required.negated or required.key != other.key:
+        return False
+    if required.values is None:
+        return other.negated and other.values is None
+    return not any(other.matches({required.key: value}) for value in required.values)
+
+
+def _unreadable(name: str, error: KubeError) -> Check:
+    """negsync itself does not need to read these, so a refusal is no failure."""
+    return Check(name, Result.UNCHECKED if error.status == 403 else Result.FAILED, str(error))

@@ -1,0 +1,51 @@
+"""Whether negsync could work here. Each check stands alone, so that one run shows all there is to mend."""
+
+from dataclasses import dataclass
+
+from negsync.config.settings import Settings
+from negsync.kube.client import KubeClient
+from negsync.kube.identity import read_cluster_id, read_cluster_uid
+from negsync.model.errors import KubeError
+from negsync.model.objects import Key
+from negsync.runtime.process import Process
+from negsync.tools.doctor.checks import Check, Result
+from negsync.tools.doctor.cloud import CloudChecks
+from negsync.tools.doctor.cluster import check_node_zones, check_other_controllers
+from negsync.tools.doctor.rbac import check_rbac
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    checks: list[Check]
+    # Empty where they could not be found.
+    project: str
+    cluster_id: str = ""
+
+
+def diagnose(settings: Settings, kube: KubeClient, lease: Key, account: Key | None) -> Diagnosis:
+    """RBAC is checked for the ServiceAccount `account`, or else for the caller."""
+    process, cluster_id = Process(), settings.cluster_id
+    try:
+        uid = read_cluster_uid(kube)
+        cluster_id = cluster_id or read_cluster_id(kube, uid)
+        access = Check("cluster", Result.OK, f"{kube.host}, UID {uid}")
+    except KubeError as error:
+        if error.status != 403:
+            return diagnose_without_cluster(settings, error)
+        # It answered, and whether the controller may read that is among the RBAC checks.
+        access = Check("cluster", Result.OK, f"{kube.host}; you may not read its UID")
+    cloud = CloudChecks(settings, process)
+    checks = [access, *check_rbac(kube, settings, lease, account)]
+    checks.append(check_other_controllers(kube, settings, lease, process.clock.wall()))
+    checks += cloud.run()
+    checks.append(check_node_zones(kube, settings, cloud.zones))
+    return Diagnosis(checks, cloud.project, cluster_id)
+
+
+def diagnose_without_cluster(settings: Settings, error: KubeError) -> Diagnosis:
+    cloud = CloudChecks(settings, Process())
+    checks = [Check("cluster", Result.FAILED, str(error))]
+    for name in ("rbac", "other controllers", "node zones"):
+        checks.append(Check(name, Result.UNCHECKED, "the cluster cannot be used"))
+    checks += cloud.run()
+    return Diagnosis(checks, cloud.project, settings.cluster_id)

@@ -1,0 +1,1 @@
+"""`negsync explain`: why a pod gets no traffic."""

@@ -1,0 +1,151 @@
+"""The controllers' Leases: the settings published there, and whether anyone still holds them."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from negsync.config.options import shareable
+from negsync.config.settings import DEFAULT_LEASE, Settings
+from negsync.kube.client import KubeClient
+from negsync.kube.decode.objects import decode_meta
+from negsync.kube.lease import LEASES_API, Elector, LeaseTimings, Term, read_lease
+from negsync.model import keys
+from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.objects import Key
+from negsync.runtime.clock import Clock
+
+
+@dataclass(frozen=True)
+class Lease:
+    key: Key
+    spec: dict[str, Any]
+    # Empty if none can be read. Whoever may write a Lease may forge them, so none is a `local` setting.
+    settings: dict[str, str]
+
+    @property
+    def holder(self) -> str:
+        return str(self.spec.get("holderIdentity") or "")
+
+    def is_live(self, wall: float) -> bool:
+        renewed = datetime.fromisoformat(self.spec.get("renewTime") or "1970-01-01T00:00:00Z").timestamp()
+        return bool(self.holder) and wall < renewed + (self.spec.get("leaseDurationSeconds") or 0)
+
+    def serves(self, namespace: str) -> bool:
+        named = self.settings.get("namespaces", "").replace(",", " ").split()
+        return not named or not namespace or namespace in named
+
+
+def get_lease(kube: KubeClient, key: Key) -> Lease | None:
+    found = read_lease(kube, key)
+    return _lease(found) if found else None
+
+
+def leases_with_settings(kube: KubeClient, namespace: str = "") -> list[Lease]:
+    """In that namespace, or in all. There are none for one who may not list them."""
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    pages = kube.pages(
+        f"{LEASES_API}{scope}/leases", {"fieldSelector": "metadata.namespace!=kube-node-lease"}
+    )
+    try:
+        found = [_lease(json.loads(bytes(item))) for items, _ in pages for item in items]
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        return []
+    return [lease for lease in found if lease.settings]
+
+
+def controller_leases(kube: KubeClient, own: Key) -> tuple[list[Lease], bool]:
+    """The Go controller's are known by their name, and negsync's by their settings.
+
+    With them comes whether every namespace could be searched.
+    """
+    try:
+        pages = kube.pages(f"{LEASES_API}/leases", {"fieldSelector": f"metadata.name={DEFAULT_LEASE}"})
+        named, everywhere = {decode_meta(item).key for items, _ in pages for item in items}, True
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        named, everywhere = set(), False
+    published = leases_with_settings(kube, "" if everywhere else own.namespace)
+    return [*published, *filter(None, (get_lease(kube, key) for key in {own, *named}))], everywhere
+
+
+def _lease(raw: dict[str, Any]) -> Lease:
+    metadata = raw["metadata"]
+    try:
+        published = json.loads((metadata.get("annotations") or {}).get(keys.LEASE_SETTINGS, "{}"))
+        texts = {name: text for name, text in published.items() if isinstance(text, str)}
+    except (ValueError, AttributeError, RecursionError):
+        texts = {}
+    key = Key(metadata["namespace"], metadata["name"])
+    return Lease(key, raw.get("spec") or {}, shareable(Settings, texts))
+
+
+def refuse_if_live(kube: KubeClient, key: Key, namespaces: Sequence[str], clock: Clock) -> None:
+    """Of the Lease itself, whoever holds it, and of any other whose holder serves one of the namespaces."""
+    leases, everywhere = controller_leases(kube, key)
+    own = next((each for each in leases if each.key == key), None)
+    if own is None and not everywhere:
+        raise NegsyncError(
+            f"cannot tell whether a controller runs: there is no Lease {key}, and you may not list those of"
+            " all namespaces; set --leader-election-namespace and --leader-election-id, or get that right"
+        )
+    if own and own.settings:
+        # The Go controller would be on this Lease, which negsync took over from it.
+        leases = [each for each in leases if each.settings]
+    for lease in leases:
+        if (lease.key == key or any(map(lease.serves, namespaces or [""]))) and lease.is_live(clock.wall()):
+            raise _live(lease)
+
+
+def refuse_if_inherited(kube: KubeClient, uid: str) -> None:
+    """A marker cannot be edited, so the NEGs that a cluster took over still bear the former one's UID."""
+    for lease in leases_with_settings(kube):
+        if uid.lower() in lease.settings.get("take-over", "").lower():
+            raise NegsyncError(
+                f"those NEGs now belong to {kube.context}, by --take-over on Lease {lease.key};"
+                " its controller sweeps those that no Service wants; to uninstall it, leave out --cluster-uid"
+            )
+
+
+@contextmanager
+def holding(kube: KubeClient, key: Key, clock: Clock) -> Iterator[Term]:
+    """Takes the Lease, if there is one, so that a controller which starts meanwhile waits.
+
+    This machine's clock may be wrong, so a holder that did not give the Lease up is watched until it expires.
+    """
+    first = get_lease(kube, key)
+    if first is None:
+        yield Term(clock)
+        return
+    elector = Elector(kube, key, clock, LeaseTimings(), {})
+    elector.attempt()
+    while elector.term is None:
+        clock.sleep(elector.next_attempt_in())
+        if (latest := get_lease(kube, key)) and latest.holder and latest.spec != first.spec:
+            raise _live(latest)
+        elector.attempt()
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(elector.next_attempt_in()):
+            with suppress(KubeError):
+                elector.attempt()
+
+    renewer = threading.Thread(target=renew, name="lease", daemon=True)
+    renewer.start()
+    try:
+        yield elector.term
+    finally:
+        done.set()
+        renewer.join()
+        elector.release()
+
+
+def _live(lease: Lease) -> NegsyncError:
+    return NegsyncError(f"Lease {lease.key} is live, held by {lease.holder}; stop that controller first")

@@ -1,0 +1,1 @@
+"""`negsync lint`: mistakes in manifests, found offline."""

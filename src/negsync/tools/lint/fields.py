@@ -1,0 +1,106 @@
+"""Mistakes in how a manifest is written: values that Kubernetes would refuse, and keys that do nothing."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from negsync.config.manifests import FieldPath, Manifest
+from negsync.kube.decode.objects import decode_service
+from negsync.model import keys
+from negsync.model.objects import Service
+
+ANNOTATIONS = ("metadata", "annotations")
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_STRING_MAPS = (ANNOTATIONS, ("metadata", "labels"), ("spec", "selector"))
+# Other kinds, such as a Helm release, may hold a Service's annotations somewhere inside by right.
+_SEARCHED_KINDS = ("Service", "Deployment", "StatefulSet", "DaemonSet", "Pod")
+
+
+class Mistake(NamedTuple):
+    path: FieldPath
+    message: str
+    # A warning is something that negsync would ignore, or that may be meant.
+    severity: str = "error"
+
+
+def asks_for_anything(manifest: Manifest) -> bool:
+    return manifest.is_service and any((*ANNOTATIONS, key) in manifest.lines for key in keys.USER_KEYS)
+
+
+def stray_keys(manifest: Manifest) -> Iterator[Mistake]:
+    kind, version = manifest.body.get("kind"), manifest.body.get("apiVersion")
+    for path in manifest.lines:
+        key = path[-1] if path else ""
+        if manifest.is_service and path[:-1] == ANNOTATIONS:
+            if key not in keys.SERVICE_ANNOTATIONS and (hint := _hint_for(key)):
+                yield Mistake(path, f"{key} is not an annotation that negsync reads; {hint}")
+        elif key in keys.USER_KEYS and path[:-1] == ANNOTATIONS:
+            found = f"kind {kind!r} of apiVersion {version!r}"
+            yield Mistake(path, f"{key} has no effect here: it needs kind 'Service' of 'v1', not {found}")
+        elif key in keys.USER_KEYS and kind in _SEARCHED_KINDS:
+            yield Mistake(path, f"{key} has no effect here; put it under a Service's metadata.annotations")
+
+
+def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:
+    """The Service as it was probably meant, so that one run shows every mistake. None if that is unclear."""
+    mistakes = [
+        Mistake(path, f"{path[-1]} is given twice, and the first is lost") for path in manifest.repeated
+    ]
+    body = _without_nulls(manifest.body)
+    for section, name in _STRING_MAPS:
+        written = manifest.body.get(section)
+        if isinstance(written, dict) and isinstance(written.get(name), dict):
+            for key, value in written[name].items():
+                if value is None and key in keys.USER_KEYS:
+                    mistakes.append(Mistake((section, name, key), f"{key} has no value"))
+                elif not isinstance(value, str | None):
+                    mistakes.append(Mistake((section, name, key), _not_a_string(key, value)))
+                    body[section][name][key] = json.dumps(value)
+    try:
+        service = decode_service(json.dumps(body).encode())
+    except msgspec.DecodeError as error:
+        cause, _, place = str(error).replace("`", "").partition(" - at $.")
+        path = tuple(int(part) if part.isdigit() else part for part in re.findall(r"\w+", place))
+        return None, [*mistakes, Mistake(path, f"Kubernetes would refuse {place or 'it'}: {cause}")]
+    if not service.key.name:
+        return None, [*mistakes, Mistake(("metadata",), "the Service has no metadata.name")]
+    for field, text in service.key._asdict().items():
+        if text and not _LABEL.fullmatch(text):
+            rule = "up to 63 lower-case letters, digits and inner dashes"
+            mistakes.append(Mistake(("metadata", field), f"Kubernetes would refuse this {field}; use {rule}"))
+    return service, mistakes
+
+
+def _not_a_string(key: str, value: object) -> str:
+    if isinstance(value, dict | list):
+        what, mend = "a map" if isinstance(value, dict) else "a list", "write JSON, in single quotes"
+    else:
+        what, mend = "a boolean" if isinstance(value, bool) else "a number", "put it in quotes"
+    return f"{key} is {what}, and Kubernetes takes only a string; {mend}"
+
+
+def _without_nulls(value: Any) -> Any:
+    """To Kubernetes, a field that is null is absent."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+@lru_cache(maxsize=4096)
+def _hint_for(key: str) -> str | None:
+    """None for a key that is someone else's."""
+    key = key.lower().replace("_", "-")
+    prefix, _, name = key.rpartition("/")
+    if name == "hybrid-neg":
+        return f"did you mean {keys.NEG}?"
+    is_ours = prefix == "negsync" or prefix.startswith("negsync.")
+    if close := difflib.get_close_matches(
+        keys.PREFIX + name if is_ours else key, keys.SERVICE_ANNOTATIONS, 1, 0.86
+    ):
+        return f"did you mean {close[0]}?"
+    return "remove it" if is_ours else None

@@ -1,0 +1,1 @@
+"""`negsync plan`: the writes that the controller would make."""

@@ -1,0 +1,168 @@
+"""The writes that `run` would make: what `negsync plan` shows, and `cleanup` before it asks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from negsync.controllers.dry_run import preview
+from negsync.controllers.inputs import Orphan
+from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write
+from negsync.model.errors import NegsyncError
+from negsync.model.objects import Key, Service
+from negsync.model.problems import Problem, Reason
+from negsync.plan.draft import Draft
+from negsync.plan.known import Known
+from negsync.plan.orphans import plan_orphan
+from negsync.plan.plan import Memory, Plan, Role
+from negsync.tools.cloud_view import CloudView
+from negsync.tools.cluster_view import ClusterView
+
+
+@dataclass(frozen=True)
+class PlannedWrite:
+    service: str
+    verb: Verb
+    # ZONE/NAME of a NEG, or REGION/NAME of a backend service.
+    resource: str
+    # For a delete, those that the NEG holds.
+    endpoints: list[str]
+    # No Service wants the NEG, and `service` is the one in its marker.
+    orphan: bool
+    remark: str
+
+
+@dataclass(frozen=True)
+class Unmanaged:
+    service: str
+    neg: str
+    zones: list[str]
+    cause: str
+    # The value for --allow-adopt, if that mends it.
+    allow_adopt: str | None
+
+
+@dataclass(frozen=True)
+class ServiceProblem:
+    service: str
+    reason: Reason
+    message: str
+
+
+@dataclass
+class PlanReport:
+    writes: list[PlannedWrite] = field(default_factory=list)
+    unmanaged: list[Unmanaged] = field(default_factory=list)
+    problems: list[ServiceProblem] = field(default_factory=list)
+    notices: list[ServiceProblem] = field(default_factory=list)
+    # Orphans that stay, because of `--orphans report`.
+    kept_orphans: list[str] = field(default_factory=list)
+
+
+def plan_report(view: ClusterView) -> PlanReport:
+    view.require_shard()
+    services, found = view.services(), PlanReport()
+    plans = view.plans(services)
+    for service in services:
+        plan = plans[service.key]
+        found.writes += service_writes(view, service, plan)
+        found.unmanaged += _unmanaged(service.key, plan)
+        # Conflicts are among the unmanaged NEGs.
+        found.problems += _of(
+            service.key, [each for each in plan.problems if each.reason is not Reason.CONFLICT]
+        )
+        found.notices += _of(service.key, plan.notices)
+    for orphan, plan in view.orphans().items():
+        if view.config.settings.orphans == "report":
+            found.kept_orphans += sorted(str(neg.ref) for neg in plan.negs)
+        else:
+            found.writes += orphan_writes(view.cloud, orphan, plan)
+    require_whole(view.cloud)
+    return found
+
+
+def require_whole(cloud: CloudView) -> None:
+    """A plan from partial knowledge would pass for a short one."""
+    if cloud.gaps:
+        raise NegsyncError(f"cannot read {cloud.gaps[0]}")
+
+
+def service_writes(view: ClusterView, service: Service, plan: Plan) -> list[PlannedWrite]:
+    replan = partial(view.planning.plan, service, now=view.cloud.process.clock.now())
+    return _planned(view.cloud, service.key, plan, replan, orphan=False)
+
+
+def orphan_writes(cloud: CloudView, orphan: Orphan, plan: Plan) -> list[PlannedWrite]:
+    now = cloud.process.clock.now()
+
+    def replan(known: Known, memory: Memory) -> Plan:
+        return plan_orphan(Draft(cloud.config, known, now), orphan.name, orphan.owner)
+
+    return _planned(cloud, orphan.owner, plan, replan, orphan=True)
+
+
+def _of(service: Key, problems: list[Problem]) -> list[ServiceProblem]:
+    return [ServiceProblem(str(service), each.reason, each.message) for each in problems]
+
+
+def _planned(
+    cloud: CloudView, service: Key, plan: Plan, replan: Callable[[Known, Memory], Plan], orphan: bool
+) -> list[PlannedWrite]:
+    writes = preview(plan, cloud.known, replan)
+    cloud.read_contents(write.resource for write in writes if isinstance(write, Delete))
+    roles: dict[Resource, Role] = {neg.ref: neg.role for neg in plan.negs}
+    return [
+        PlannedWrite(
+            str(service),
+            write.verb,
+            str(write.resource),
+            _endpoints(cloud, write, writes),
+            orphan,
+            _remark(write, roles),
+        )
+        for write in writes
+    ]
+
+
+def _endpoints(cloud: CloudView, write: Write, writes: list[Write]) -> list[str]:
+    endpoints = set(write.endpoints) if isinstance(write, Change) else set()
+    if isinstance(write, Delete):
+        endpoints = set(cloud.contents_of(write.resource) or ())
+        for earlier in writes[: writes.index(write)]:
+            if isinstance(earlier, Change) and earlier.resource == write.resource:
+                attach = earlier.verb is Verb.ATTACH
+                endpoints = endpoints | earlier.endpoints if attach else endpoints - earlier.endpoints
+    return [str(each) for each in sorted(endpoints)]
+
+
+def _remark(write: Write, roles: Mapping[Resource, Role]) -> str:
+    if isinstance(write, Delete):
+        released = roles.get(write.resource) is Role.RELEASED
+        instead = "its endpoints are detached instead" if released else "it is kept in step instead"
+        return f"if a backend service holds it, the delete is refused and {instead}"
+    if not isinstance(write, Patch):
+        return ""
+    before, after = _by_neg(write.before.backends), _by_neg(write.backends)
+    changes = {
+        "add": after.keys() - before.keys(),
+        "remove": before.keys() - after.keys(),
+        "change": {neg for neg in before.keys() & after.keys() if before[neg] != after[neg]},
+    }
+    return "; ".join(f"{verb} {', '.join(sorted(negs))}" for verb, negs in changes.items() if negs)
+
+
+def _by_neg(backends: tuple[Backend, ...]) -> dict[str, Backend]:
+    return {"/".join(str(each.get("group", "")).split("/")[-3::2]): each for each in backends}
+
+
+def _unmanaged(service: Key, plan: Plan) -> list[Unmanaged]:
+    zones: dict[tuple[str, str], list[str]] = {}
+    for neg in plan.negs:
+        if neg.conflict:
+            zones.setdefault((neg.ref.name, neg.conflict), []).append(neg.ref.zone)
+    return [
+        Unmanaged(
+            str(service), name, where, cause, grant if cause.endswith(f"--allow-adopt {grant}") else None
+        )
+        for (name, cause), where in zones.items()
+        for grant in [f"{service.namespace}={name}"]
+    ]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from negsync.model import keys
 from negsync.model.objects import Key, Service, Slice, SliceEndpoint, SlicePort
-from negsync.plan.known import LIST_LAG
+from negsync.plan.observed import LIST_LAG
 from negsync.sandbox import emulator
 from tests.simulation import oracle
 from tests.simulation.stage import IPS, JOIN, PORTS, SERVICES, ZONES, A, B, C, Stage

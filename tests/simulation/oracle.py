@@ -23,6 +23,14 @@ def status(service):
     return names, stored.get("zones", [])
 
 
+def unlisted(service):
+    return json.loads(service.annotations.get(keys.UNLISTED_STATUS, "{}"))
+
+
+def releasing(service):
+    return {each["name"] for each in unlisted(service).get("bindings", ()) if each["phase"] == "Releasing"}
+
+
 def is_paused(service):
     return keys.PAUSED in service.annotations
 
@@ -42,8 +50,8 @@ def current_names(service):
 def followed(service):
     """The port of each name that should be in step: those, and the old ones of a rename."""
     current, (listed, _) = current_names(service), status(service)
-    others = json.loads(service.annotations.get(keys.UNLISTED_STATUS, '{"negs":[]}'))["negs"]
-    recorded = (*((neg["port"], neg["name"]) for neg in others), *listed.items())
+    recorded = (*((neg["port"], neg["name"]) for neg in unlisted(service).get("negs", ())), *listed.items())
+    recorded = [(port, name) for port, name in recorded if name not in releasing(service)]
     return {name: port for port, name in (*recorded, *current.items()) if port in current}
 
 

@@ -9,7 +9,6 @@ from negsync.compute.client import Operation, path_of
 from negsync.compute.errors import error_from_reply
 from negsync.compute.rate_limiter import RateLimiter
 from negsync.compute.wire import WireOperation
-from negsync.controllers.inputs import Planning
 from negsync.controllers.manager import Manager
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.lease import Term
@@ -73,17 +72,23 @@ class Process:
         self.term = Term(timeline)
         self.jobs = jobs = Jobs(timeline, random)
         sources = SimpleNamespace(services=cluster.services.cache, slices=cluster.slices.cache)
-        planning = Planning(config, Watcher(sources, config.settings.address_map), timeline)
+        watcher = Watcher(sources, config.settings.address_map)
         limit = config.settings.compute_writes_per_minute
         budget = RateLimiter(config.settings.compute_reads_per_minute, limit, 10, timeline, metrics)
         compute = Compute(DirectClient(emulator, timeline, jobs, random), budget, timeline, metrics)
         self._leader = leader = Manager(
-            planning, compute, cluster, cluster, cluster.list_services, self.term, jobs, timeline, metrics
+            config,
+            watcher,
+            compute,
+            cluster,
+            cluster,
+            cluster.list_services,
+            self.term,
+            jobs,
+            timeline,
+            metrics,
         )
-        self._queues = (
-            (leader.service_queue, leader.service_workers),
-            (leader.orphan_queue, leader.orphan_workers),
-        )
+        self._queues = [(workers.queue, workers) for workers, _ in leader.workers]
 
     def work(self):
         for queue, workers in self._queues:

@@ -2,12 +2,14 @@
 
 from unittest.mock import patch
 
-from negsync.controllers import manager as leader
+from negsync.annotations.status import Phase
+from negsync.cloudcache import executor
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
-from negsync.plan.ownership import Judge
+from negsync.plan import ownership
+from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
 
 
 class _AlwaysHeld:
@@ -15,9 +17,9 @@ class _AlwaysHeld:
 
 
 def _ignore_the_lease():
-    writer = leader.Writer
+    writer = executor.Writer
     return patch.object(
-        leader,
+        executor,
         "Writer",
         lambda *args: writer(*(_AlwaysHeld if isinstance(each, Term) else each for each in args)),
     )
@@ -25,8 +27,9 @@ def _ignore_the_lease():
 
 SABOTAGE = {
     "partial-knowledge": lambda: patch.object(Snapshot, "unknown", None),
-    "ownership": lambda: patch.object(Judge, "_other_owner", lambda *args: None),
+    "ownership": lambda: patch.object(ownership, "_other_owner", lambda *args: None),
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
-    "sweep": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
+    "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
+    "life-cycle": lambda: patch.dict(TRANSITIONS, {(Phase.RELEASING, Event.RENAMED): Phase.REPLACED}),
 }

@@ -23,7 +23,8 @@ def test_random_histories_keep_every_rule_and_converge():
         ("ownership", "no write without ownership"),
         ("lease", "no write without the Lease"),
         ("stale-writes", "no wanted endpoint is detached"),
-        ("sweep", "nothing leaks"),
+        ("garbage-collector", "nothing leaks"),
+        ("life-cycle", "a released NEG stays released"),
     ],
 )
 def test_a_rule_that_is_broken_on_purpose_is_caught(sabotage, rule):

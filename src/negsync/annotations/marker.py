@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 
+from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import Neg
 from negsync.model.objects import Key
 
@@ -34,6 +35,12 @@ def read_marker(description: str) -> Marker | None:
     service = Key.parse(str(fields.get("service", "")))
     understood = fields.get("v") == _VERSION and all(service)
     return Marker(str(fields.get("cluster", "")), str(fields.get("uid", "")) if understood else "", service)
+
+
+def own_marker(config: ClusterConfig, description: str) -> Marker | None:
+    """The marker, if it is this cluster's, or that of a cluster which this one has taken over."""
+    marker = read_marker(description)
+    return marker if marker and config.is_own_uid(marker.uid) else None
 
 
 def go_service(neg: Neg) -> Key | None:

@@ -1,7 +1,7 @@
 """What a Service asks for, from all of its annotations and its ports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from negsync.annotations.backends import BackendAnnotation, parse_backend_annotation
 from negsync.annotations.lenient import shown
@@ -12,19 +12,23 @@ from negsync.model import keys
 from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
 
-TARGETS = ("pod", "node-port", "host-port")
-READINESS_MODES = ("auto", "healthy", "attached")
+# The values that each of these annotations may have. The first is the default.
+_CHOICES = {
+    keys.PAUSED: ("false", "true"),
+    keys.TARGET: ("pod", "node-port", "host-port"),
+    keys.READINESS: ("auto", "healthy", "attached"),
+}
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class ServiceSpec:
     # The NEG's name, if one is given, by port number. The Service may lack the port.
-    ports: dict[int, str | None] = field(default_factory=dict)
-    # Those that the annotation lists by the port's name.
-    by_name: list[int] = field(default_factory=list)
+    ports: Mapping[int, str | None] = field(default_factory=dict)
+    # The ports that the annotation lists by name instead of by number.
+    by_name: tuple[int, ...] = ()
     # Exposed port names that the Service lacks, so that their numbers are not known.
-    unresolved: dict[str, str | None] = field(default_factory=dict)
-    # The NEG annotation or the target is in error: existing NEGs go on, and none is created or deleted.
+    unresolved: Mapping[str, str | None] = field(default_factory=dict)
+    # The NEG annotation or the target is in error. Existing NEGs go on, and none is created or deleted.
     broken: bool = False
     paused: bool = False
     # None if the annotation is in error.
@@ -32,8 +36,8 @@ class ServiceSpec:
     readiness: str = "auto"
     backends: BackendAnnotation = field(default_factory=BackendAnnotation)
     # What is wrong, each with the annotation's key.
-    errors: list[tuple[str, str]] = field(default_factory=list)
-    warnings: list[tuple[str, str]] = field(default_factory=list)
+    errors: tuple[tuple[str, str], ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()
 
     @property
     def any(self) -> bool:
@@ -45,18 +49,27 @@ class ServiceSpec:
 
 def read_spec(service: Service) -> ServiceSpec:
     annotations = service.annotations
-    spec = ServiceSpec()
     text = annotations.get(keys.NEG)
-    _resolve(spec, service, NegAnnotation() if text is None else parse_neg_annotation(text))
-    # A value that is neither is an error, and then writing nothing is the safe reading.
-    spec.paused = _choice(spec, annotations, keys.PAUSED, ("false", "true")) != "false"
-    spec.target = _choice(spec, annotations, keys.TARGET, TARGETS)
-    spec.broken |= spec.target is None and spec.any
-    spec.readiness = _choice(spec, annotations, keys.READINESS, READINESS_MODES) or "healthy"
-    if keys.BACKENDS in annotations:
-        spec.backends = parse_backend_annotation(annotations[keys.BACKENDS])
-        spec.errors += [(keys.BACKENDS, error) for error in spec.backends.errors]
-    return spec
+    spec = _read_ports(service, NegAnnotation() if text is None else parse_neg_annotation(text))
+    typed = {key: annotations.get(key, choices[0]).strip().lower() for key, choices in _CHOICES.items()}
+    chosen = {key: value for key, value in typed.items() if value in _CHOICES[key]}
+    errors = [
+        (key, f"{shown(value)} is not one of {', '.join(_CHOICES[key])}")
+        for key, value in typed.items()
+        if key not in chosen
+    ]
+    text = annotations.get(keys.BACKENDS)
+    backends = spec.backends if text is None else parse_backend_annotation(text)
+    return replace(
+        spec,
+        broken=spec.broken or (spec.any and keys.TARGET not in chosen),
+        # When one of these values is in error, the more careful choice applies.
+        paused=chosen.get(keys.PAUSED) != "false",
+        readiness=chosen.get(keys.READINESS, "healthy"),
+        target=chosen.get(keys.TARGET),
+        backends=backends,
+        errors=(*spec.errors, *errors, *((keys.BACKENDS, error) for error in backends.errors)),
+    )
 
 
 def is_managed(service: Service) -> bool:
@@ -66,57 +79,51 @@ def is_managed(service: Service) -> bool:
 
 
 def wanted_names(service: Service, cluster_id: str) -> set[str]:
-    """Every NEG name that the Service has a use for, judged from the object alone."""
+    """Every NEG name that the Service has a use for, as far as the object itself tells."""
     if not is_managed(service):
         return set()
-    spec = read_spec(service)
+    spec, status = read_spec(service), read_status(service.annotations)
     if service.deleted and not spec.paused:
         return set()
-    unsure = spec.paused or spec.broken or spec.unresolved
-    names = {
-        name for port, name in read_status(service.annotations).on_record() if unsure or port in spec.ports
-    }
+    if spec.paused or spec.broken or spec.unresolved:
+        names = {name for _, name in status.on_record()}
+    else:
+        names = {name for port, name in status.in_use() if port in spec.ports}
     names |= {name or generated_name(cluster_id, service.key, port) for port, name in spec.ports.items()}
     return names | set(filter(None, spec.unresolved.values()))
 
 
 def wants(service: Service, name: str, cluster_id: str) -> bool:
-    """Of a NEG that is marked for this Service. One that cannot say what it wants keeps them all."""
+    """For a NEG that is marked for this Service. A Service that cannot say what it wants keeps them all."""
     spec = read_spec(service)
     return spec.paused or (spec.broken and not service.deleted) or name in wanted_names(service, cluster_id)
 
 
-def _resolve(spec: ServiceSpec, service: Service, annotation: NegAnnotation) -> None:
-    error = annotation.error
+def _read_ports(service: Service, annotation: NegAnnotation) -> ServiceSpec:
+    ports: dict[int, str | None] = {}
+    unresolved, by_name, error = {}, [], annotation.error
     for key, name in annotation.exposed:
         port = service.find_port(key)
         number = port.port if port else key
         if isinstance(number, str):
-            spec.unresolved[number] = name
-        elif number in spec.ports:
+            unresolved[number] = name
+        elif number in ports:
             error = f"port {number} is a duplicate: it is listed twice, by number or by name"
         else:
-            spec.ports[number] = name
-            if isinstance(key, str):
-                spec.by_name.append(number)
-    for unnamed in (number for number, given in spec.ports.items() if given is None):
-        for name in filter(None, spec.ports.values()):
-            if name.startswith("k8s1-") and was_generated_for(name, service.key, unnamed):
-                error = f"the NEG name {name} is on two ports: it is the generated name of port {unnamed}"
+            ports[number] = name
+            by_name += [number] if isinstance(key, str) else []
+    error = _name_clash(service, ports) or error
     if stray := next(filter(service.find_port, annotation.ignored), None):
         error = f'port {shown(stray)} is not directly in "exposed_ports"; check the braces'
-    spec.warnings += [(keys.NEG, warning) for warning in annotation.warnings]
+    warnings = tuple((keys.NEG, warning) for warning in annotation.warnings)
     if error:
-        spec.ports, spec.unresolved, spec.by_name, spec.broken = {}, {}, [], True
-        spec.errors.append((keys.NEG, error))
+        return ServiceSpec(broken=True, errors=((keys.NEG, error),), warnings=warnings)
+    return ServiceSpec(ports, tuple(by_name), unresolved, warnings=warnings)
 
 
-def _choice(
-    spec: ServiceSpec, annotations: Mapping[str, str], key: str, choices: tuple[str, ...]
-) -> str | None:
-    """The first choice is the default."""
-    value = annotations.get(key, choices[0]).strip().lower()
-    if value not in choices:
-        spec.errors.append((key, f"{shown(value)} is not one of {', '.join(choices)}"))
-        return None
-    return value
+def _name_clash(service: Service, ports: Mapping[int, str | None]) -> str | None:
+    for name in (name for name in ports.values() if name and name.startswith("k8s1-")):
+        for port, given in ports.items():
+            if given is None and was_generated_for(name, service.key, port):
+                return f"the NEG name {name} is on two ports: it is the generated name of port {port}"
+    return None

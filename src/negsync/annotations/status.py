@@ -3,39 +3,70 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 from negsync.annotations.names import RESOURCE_NAME
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef, NegRef
 
-_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
+
+
+class Phase(StrEnum):
+    ACTIVE = "Active"
+    # The old name in a rename. It is kept in sync until it can be deleted.
+    REPLACED = "Replaced"
+    RELEASING = "Releasing"
+
+
+class Binding(NamedTuple):
+    """Ties a NEG name to a Service port. The port is 0 if it is not known."""
+
+    name: str
+    port: int
+    phase: Phase
 
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    # NEG names by port number.
+    # The NEG name of each port, and the zones in which they exist. Other tools read these two.
     names: Mapping[int, str] = field(default_factory=dict)
     zones: tuple[str, ...] = ()
     joined: frozenset[BackendServiceRef] = frozenset()
-    # With their ports, NEGs that the above cannot show, and that are in a rename or not marked as its own.
+    # Zonal NEGs that the Service writes and that `names` and `zones` cannot show, each with its port.
     unlisted: Mapping[NegRef, int] = field(default_factory=dict)
+    # By NEG name. An active name that is in `names` needs no stored entry, so usually none is stored.
+    bindings: Mapping[str, Binding] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.names or self.joined or self.unlisted)
+        return bool(self.names or self.joined or self.unlisted or self.bindings)
 
-    def over(self, other: "Status") -> "Status":
-        """This status, with what only `other` has."""
-        extra = {port: name for port, name in other.names.items() if name not in self.names.values()}
-        zones = self.zones if self.names else other.zones
+    def over(self, stored: "Status") -> "Status":
+        """This remembered status, plus whatever only the stored one has."""
+        extra = {port: name for port, name in stored.names.items() if name not in self.names.values()}
+        # A release starts only once it is stored, so a remembered one does not overrule the Service.
+        in_use = {name: each for name, each in self.bindings.items() if each.phase is not Phase.RELEASING}
         return Status(
-            {**extra, **self.names}, zones, self.joined | other.joined, {**other.unlisted, **self.unlisted}
+            {**extra, **self.names},
+            self.zones if self.names else stored.zones,
+            self.joined | stored.joined,
+            {**stored.unlisted, **self.unlisted},
+            {**self.bindings, **stored.bindings, **in_use},
         )
 
     def on_record(self) -> list[tuple[int, str]]:
-        """Every name, with its port."""
+        """The port and name of every NEG that the Service writes, including unfinished releases."""
         return [*self.names.items(), *((port, ref.name) for ref, port in self.unlisted.items())]
+
+    def in_use(self) -> list[tuple[int, str]]:
+        """The port and name of every NEG that is kept in sync with the Service's endpoints."""
+        return [(port, name) for port, name in self.on_record() if not self.is_releasing(name)]
+
+    def is_releasing(self, name: str) -> bool:
+        return name in self.bindings and self.bindings[name].phase is Phase.RELEASING
 
     def shows(self, ref: NegRef) -> bool:
         return ref.zone in self.zones and ref.name in self.names.values()
@@ -47,15 +78,17 @@ class Status:
             {"name": ref.name, **({"region": ref.region} if ref.region else {})}
             for ref in sorted(self.joined)
         ]
-        unlisted = [{**ref._asdict(), "port": port} for ref, port in sorted(self.unlisted.items())]
+        negs = [{**ref._asdict(), "port": port} for ref, port in sorted(self.unlisted.items())]
+        implied = {Binding(name, port, Phase.ACTIVE) for port, name in self.names.items()}
+        bindings = [each._asdict() for each in sorted({*self.bindings.values()} - implied)]
         return {
             keys.NEG_STATUS: _compact(network_endpoint_groups=groups, zones=self.zones) if groups else None,
             keys.BACKENDS_STATUS: _compact(backend_services=joined) if joined else None,
-            keys.UNLISTED_STATUS: _compact(negs=unlisted) if unlisted else None,
+            keys.UNLISTED_STATUS: _compact(negs=negs, bindings=bindings) if negs or bindings else None,
         }
 
     def changes_from(self, annotations: Mapping[str, str]) -> dict[str, str | None]:
-        """What to patch. A value that says the same in another spelling stays."""
+        """What to patch. A stored value that says the same in another spelling is left alone."""
         return {
             key: value
             for key, value in self.annotations().items()
@@ -65,30 +98,40 @@ class Status:
 
 
 def read_status(annotations: Mapping[str, str]) -> Status:
-    """What does not parse counts as lost."""
+    """A part that does not parse counts as lost."""
     return _parse(*(annotations.get(key, "") for key in keys.STATUS_KEYS))
 
 
 @lru_cache(maxsize=4096)
 def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
-    status = Status()
+    names: dict[int, str] = {}
+    zones: list[str] = []
+    joined = frozenset[BackendServiceRef]()
+    unlisted: dict[NegRef, int] = {}
     with suppress(*_UNREADABLE):
         stored = json.loads(neg_text)
-        groups = stored["network_endpoint_groups"].items()
-        names = {int(port): name for port, name in groups if _valid(name)}
-        status = Status(names, tuple(sorted(set(filter(_valid, stored.get("zones") or ())))))
+        zones = sorted(set(filter(_valid, stored.get("zones") or ())))
+        names = {int(port): name for port, name in stored["network_endpoint_groups"].items() if _valid(name)}
     with suppress(*_UNREADABLE):
         entries = json.loads(backend_text)["backend_services"]
         refs = (BackendServiceRef(entry["name"], entry.get("region", "")) for entry in entries)
-        status = replace(
-            status, joined=frozenset(ref for ref in refs if _valid(ref.name, ref.region or "global"))
-        )
+        joined = frozenset(ref for ref in refs if _valid(ref.name, ref.region or "global"))
     with suppress(*_UNREADABLE):
-        ports = {
-            NegRef(neg["zone"], neg["name"]): int(neg["port"]) for neg in json.loads(unlisted_text)["negs"]
-        }
-        status = replace(status, unlisted={ref: port for ref, port in ports.items() if _valid(*ref)})
-    return status
+        negs = json.loads(unlisted_text)["negs"]
+        ports = {NegRef(neg["zone"], neg["name"]): int(neg["port"]) for neg in negs}
+        unlisted = {ref: port for ref, port in ports.items() if _valid(*ref)}
+    return Status(names, tuple(zones), joined, unlisted, _bindings(names, unlisted, unlisted_text))
+
+
+def _bindings(names: Mapping[int, str], unlisted: Mapping[NegRef, int], text: str) -> dict[str, Binding]:
+    """Format 1 stored no phase. There, every name on record is one that is kept in sync."""
+    found = {ref.name: Binding(ref.name, port, Phase.REPLACED) for ref, port in unlisted.items()}
+    found |= {name: Binding(name, port, Phase.ACTIVE) for port, name in names.items()}
+    with suppress(*_UNREADABLE):
+        entries = json.loads(text)["bindings"]
+        stored = (Binding(each["name"], int(each["port"]), Phase(each["phase"])) for each in entries)
+        found |= {each.name: each for each in stored if _valid(each.name)}
+    return found
 
 
 def _valid(*names: str) -> bool:

@@ -1,157 +1,156 @@
-"""What the start and the end of a write mean for the ledger."""
+"""What the start and the end of a write mean for a resource's entry. Each function returns the new entry."""
 
-from negsync.cloudcache.cache import SLOW_RETRY, CloudCache
-from negsync.compute.errors import holder_of
-from negsync.compute.operations import UnconfirmedError
-from negsync.model.cloud import Change, Create, Delete, Verb
+from collections.abc import Set
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from negsync.cloudcache.after_reads import recent_writes
+from negsync.compute.errors import UnconfirmedError
+from negsync.model.cloud import Change, Endpoint, Verb, Write
 from negsync.model.errors import CloudError, Fault
-from negsync.plan.known import LONG_AGO, NEVER, Flight, Lane, NegState
-from negsync.plan.plan import Step
-from negsync.runtime.clock import Clock
+from negsync.plan.observed import (
+    LONG_AGO,
+    BatchState,
+    FinishedWrite,
+    Freshness,
+    NegState,
+    PendingOperation,
+    ResourceState,
+)
+from negsync.plan.result import Step
 
-# For how long a NEG is listed now and then, after a surprise that a stale list could hide, and after a
+S = TypeVar("S", bound=ResourceState)
+
+# For how long a NEG is listed now and then after a surprise that a lagging list could hide, and after a
 # write that got no answer and may still be running.
 _AFTER_A_SURPRISE = 15.0
 _AFTER_SILENCE = 300.0
 
 
-class Flights:
-    """Every method is called with the ledger's lock held."""
+def doubted(state: S, freshness: Freshness = Freshness.STALE) -> S:
+    """A read that is under way began too early to remove this doubt, so its result will be ignored."""
+    return replace(state, freshness=max(state.freshness, freshness), reading=None)
 
-    def __init__(self, ledger: CloudCache, clock: Clock) -> None:
-        self._ledger = ledger
-        self._clock = clock
 
-    def begin(self, step: Step, since: float) -> Flight:
-        write, now = step.write, self._clock.now()
-        flight, state = Flight(write, since), self._ledger.known.state(write.resource)
-        if isinstance(write, Change) and isinstance(state, NegState):
-            flight.endpoints = write.endpoints
-            lane = state.lanes.setdefault(write.verb, Lane())
-            if step.urgent:
-                lane.last_sent = now
-            elif not write.endpoints.isdisjoint(lane.refused):
-                lane.retry_refused_at = now + self._clock.jitter(SLOW_RETRY)
-            for other in state.flights:
-                if not other.endpoints.isdisjoint(write.endpoints):
-                    other.contested = flight.contested = True
-        state.flights.append(flight)
-        return flight
+def started(state: S, step: Step, now: float, slow_retry: float) -> S:
+    write = step.write
+    if not (isinstance(write, Change) and isinstance(state, NegState)):
+        return replace(state, pending=(*state.pending, PendingOperation(write)))
+    overlapping = [each for each in state.pending if not each.endpoints.isdisjoint(write.endpoints)]
+    others = (replace(each, contested=True) if each in overlapping else each for each in state.pending)
+    operation = PendingOperation(write, write.endpoints, contested=bool(overlapping))
+    batch = state.batch(write.verb)
+    if step.urgent:
+        batch = replace(batch, last_sent=now)
+    elif not write.endpoints.isdisjoint(batch.refused):
+        batch = replace(batch, retry_refused_at=now + slow_retry)
+    return replace(state, pending=(*others, operation), batches={**state.batches, write.verb: batch})
 
-    def withdraw(self, flight: Flight, sent: bool) -> None:
-        write = flight.write
-        state = self._ledger.known.state(write.resource)
-        state.flights.remove(flight)
-        if isinstance(state, NegState) and write.verb in state.lanes:
-            state.lanes[write.verb].last_sent = LONG_AGO
-        if sent:
-            self._ledger.doubt(state, existence=not isinstance(write, Change))
-            if isinstance(state, NegState):
-                self._unsettle(state, _AFTER_SILENCE)
-        self._ledger.changed(write.resource)
 
-    def polled(self, flight: Flight, seen: bool) -> None:
-        if not seen:
-            flight.unseen_since = min(flight.unseen_since, self._clock.now())
-        elif flight.unseen_since != NEVER:
-            flight.unseen_since = NEVER
-            self._ledger.changed(flight.write.resource)
+def ended(state: S, write: Write) -> tuple[S, PendingOperation]:
+    operation = next(each for each in state.pending if each.write is write)
+    return replace(state, pending=tuple(each for each in state.pending if each is not operation)), operation
 
-    def end(self, flight: Flight, error: CloudError | None) -> None:
-        ledger, write = self._ledger, flight.write
-        state = ledger.known.state(write.resource)
-        state.flights.remove(flight)
-        if error is None:
-            state.failures.pop(write.verb, None)
-        if flight.accepted <= self._clock.now():
-            for failure in state.failures.values():
-                if failure.error.fault is Fault.BUSY:
-                    failure.retry_at = LONG_AGO
-        if not isinstance(state, NegState):
-            # Even a success leaves the new fingerprint unknown.
-            ledger.doubt(state)
-            if error:
-                ledger.fail(write.resource, write.verb, error)
-        elif isinstance(write, Create | Delete):
-            self._end_create_or_delete(state, write, error)
-        elif error is None:
-            self._changed(state, flight)
-        else:
-            self._change_failed(state, flight, error)
-        ledger.changed(write.resource)
 
-    def _end_create_or_delete(
-        self, state: NegState, write: Create | Delete, error: CloudError | None
-    ) -> None:
-        ledger = self._ledger
-        if isinstance(write, Create) and error is None:
-            ledger.replace_neg(state, write.neg)
-            state.endpoints = set()
-            state.check_at = self._clock.now() + self._clock.jitter(ledger.config.settings.resync_period)
-        elif error is None or (isinstance(write, Delete) and error.fault is Fault.NOT_FOUND):
-            ledger.replace_neg(state, None)
-        else:
-            ledger.fail(state.ref, write.verb, error)
-            if error.fault is Fault.IN_USE:
-                state.holder = holder_of(error, ledger.config.project)
-            else:
-                ledger.doubt(state, existence=True)
+def withdrawn(state: S, write: Write, sent: bool, now: float) -> S:
+    """The write was given up. If an attempt had been sent, that attempt may still take effect."""
+    if sent:
+        state = doubted(state, Freshness.STALE if isinstance(write, Change) else Freshness.UNCONFIRMED)
+    if not isinstance(state, NegState):
+        return state
+    unpaced = _with_batch(state, write.verb, replace(state.batch(write.verb), last_sent=LONG_AGO))
+    return _unsettled(unpaced, now, _AFTER_SILENCE) if sent else unpaced  # type: ignore[return-value]
 
-    def _changed(self, state: NegState, flight: Flight) -> None:
-        verb, endpoints = flight.write.verb, flight.endpoints
-        if verb is Verb.ATTACH and flight.contested:
-            for detach in state.flying(Verb.DETACH):
-                detach.endpoints -= endpoints
-        if state.endpoints is not None and verb is Verb.ATTACH:
-            state.endpoints |= endpoints
-        elif state.endpoints is not None:
-            state.endpoints -= endpoints
-        if flight.contested:
-            assert isinstance(flight.write, Change)
-            self._distrust(state, flight.write, _AFTER_A_SURPRISE)
-        else:
-            state.recent += ((self._clock.now(), verb, endpoints),)
-        if lane := state.lanes.get(verb):
-            lane.suspects = [batch - endpoints for batch in lane.suspects]
-            if not endpoints.isdisjoint(lane.refused):
-                # What was refused has been mended, and probably for the others too.
-                lane.suspects.append(frozenset(lane.refused) - endpoints)
-                lane.refused = {}
 
-    def _change_failed(self, state: NegState, flight: Flight, error: CloudError) -> None:
-        write, now = flight.write, self._clock.now()
-        assert isinstance(write, Change)
-        self._distrust(
-            state, write, _AFTER_SILENCE if error.fault is Fault.UNAVAILABLE else _AFTER_A_SURPRISE
+def changed(state: NegState, operation: PendingOperation, now: float) -> NegState:
+    """An attach or a detach has succeeded."""
+    verb, endpoints = operation.write.verb, operation.endpoints
+    if state.endpoints is not None:
+        contents = state.endpoints | endpoints if verb is Verb.ATTACH else state.endpoints - endpoints
+        state = replace(state, endpoints=contents)
+    if not operation.contested:
+        state = replace(state, recent=(*recent_writes(state, now), FinishedWrite(now, verb, endpoints)))
+    else:
+        state = _distrusted(state, operation, now, _AFTER_A_SURPRISE)
+    if operation.contested and verb is Verb.ATTACH:
+        pending = (
+            replace(each, endpoints=each.endpoints - endpoints) if each.write.verb is Verb.DETACH else each
+            for each in state.pending
         )
-        refused = error.fault is Fault.INVALID or (
-            isinstance(error, UnconfirmedError) and write.verb is Verb.ATTACH
-        )
-        if not refused:
-            state.unsure |= error.fault is Fault.NOT_FOUND
-            self._ledger.fail(state.ref, write.verb, error)
-            return
-        if flight.contested:
-            state.unrecallable |= flight.endpoints
-            return
-        # The cloud need not say which endpoint it objects to, so the batch is halved until one is left.
-        lane, batch = state.lanes.setdefault(write.verb, Lane()), sorted(flight.endpoints)
-        lane.suspects = [suspects - flight.endpoints for suspects in lane.suspects]
-        if len(batch) > 1:
-            lane.suspects += [frozenset(batch[: len(batch) // 2]), frozenset(batch[len(batch) // 2 :])]
-        elif batch:
-            # The first reason stays: it is in the Service's condition, which must not keep changing.
-            lane.refused[batch[0]] = lane.refused.pop(batch[0], str(error))
-            if lane.retry_refused_at <= now:
-                lane.retry_refused_at = now + self._clock.jitter(SLOW_RETRY)
+        state = replace(state, pending=tuple(pending))
+    batch = state.batch(verb)
+    batch = replace(batch, suspects=tuple(half - endpoints for half in batch.suspects))
+    if not endpoints.isdisjoint(batch.refused):
+        # The cause of one refusal has gone, so the other refused endpoints will probably be taken too.
+        batch = replace(batch, suspects=(*batch.suspects, frozenset(batch.refused) - endpoints), refused={})
+    return _with_batch(state, verb, batch)
 
-    def _distrust(self, state: NegState, write: Change, seconds: float) -> None:
-        self._ledger.doubt(state)
-        state.recent = tuple(
-            (time, verb, endpoints - write.endpoints) for time, verb, endpoints in state.recent
-        )
-        self._unsettle(state, seconds)
 
-    def _unsettle(self, state: NegState, seconds: float) -> None:
-        state.doubted_at = self._clock.now()
-        state.unsettled_until = max(state.unsettled_until, self._clock.now() + seconds)
+def change_failed(state: NegState, operation: PendingOperation, error: CloudError, now: float) -> NegState:
+    """Even a failed attach or detach may have been applied in part."""
+    silent = error.fault is Fault.UNAVAILABLE
+    state = _distrusted(state, operation, now, _AFTER_SILENCE if silent else _AFTER_A_SURPRISE)
+    return doubted(state, Freshness.UNCONFIRMED) if error.fault is Fault.NOT_FOUND else state
+
+
+def is_refusal(write: Write, error: CloudError) -> bool:
+    """Whether the cloud objects to some endpoint, as opposed to failing the call as a whole."""
+    return error.fault is Fault.INVALID or (isinstance(error, UnconfirmedError) and write.verb is Verb.ATTACH)
+
+
+def refused(
+    state: NegState, operation: PendingOperation, error: CloudError, now: float, slow_retry: float
+) -> NegState:
+    """The cloud need not say which endpoint it objects to, so the batch is halved until one is left."""
+    if operation.contested:
+        return replace(state, blocked_by_drain=state.blocked_by_drain | operation.endpoints)
+    verb, sent = operation.write.verb, sorted(operation.endpoints)
+    batch = state.batch(verb)
+    batch = replace(batch, suspects=tuple(half - operation.endpoints for half in batch.suspects))
+    if len(sent) > 1:
+        halves = frozenset(sent[: len(sent) // 2]), frozenset(sent[len(sent) // 2 :])
+        batch = replace(batch, suspects=batch.suspects + halves)
+    elif sent:
+        # The first reason is kept, because it is in the Service's condition, which must not keep changing.
+        reasons = dict(batch.refused)
+        reasons[sent[0]] = reasons.pop(sent[0], str(error))
+        retry_at = batch.retry_refused_at if batch.retry_refused_at > now else now + slow_retry
+        batch = replace(batch, refused=reasons, retry_refused_at=retry_at)
+    return _with_batch(state, verb, batch)
+
+
+def pruned(state: NegState, differing: Set[Endpoint | Verb]) -> NegState:
+    """Forgets the refusals and failures of attaches and detaches that are no longer called for."""
+    troubled = any(batch.suspects or batch.refused for batch in state.batches.values())
+    if state.endpoints is None or not (troubled or state.failures or state.blocked_by_drain):
+        return state
+    detaching = state.in_flight(Verb.DETACH)
+    needed = differing | detaching
+    batches = {
+        verb: replace(
+            batch,
+            suspects=tuple(half for half in batch.suspects if not half.isdisjoint(needed)),
+            refused={endpoint: why for endpoint, why in batch.refused.items() if endpoint in needed},
+        )
+        for verb, batch in state.batches.items()
+    }
+    failures = {verb: each for verb, each in state.failures.items() if needed or verb not in batches}
+    return replace(
+        state, batches=batches, failures=failures, blocked_by_drain=state.blocked_by_drain & detaching
+    )
+
+
+def _with_batch(state: NegState, verb: Verb, batch: BatchState) -> NegState:
+    return replace(state, batches={**state.batches, verb: batch}) if verb in state.batches else state
+
+
+def _distrusted(state: NegState, operation: PendingOperation, now: float, seconds: float) -> NegState:
+    assert isinstance(operation.write, Change)
+    touched = operation.write.endpoints
+    recent = tuple(replace(each, endpoints=each.endpoints - touched) for each in state.recent)
+    return _unsettled(replace(doubted(state), recent=recent), now, seconds)
+
+
+def _unsettled(state: NegState, now: float, seconds: float) -> NegState:
+    return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

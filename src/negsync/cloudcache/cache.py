@@ -1,155 +1,355 @@
-"""The one record of what the cloud holds, and of who cares.
+"""`CloudCache`: the only code that changes what is known about the cloud.
 
-One lock guards it. A pass holds that lock from observing to starting its writes, and does no I/O meanwhile,
-so no two passes can start the same write.
+It has one method for each thing that can happen. Each takes the lock for a moment and does no I/O. Everyone
+else gets immutable snapshots. A write starts only if its entry is still as its plan saw it, so two plans
+can never start the same write, although planning holds no lock.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence, Set
 
-from negsync.annotations.marker import made_for
+from msgspec.structs import replace
+
+from negsync.cloudcache import after_reads, after_writes
+from negsync.cloudcache.after_writes import S, doubted
+from negsync.cloudcache.entries import Entries
+from negsync.compute.errors import holder_of
 from negsync.config.cluster import ClusterConfig
-from negsync.model.cloud import BackendServiceRef, Neg, NegRef, Resource, Verb
+from negsync.model.cloud import (
+    BackendService,
+    BackendServiceRef,
+    Change,
+    Create,
+    Delete,
+    Endpoint,
+    Neg,
+    NegRef,
+    Resource,
+    Verb,
+    Write,
+)
 from negsync.model.errors import CloudError, Fault
-from negsync.plan.known import LONG_AGO, Activity, Failure, Known, NegState
-from negsync.plan.plan import Plan
+from negsync.model.objects import Key
+from negsync.plan.observed import (
+    DRAINING_AFTER,
+    LONG_AGO,
+    Coverage,
+    Failure,
+    Freshness,
+    NegState,
+    ObservedState,
+    PendingOperation,
+    PendingRead,
+    ResourceState,
+)
+from negsync.plan.result import Plan, Step
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
 
-# A NEG's name, or a backend service.
-Interest = str | BackendServiceRef
-
+# How often a call is tried again when only a person can make it succeed.
 SLOW_RETRY = 60.0
+# The least time between lists of a NEG while a write with an unknown result may still take effect.
+_RECHECK = 10.0
+# A backend service has no size to compare, so each check is a read of its own, and they are rarer.
+_DRIFT_PERIODS_PER_BACKEND_READ = 2
 
 
 class CloudCache:
     def __init__(
         self, config: ClusterConfig, clock: Clock, metrics: Metrics, wake: Callable[[Hashable], None]
     ) -> None:
-        """`wake` asks for a new plan. It gets a Service's key, or whatever else has declared an interest."""
+        """`wake` asks a subscriber for a new plan. It is called with the lock held, so it only enqueues."""
         self.config = config
-        self.lock = threading.RLock()
-        self.known = Known()
+        self.coverage = Coverage()
         self._clock = clock
         self._metrics = metrics
-        self._wake = wake
-        self._interests: dict[Hashable, Set[Interest]] = {}
-        # For each interest, its parties, and whether each writes it or only looks.
-        self._parties: dict[Interest, dict[Hashable, bool]] = {}
+        self._lock = threading.RLock()
+        self._entries = Entries(wake)
 
-    def follow(self, party: Hashable, interests: Set[Interest], claims: Set[str] = frozenset()) -> None:
-        """Replaces the party's interests. Contents that no one follows are forgotten, for they go stale."""
-        for interest in interests:
-            self._parties.setdefault(interest, {})[party] = interest in claims
-        for interest in self._interests.pop(party, frozenset()) - interests:
-            del self._parties[interest][party]
-            if not self._parties[interest]:
-                del self._parties[interest]
-                self._forget(interest)
-        if interests:
-            self._interests[party] = interests
+    # Snapshots and subscriptions.
 
-    def is_followed(self, name: str) -> bool:
-        return name in self._parties
+    def observe(
+        self,
+        names: Set[str],
+        backends: Set[BackendServiceRef] = frozenset(),
+        made_for: Key | None = None,
+        subscriber: Hashable = None,
+    ) -> ObservedState:
+        """Adds the NEGs that were made for that Service, and the backend services that hold any NEG.
 
-    def is_claimed(self, name: str) -> bool:
-        return any(self._parties.get(name, {}).values())
+        The subscriber, if one is given, is woken from now on whenever any of this changes.
+        """
+        entries = self._entries
+        with self._lock:
+            made = {ref.name for ref in entries.made_for.get(made_for, ())} if made_for else set()
+            negs = {name: entries.negs.get(name, {}) for name in names | made}
+            refs = backends | {
+                each.holder for zones in negs.values() for each in zones.values() if each.holder
+            }
+            if subscriber is not None:
+                entries.subscribe(subscriber, {*negs, *refs, *([made_for] if made_for else [])})
+            found = {ref: entries.backends[ref] for ref in refs if ref in entries.backends}
+            return ObservedState(self.coverage, negs, found, made)
 
-    def parties(self, interest: Interest) -> list[Hashable]:
-        return list(self._parties.get(interest, ()))
+    def neg(self, ref: NegRef) -> NegState:
+        with self._lock:
+            return self._entries.neg(ref)
 
-    def wake(self, interest: Interest) -> None:
-        for party in self.parties(interest):
-            self._wake(party)
+    def state(self, ref: Resource) -> ResourceState:
+        with self._lock:
+            return self._entries.get(ref)
 
-    def changed(self, resource: Resource) -> None:
-        interest = resource.name if isinstance(resource, NegRef) else resource
-        self.wake(interest)
-        if interest not in self._parties:
-            self._forget(interest)
+    def all_negs(self) -> list[NegState]:
+        with self._lock:
+            return [state for zones in self._entries.negs.values() for state in zones.values()]
 
-    def replace_neg(self, state: NegState, neg: Neg | None) -> None:
-        self.known.set_neg(state, neg)
-        # Its Service may have lost track of the name.
-        if neg and (service := made_for(neg)):
-            self._wake(service)
+    def subscribers(self, names: Set[str], made_for: Key) -> set[Hashable]:
+        with self._lock:
+            negs = self.observe(names, made_for=made_for).negs
+            return {each for name in negs for each in self._entries.subscribers.get(name, ())}
 
-    def doubt(self, state: Activity, *, existence: bool = False) -> None:
-        state.stale = True
-        state.doubts += 1
-        if existence and isinstance(state, NegState):
-            state.unsure = True
+    def is_owned(self, name: str) -> bool:
+        """Whether some Service's latest plan writes the NEGs of that name."""
+        with self._lock:
+            return any(self._entries.subscribers.get(name, {}).values())
 
-    def fail(self, resource: Resource, verb: Verb, error: CloudError) -> None:
-        state = self.known.state(resource)
+    def planned(self, subscriber: Hashable, plan: Plan, observed: ObservedState) -> None:
+        with self._lock:
+            for name in observed.negs:
+                self._entries.subscribers[name][subscriber] = name in plan.memory.owned
+            for neg in plan.negs:
+                state = self._entries.neg(neg.ref)
+                current = state.revision == observed.neg(neg.ref).revision
+                if current and state.batches and not neg.conflict:
+                    self._entries.put(after_writes.pruned(state, plan.differences.get(neg.ref, frozenset())))
+
+    def retry_now(self, subscriber: Hashable, verbs: Set[Verb]) -> None:
+        """Ends the backoff of those verbs, because a new change is acted on at once."""
+        now = self._clock.now()
+        with self._lock:
+            topics = self._entries.topics.get(subscriber, ())
+            for state in [each for topic in topics for each in self._entries.under(topic) if each.failures]:
+                failures = {
+                    verb: replace(each, retry_at=min(now, each.retry_at)) if verb in verbs else each
+                    for verb, each in state.failures.items()
+                    # A call that nobody has retried for so long belongs to some earlier change.
+                    if verb not in verbs or each.retry_at >= now - SLOW_RETRY
+                }
+                self._entries.put(replace(state, failures=failures))
+
+    # Lists of NEGs.
+
+    def zone_listed(self, zone: str, negs: Iterable[Neg], started: float) -> None:
+        with self._lock:
+            self._merge(negs, lambda each: each == zone, started)
+            errors = {each: error for each, error in self.coverage.errors.items() if each != zone}
+            self.coverage = replace(self.coverage, zones=self.coverage.zones | {zone}, errors=errors)
+
+    def zone_list_failed(self, zone: str, error: CloudError) -> None:
+        with self._lock:
+            if zone not in self.coverage.zones and error.fault is not Fault.THROTTLED:
+                self.coverage = replace(self.coverage, errors={**self.coverage.errors, zone: error})
+
+    def project_listed(
+        self, negs: Iterable[Neg], complete: bool, skip: Collection[str], started: float
+    ) -> None:
+        """The zones in `skip` have lists of their own. A list that failed counts as empty and incomplete."""
+        with self._lock:
+            others = (neg for neg in negs if neg.ref.zone not in skip)
+            self._merge(others, lambda zone: complete and zone not in skip, started)
+            self.coverage = replace(
+                self.coverage, project=self.coverage.project or complete, project_tried=True
+            )
+
+    # Reads of one resource. `begun` is what `read_started` returned.
+
+    def read_started(self, seen: ResourceState) -> ResourceState | None:
+        """Returns None if another read is under way, or has ended since the snapshot `seen`."""
+        with self._lock:
+            state = self._entries.get(seen.ref)
+            if state.reading or state.read_at != seen.read_at:
+                return None
+            self._entries.put(begun := replace(state, reading=PendingRead(self._clock.now())))
+            return begun
+
+    def neg_read(self, begun: NegState, neg: Neg | None) -> None:
+        with self._lock:
+            if state := self._still_reading(begun):
+                if neg is None and state.neg and Verb.DELETE not in state.failures:
+                    state = self._drifted(state, "neg")
+                same = replace(state, freshness=Freshness.STALE if neg else Freshness.FRESH)
+                self._end_read(same if neg == state.neg else after_reads.with_neg(state, neg))
+
+    def endpoints_listed(
+        self, begun: NegState, members: Mapping[Endpoint, tuple[str, ...]], expected: Set[Endpoint]
+    ) -> None:
+        with self._lock:
+            if before := self._still_reading(begun):
+                now, period = self._clock.now(), self.config.settings.resync_period
+                state = after_reads.with_members(before, members, expected, now)
+                if after_reads.is_drift(before, state):
+                    state = self._drifted(state, "endpoints")
+                if now < state.unsettled_until:
+                    period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
+                self._end_read(replace(state, check_at=now + self._clock.jitter(period)))
+
+    def backend_service_read(self, begun: ResourceState, service: BackendService | None) -> None:
+        period = self.config.settings.drift_period * _DRIFT_PERIODS_PER_BACKEND_READ
+        with self._lock:
+            if state := self._still_reading(begun):
+                check_at = self._clock.now() + self._clock.jitter(period)
+                self._end_read(
+                    replace(
+                        state, service=service, ever_read=True, freshness=Freshness.FRESH, check_at=check_at
+                    )
+                )
+
+    def read_failed(self, begun: ResourceState, error: CloudError) -> None:
+        with self._lock:
+            if state := self._still_reading(begun):
+                state = replace(
+                    self._failed(state, Verb.READ, error), reading=None, read_at=self._clock.now()
+                )
+                self._entries.publish(
+                    doubted(state, Freshness.UNCONFIRMED) if error.fault is Fault.NOT_FOUND else state
+                )
+
+    def neg_replaced(self, ref: NegRef, neg: Neg | None) -> None:
+        """The check just before a delete found another NEG of that name, or none."""
+        with self._lock:
+            self._entries.publish(after_reads.with_neg(self._entries.neg(ref), neg))
+
+    # Writes.
+
+    def writes_started(
+        self, subscriber: Hashable, seen: ResourceState, steps: Sequence[Step], more: bool
+    ) -> bool:
+        """Returns False if the entry has changed since `seen`. `more` says that steps were left out."""
+        with self._lock:
+            state = self._entries.get(seen.ref)
+            if current := state.revision == seen.revision:
+                for step in steps:
+                    state = after_writes.started(
+                        state, step, self._clock.now(), self._clock.jitter(SLOW_RETRY)
+                    )
+                self._entries.revise(state)
+            if more or not current:
+                self._entries.wake(subscriber)
+            return current
+
+    def write_accepted(self, write: Write) -> None:
+        # Plans measure a drain, and a delete that never ends, from this moment.
+        self._update_operation(write, write.verb in (Verb.DETACH, Verb.DELETE), accepted=self._clock.now())
+
+    def operation_seen(self, write: Write, until: float, age: float) -> None:
+        # Only the release of an unmarked NEG waits to see that a detach is still running.
+        self._update_operation(write, write.verb is Verb.DETACH and age > DRAINING_AFTER, seen_until=until)
+
+    def write_withdrawn(self, write: Write, sent: bool) -> None:
+        with self._lock:
+            state, _ = after_writes.ended(self._entries.get(write.resource), write)
+            self._entries.publish(after_writes.withdrawn(state, write, sent, self._clock.now()))
+
+    def write_ended(self, write: Write, error: CloudError | None) -> None:
+        with self._lock:
+            state, operation = after_writes.ended(self._entries.get(write.resource), write)
+            # A call that was refused because the resource was busy with this operation can now be retried.
+            ran = operation.accepted <= self._clock.now()
+            failures = {
+                verb: replace(each, retry_at=LONG_AGO) if ran and each.error.fault is Fault.BUSY else each
+                for verb, each in state.failures.items()
+                if error or verb is not write.verb
+            }
+            state = replace(state, failures=failures)
+            if not isinstance(state, NegState):
+                # Even after a success, the new fingerprint has to be read.
+                state = doubted(self._failed(state, write.verb, error) if error else state)
+            elif isinstance(write, Change):
+                state = self._change_ended(state, operation, error)
+            else:
+                state = self._create_or_delete_ended(state, write, error)
+            self._entries.publish(state)
+
+    def _change_ended(
+        self, state: NegState, operation: PendingOperation, error: CloudError | None
+    ) -> NegState:
+        now = self._clock.now()
+        if error is None:
+            return after_writes.changed(state, operation, now)
+        state = after_writes.change_failed(state, operation, error, now)
+        if after_writes.is_refusal(operation.write, error):
+            return after_writes.refused(state, operation, error, now, self._clock.jitter(SLOW_RETRY))
+        return self._failed(state, operation.write.verb, error)
+
+    def _create_or_delete_ended(self, state: NegState, write: Write, error: CloudError | None) -> NegState:
+        if isinstance(write, Create) and error is None:
+            check_at = self._clock.now() + self._clock.jitter(self.config.settings.resync_period)
+            return replace(after_reads.with_neg(state, write.neg), endpoints=frozenset(), check_at=check_at)
+        if error is None or (isinstance(write, Delete) and error.fault is Fault.NOT_FOUND):
+            return after_reads.with_neg(state, None)
+        state = self._failed(state, write.verb, error)
+        if error.fault is Fault.IN_USE:
+            return replace(state, holder=holder_of(error, self.config.project))
+        return doubted(state, Freshness.UNCONFIRMED)
+
+    def _update_operation(self, write: Write, notify: bool, **fields: float) -> None:
+        with self._lock:
+            state = self._entries.get(write.resource)
+            pending = tuple(
+                replace(each, **fields) if each.write is write else each for each in state.pending
+            )
+            (self._entries.publish if notify else self._entries.put)(replace(state, pending=pending))
+
+    def _merge(self, negs: Iterable[Neg], covers: Callable[[str], bool], started: float) -> None:
+        """`covers` says for which zones `negs` is the whole list."""
+        listed: dict[NegRef, Neg | None] = {
+            state.ref: None for state in self.all_negs() if covers(state.ref.zone)
+        }
+        for ref, neg in (listed | {neg.ref: neg for neg in negs}).items():
+            state, watched = self._entries.neg(ref), ref.name in self._entries.subscribers
+            if state.pending and (state.operations(Verb.CREATE) or state.operations(Verb.DELETE)):
+                continue
+            if neg == state.neg and (watched or not state.unconfirmed):
+                self._resize(state, neg.size if neg else 0, started)
+            elif watched and state.revision:
+                # The list may be older than our last write, so the NEG itself is read before it is believed.
+                self._entries.publish(doubted(state, Freshness.UNCONFIRMED))
+            else:
+                self._entries.publish(after_reads.with_neg(state, neg))
+
+    def _resize(self, before: NegState, size: int, started: float) -> None:
+        state = after_reads.with_size(before, size, started)
+        newly_suspect = state.freshness is Freshness.SUSPECT and before.freshness is not Freshness.SUSPECT
+        if newly_suspect or (state.endpoints is None and size != before.size):
+            self._entries.publish(state)
+        elif state != before:
+            self._entries.put(state)
+
+    def _still_reading(self, begun: S) -> S | None:
+        state = self._entries.get(begun.ref)
+        return state if isinstance(state, type(begun)) and state.reading is begun.reading else None
+
+    def _end_read(self, state: ResourceState) -> None:
+        failures = {verb: each for verb, each in state.failures.items() if verb is not Verb.READ}
+        self._entries.publish(replace(state, failures=failures, reading=None, read_at=self._clock.now()))
+
+    def _failed(self, state: S, verb: Verb, error: CloudError) -> S:
         count = state.failures[verb].count + 1 if verb in state.failures else 1
         lasting = error.fault in (Fault.DENIED, Fault.QUOTA, Fault.IN_USE) or (
-            # A missing network, or a backend that does not suit its backend service.
+            # The network is missing, or a backend does not suit its backend service.
             error.fault in (Fault.INVALID, Fault.NOT_FOUND) and verb in (Verb.CREATE, Verb.PATCH)
         )
         cap = self.config.settings.reconcile_requeue_delay_seconds
         delay = self._clock.jitter(SLOW_RETRY) if lasting else self._clock.backoff(count, cap)
-        state.failures[verb] = Failure(error, count, lasting, self._clock.now() + delay)
         report = log.debug if error.fault in (Fault.IN_USE, Fault.BUSY, Fault.CONFLICT) else log.warning
-        report("A Compute call failed", verb=str(verb), resource=str(resource), error=str(error))
+        report("A Compute call failed", verb=str(verb), resource=str(state.ref), error=str(error))
+        failure = Failure(error, count, lasting, self._clock.now() + delay)
+        return replace(state, failures={**state.failures, verb: failure})
 
-    def found_drift(self, state: NegState, kind: str) -> None:
-        if self.is_claimed(state.ref.name) and self._clock.now() > state.unsettled_until:
-            state.drifts = (*state.drifts[-2:], self._clock.now())
-            self._metrics.drift.labels(kind).inc()
-            log.warning("A NEG was changed by someone else", neg=str(state.ref), kind=kind)
-
-    def retry_now(self, party: Hashable, verbs: Set[Verb]) -> None:
-        """A new change is acted on at once, whatever the backoff from before it."""
-        now = self._clock.now()
-        for interest in self._interests.get(party, ()):
-            for state in self._states(interest):
-                for verb in verbs & state.failures.keys():
-                    if state.failures[verb].retry_at < now - SLOW_RETRY:
-                        del state.failures[verb]
-                    else:
-                        state.failures[verb].retry_at = min(now, state.failures[verb].retry_at)
-
-    def prune(self, plan: Plan) -> None:
-        """Forgets the troubles of writes that are no longer called for, and second copies of endpoints."""
-        for neg in plan.negs:
-            state, pending = self.known.find(neg.ref), plan.differences.get(neg.ref, set())
-            if neg.conflict or state is None or state.endpoints is None:
-                continue
-            if state.copies:
-                # A union keeps the objects of its left side.
-                state.endpoints = {each for each in neg.wanted if each in state.endpoints} | state.endpoints
-                state.copies = False
-            state.unrecallable &= state.in_flight(Verb.DETACH)
-            pending = pending | state.in_flight(Verb.DETACH)
-            for verb, lane in state.lanes.items():
-                lane.suspects = [batch for batch in lane.suspects if not batch.isdisjoint(pending)]
-                lane.refused = {
-                    endpoint: why for endpoint, why in lane.refused.items() if endpoint in pending
-                }
-                if not pending:
-                    state.failures.pop(verb, None)
-
-    def _states(self, interest: Interest) -> list[Activity]:
-        if isinstance(interest, str):
-            return list(self.known.negs.get(interest, {}).values())
-        return [self.known.backends[interest]] if interest in self.known.backends else []
-
-    def _forget(self, interest: Interest) -> None:
-        for state in self._states(interest):
-            if state.flights:
-                continue
-            if not isinstance(state, NegState):
-                assert isinstance(interest, BackendServiceRef)
-                del self.known.backends[interest]
-            elif state.neg is None and not state.unsure:
-                zones = self.known.negs[state.ref.name]
-                del zones[state.ref.zone]
-                if not zones:
-                    del self.known.negs[state.ref.name]
-            else:
-                state.size = state.size if state.endpoints is None else len(state.endpoints)
-                state.endpoints, state.lanes, state.drifts = None, {}, ()
-                state.stale, state.unsettled_until = state.unsure, LONG_AGO
-                state.doubts += 1
+    def _drifted(self, state: NegState, kind: str) -> NegState:
+        if not self.is_owned(state.ref.name) or self._clock.now() <= state.unsettled_until:
+            return state
+        self._metrics.drift.labels(kind).inc()
+        log.warning("A NEG was changed by someone else", neg=str(state.ref), kind=kind)
+        return replace(state, drifts=(*state.drifts[-2:], self._clock.now()))

@@ -1,8 +1,9 @@
-"""Compute calls that keep to the budget, are counted, are briefly retried, and read to the last page."""
+"""Compute calls that keep to the rate limit, are counted, are briefly retried, and read to the last page."""
 
+import copy
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import tenacity
 
@@ -32,11 +33,18 @@ class WithdrawnError(Exception):
 
 
 class Compute:
-    def __init__(self, client: ComputeClient, budget: RateLimiter, clock: Clock, metrics: Metrics) -> None:
+    def __init__(self, client: ComputeClient, limiter: RateLimiter, clock: Clock, metrics: Metrics) -> None:
         self.client = client
-        self.budget = budget
+        self.limiter = limiter
         self._clock = clock
         self._metrics = metrics
+        self._wait_for_turn: Callable[[CallKind], None] = limiter.acquire
+
+    def paced_by(self, wait_for_turn: Callable[[CallKind], None]) -> Self:
+        """A copy that calls `wait_for_turn`, which must see to the rate limit, before each request."""
+        paced = copy.copy(self)
+        paced._wait_for_turn = wait_for_turn
+        return paced
 
     def list_negs(self, zone: str) -> list[Neg]:
         pages = self._pages("list", wire.NegPage, "GET", f"zones/{zone}/networkEndpointGroups")
@@ -65,29 +73,27 @@ class Compute:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
         return sorted(zone.name for page in pages for zone in page.items)
 
-    def get_neg(self, ref: NegRef, *, urgent: bool = True) -> Neg | None:
-        found = self._find("get", wire.WireNeg, path_of(ref), urgent)
+    def get_neg(self, ref: NegRef) -> Neg | None:
+        found = self._find("get", wire.WireNeg, path_of(ref))
         return found.in_zone(ref.zone) if found else None
 
-    def get_backend_service(self, ref: BackendServiceRef, *, urgent: bool = True) -> BackendService | None:
-        found = self._find("getBackendService", wire.WireBackendService, path_of(ref), urgent)
+    def get_backend_service(self, ref: BackendServiceRef) -> BackendService | None:
+        found = self._find("getBackendService", wire.WireBackendService, path_of(ref))
         if found is None:
             return None
         drain = found.connection_draining.draining_timeout_sec
         return BackendService(found.fingerprint, tuple(found.backends), drain)
 
-    def list_endpoints(
-        self, neg: Neg, *, health: bool = False, urgent: bool = True
-    ) -> dict[Endpoint, tuple[str, ...]]:
+    def list_endpoints(self, neg: Neg, *, health: bool = False) -> dict[Endpoint, tuple[str, ...]]:
         """Each endpoint, with the health states that load balancers show for it."""
         path = path_of(neg.ref) + "/listNetworkEndpoints"
         body = {"healthStatus": "SHOW" if health else "SKIP"}
         members = {}
-        for page in self._pages("listEndpoints", wire.EndpointPage, "POST", path, body=body, urgent=urgent):
+        for page in self._pages("listEndpoints", wire.EndpointPage, "POST", path, body=body):
             members.update(page.members(neg.default_port))
         return members
 
-    def send(self, write: Write, allowed: Callable[[], bool], *, urgent: bool = True) -> Operation:
+    def send(self, write: Write, allowed: Callable[[], bool]) -> Operation:
         """Asks `allowed` as the last thing before each attempt. All attempts share one request ID."""
         request_id = str(uuid.uuid4())
         sent = False
@@ -105,27 +111,31 @@ class Compute:
                 raise
 
         try:
-            return self._call(_METHODS.get(write.verb, write.verb), "write", urgent, attempt)
+            return self._call(_METHODS.get(write.verb, write.verb), "write", attempt)
         except CloudError as error:
             # A retry that is turned away at the door does not show that the first attempt failed.
             if unanswered and error.fault in (Fault.THROTTLED, Fault.DENIED, Fault.BUSY):
                 raise unanswered from error
             raise
 
-    def wait(self, operation: Operation, *, urgent: bool = True) -> Operation:
+    def wait(self, operation: Operation) -> Operation:
         """May return before the operation is done."""
         path = f"{scope_of(operation.resource)}/operations/{operation.name}/wait"
         reply = self._call(
             "wait",
             "read",
-            urgent,
             lambda: self.client.call(wire.WireOperation, "POST", path, timeout=_WAIT_TIMEOUT),
         )
         return Operation.of(reply, operation.resource)
 
-    def _find(self, method: str, reply: type[R], path: str, urgent: bool) -> R | None:
+    def get_operation(self, operation: Operation) -> Operation:
+        path = f"{scope_of(operation.resource)}/operations/{operation.name}"
+        reply = self._call("getOperation", "read", lambda: self.client.call(wire.WireOperation, "GET", path))
+        return Operation.of(reply, operation.resource)
+
+    def _find(self, method: str, reply: type[R], path: str) -> R | None:
         try:
-            return self._call(method, "read", urgent, lambda: self.client.call(reply, "GET", path))
+            return self._call(method, "read", lambda: self.client.call(reply, "GET", path))
         except CloudError as error:
             if error.fault is Fault.NOT_FOUND:
                 return None
@@ -139,31 +149,28 @@ class Compute:
         path: str,
         query: Mapping[str, str] | None = None,
         body: object = None,
-        urgent: bool = True,
     ) -> Iterator[P]:
         """Only a missing token ends a list: a page may be short, or empty."""
         paging = {"maxResults": "500", **(query or {})}
         while True:
-            page = self._call(
-                method, "read", urgent, lambda: self.client.call(reply, verb, path, paging, body)
-            )
+            page = self._call(method, "read", lambda: self.client.call(reply, verb, path, paging, body))
             yield page
             if not page.next_page_token:
                 return
             paging["pageToken"] = page.next_page_token
 
-    def _call(self, method: str, kind: CallKind, urgent: bool, request: Callable[[], R]) -> R:
+    def _call(self, method: str, kind: CallKind, request: Callable[[], R]) -> R:
         def attempt() -> R:
-            self.budget.spend(kind, urgent)
+            self._wait_for_turn(kind)
             try:
                 self.client.authorize()
                 result = request()
             except CloudError as error:
                 self._metrics.compute_requests.labels(method, error.fault).inc()
-                self.budget.note(kind, throttled=error.fault is Fault.THROTTLED)
+                self.limiter.note(kind, throttled=error.fault is Fault.THROTTLED)
                 raise
             self._metrics.compute_requests.labels(method, "ok").inc()
-            self.budget.note(kind, throttled=False)
+            self.limiter.note(kind, throttled=False)
             return result
 
         retrying = tenacity.Retrying(

@@ -48,6 +48,10 @@ class TokenRefusedError(CredentialsError):
     """Worth one more try, with a new token."""
 
 
+class UnconfirmedError(CloudError):
+    """A write's operation could not be read, and its effect never showed."""
+
+
 class _Detail(msgspec.Struct):
     reason: str = ""
 

@@ -57,15 +57,19 @@ class RateLimiter:
                 self._metrics.throttled.labels(kind, "cloud" if by_cloud > by_budget else "budget").inc(lost)
             return free_at - now
 
-    def spend(self, kind: CallKind, urgent: bool) -> None:
-        """Waits until the call may start."""
+    def take(self, kind: CallKind) -> None:
+        """Counts a call for which `delay` has just returned 0."""
+        with self._lock:
+            now = self._clock.now()
+            self._allowances[kind].started.append(now)
+            self._allowances[kind].next_probe = now + _PROBE_GAP
+
+    def acquire(self, kind: CallKind, urgent: bool = True) -> None:
+        """Waits until a call may start, and counts it."""
         while True:
             with self._lock:
                 if not (delay := self.delay(kind, urgent)):
-                    now = self._clock.now()
-                    self._allowances[kind].started.append(now)
-                    self._allowances[kind].next_probe = now + _PROBE_GAP
-                    return
+                    return self.take(kind)
             self._clock.sleep(delay + 0.001)
 
     def note(self, kind: CallKind, *, throttled: bool) -> None:

@@ -24,8 +24,8 @@ def connect_compute(settings: Settings, clock: Clock, metrics: Metrics) -> Compu
     if not project:
         raise NegsyncError("the Google Cloud project is not known; set --project-id")
     limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
-    budget = RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, clock, metrics)
-    return Compute(ComputeClient(settings.compute_endpoint, project, credentials), budget, clock, metrics)
+    limiter = RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, clock, metrics)
+    return Compute(ComputeClient(settings.compute_endpoint, project, credentials), limiter, clock, metrics)
 
 
 def discover_config(settings: Settings, kube: KubeClient, compute: Compute) -> ClusterConfig:

@@ -1,70 +1,129 @@
-"""Feeds the planner from the caches. The controller and the commands share this, so they agree."""
+"""Gathers the planner's input from the caches. The controller and the commands share this, so they agree."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Hashable
 
-from negsync.annotations.spec import is_managed
-from negsync.config.cluster import ClusterConfig
-from negsync.controllers.directory import ServiceDirectory
+from negsync.annotations.marker import go_service, read_marker
+from negsync.annotations.names import generated_name
+from negsync.annotations.spec import ServiceSpec, is_managed, read_spec, wanted_names
+from negsync.annotations.status import Status, read_status
+from negsync.cloudcache.cache import CloudCache
+from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
-from negsync.model.objects import Key, Service
-from negsync.plan.draft import Draft
-from negsync.plan.known import Known
-from negsync.plan.orphans import is_wanted, marked_negs, plan_orphan
-from negsync.plan.plan import Memory, Plan
-from negsync.plan.planner import ServicePlanner
+from negsync.model import keys
+from negsync.model.cloud import Neg
+from negsync.model.objects import Service
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.inputs import Context, OtherServices, ServiceInput
+from negsync.plan.lifecycle.orphans import Orphan, collectable
+from negsync.plan.observed import ObservedState
+from negsync.plan.result import Memory
 from negsync.runtime.clock import Clock
 
 
-@dataclass(frozen=True, order=True)
-class Orphan:
-    name: str
-    # The Service in its marker.
-    owner: Key
-
-    def __str__(self) -> str:
-        return f"NEG {self.name}"
-
-
-class Planning:
-    def __init__(self, config: ClusterConfig, watcher: Watcher, clock: Clock) -> None:
-        self.config = config
+class Inputs:
+    def __init__(self, watcher: Watcher, cache: CloudCache, clock: Clock) -> None:
+        self.config = cache.config
         self.watcher = watcher
-        self.directory = ServiceDirectory(watcher.services, config.cluster_id)
+        self.cache = cache
         self._clock = clock
 
-    def concerns_us(self, service: Service | None) -> bool:
+    def is_ours(self, service: Service | None) -> bool:
         return service is not None and is_managed(service) and self.config.in_shard(service)
 
     def services(self) -> list[Service]:
-        """Ours, the most recently changed first: those are the likeliest to be out of step."""
+        """Ours, the most recently changed first, because those are the likeliest to be out of sync."""
 
         def recency(service: Service) -> int:
             versions = [service.version, *(each.version for each in self.watcher.slices_of(service.key))]
             return max((int(version) for version in versions if version.isdigit()), default=0)
 
-        return sorted(filter(self.concerns_us, self.watcher.services.all()), key=recency, reverse=True)
+        return sorted(filter(self.is_ours, self.watcher.services.all()), key=recency, reverse=True)
 
-    def plan(self, service: Service, known: Known, memory: Memory, now: float, changed: bool = False) -> Plan:
-        draft = Draft(self.config, known, now, changed)
-        return ServicePlanner(
-            draft, service, self.watcher.snapshot, self.directory, memory, self._clock.wall()
-        ).plan()
+    def wanted_names(self, service: Service) -> set[str]:
+        return wanted_names(service, self.config.cluster_id)
 
-    def orphans(self, known: Known, in_use: Callable[[str], bool]) -> list[Orphan]:
-        """As far as the cache can tell. Names that are `in_use` are not looked at."""
-        candidates = (
-            Orphan(name, owner)
-            for name in known.negs
-            if not in_use(name)
-            for owner in marked_negs(self.config, known, name)
+    def for_service(
+        self, service: Service, memory: Memory, now: float, *, changed: bool = False, subscribe: bool = True
+    ) -> ServiceInput:
+        spec, status = read_spec(service), memory.status.over(read_status(service.annotations))
+        observed = self._observe(service, spec, status, service.key if subscribe else None)
+        negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
+        others = self._other_services(service, observed, negs)
+        target = spec.target or memory.target
+        snapshot = self.watcher.snapshot(service, target or "pod")
+        unknown = None if target else f"{keys.TARGET} is in error"
+        if not others.synced:
+            unknown = "the Services cannot be read from the Kubernetes API"
+        # The other ports matter only for telling whose a NEG is, or which port it belongs to.
+        every_port = spec.broken or any(map(go_service, negs))
+        ports = {port.port for port in service.ports if every_port or port.port in spec.ports}
+        return ServiceInput(
+            config=self.config,
+            observed=observed,
+            now=now,
+            changed=changed,
+            service=service,
+            spec=spec,
+            status=status,
+            memory=memory,
+            desired={port: self._desired(snapshot, port, bool(target), unknown) for port in (*ports, None)},
+            has_ipv4_slices=bool(snapshot.slices),
+            others=others,
+            wall=self._clock.wall(),
         )
-        return [orphan for orphan in candidates if self.is_unwanted(orphan)]
+
+    def orphans(self) -> list[Orphan]:
+        """As far as the caches can tell."""
+        return [each for each in collectable(self.config, self.cache.all_negs()) if self.is_unwanted(each)]
 
     def is_unwanted(self, orphan: Orphan) -> bool:
-        services = [*self.directory.wanting(orphan.name), *filter(None, [self.directory.get(orphan.owner)])]
-        synced = self.directory.synced(orphan.owner.namespace)
-        return synced and not is_wanted(self.config, orphan.name, orphan.owner, services)
+        services = self.watcher.services
+        if self.cache.is_owned(orphan.name) or not services.synced(orphan.owner.namespace):
+            return False
+        related = [
+            *services.lookup(self.wanted_names, orphan.name),
+            *filter(None, [services.get(orphan.owner)]),
+        ]
+        return not orphan.is_wanted(self.config, related)
 
-    def plan_orphan(self, orphan: Orphan, known: Known, now: float) -> Plan:
-        return plan_orphan(Draft(self.config, known, now), orphan.name, orphan.owner)
+    def _observe(
+        self, service: Service, spec: ServiceSpec, status: Status, subscriber: Hashable
+    ) -> ObservedState:
+        config, key = self.config, service.key
+        if spec.paused or config.excludes(key.namespace):
+            return self.cache.observe(frozenset(), subscriber=subscriber)
+        names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
+        backends = status.joined | {each.service for each in spec.backends.memberships}
+        return self.cache.observe(names | status.bindings.keys(), backends, key, subscriber)
+
+    def _other_services(self, service: Service, observed: ObservedState, negs: list[Neg]) -> OtherServices:
+        services = self.watcher.services
+        # Read first, because a list that lands in between must not vouch for what was read before it.
+        loaded, synced = services.loaded, services.synced(service.key.namespace)
+        marked = {marker.service for neg in negs if (marker := read_marker(neg.description))}
+        return OtherServices(
+            {name: services.lookup(self.wanted_names, name) for name in observed.negs},
+            {name: services.lookup(_recorded_names, name) for name in observed.made_for_service},
+            {each.key: each for each in filter(None, map(services.get, marked))},
+            loaded,
+            synced,
+        )
+
+    def _desired(
+        self, snapshot: Snapshot, port: int | None, has_target: bool, unknown: str | None
+    ) -> DesiredEndpoints:
+        source = (
+            snapshot.port(snapshot.service.find_port(port) if port else None)
+            if has_target
+            else PortEndpoints()
+        )
+        source.unknown = unknown or source.unknown
+        return DesiredEndpoints.of(source, self.config)
+
+
+def for_orphan(cache: CloudCache, orphan: Orphan, now: float) -> Context:
+    return Context(config=cache.config, observed=cache.observe({orphan.name}, subscriber=orphan), now=now)
+
+
+def _recorded_names(service: Service) -> set[str]:
+    return {name for _, name in read_status(service.annotations).on_record()}

@@ -1,21 +1,26 @@
-"""Everything that runs during one term as the leader. A new term starts from nothing but the caches."""
+"""Wires up the controllers for one term as the leader. Each term starts with an empty cloud cache."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
+from negsync.cloudcache.executor import Executor
 from negsync.cloudcache.inventory import Inventory
-from negsync.cloudcache.reader import Reader
-from negsync.cloudcache.writer import Writer
 from negsync.compute.api import Compute
+from negsync.config.cluster import ClusterConfig
+from negsync.controllers.gates.reconciler import Gates
 from negsync.controllers.gc import GarbageCollector
-from negsync.controllers.inputs import Orphan, Planning
+from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.gauges import export_services
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.controllers.service.reporter import Reporter
+from negsync.controllers.service.triggers import Triggers
+from negsync.endpoints.watcher import Watcher
 from negsync.kube.events import Events
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
 from negsync.model.objects import Key, Service
+from negsync.plan.lifecycle.orphans import Orphan
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler, repeat
@@ -24,11 +29,12 @@ from negsync.runtime.workqueue import WorkQueue
 
 
 class Manager:
-    """It starts no thread itself: the caller runs the workers, and owns the scheduler."""
+    """It starts no thread itself. The caller runs `workers`, and owns the scheduler."""
 
     def __init__(
         self,
-        planning: Planning,
+        config: ClusterConfig,
+        watcher: Watcher,
         compute: Compute,
         patches: Patches,
         events: Events,
@@ -38,40 +44,41 @@ class Manager:
         clock: Clock,
         metrics: Metrics,
     ) -> None:
-        settings = planning.config.settings
-        self.service_queue = WorkQueue[Key](
-            "service", clock, metrics, settings.reconcile_requeue_delay_seconds
-        )
-        self.orphan_queue = WorkQueue[Orphan](
-            "orphan", clock, metrics, settings.reconcile_requeue_delay_seconds
-        )
-        self.ledger = ledger = CloudCache(planning.config, clock, metrics, self._wake)
-        reader = Reader(ledger, compute, scheduler, clock)
-        writer = Writer(ledger, compute, term, scheduler, clock, metrics)
-        reporter = Reporter(patches, events, term, clock)
-        reconciler = Reconciler(planning, ledger, reader, writer, reporter, events, self.service_queue, clock)
-        sweep = GarbageCollector(planning, ledger, reader, writer, list_services, self.orphan_queue, clock)
-        self.service_workers = Workers(self.service_queue, reconciler.reconcile, clock, metrics)
-        self.orphan_workers = Workers(self.orphan_queue, sweep.reconcile, clock, metrics)
+        settings, backoff_cap = config.settings, config.settings.reconcile_requeue_delay_seconds
+        services = WorkQueue[Key]("service", clock, metrics, backoff_cap)
+        orphans = WorkQueue[Orphan]("orphan", clock, metrics, backoff_cap)
+
+        def wake(subscriber: Hashable) -> None:
+            if isinstance(subscriber, Key):
+                services.add(subscriber)
+            elif isinstance(subscriber, Orphan):
+                orphans.add(subscriber)
+
+        self.cache = cache = CloudCache(config, clock, metrics, wake)
+        executor = Executor(cache, compute, term, scheduler, clock, metrics)
+        inputs = Inputs(watcher, cache, clock)
+        triggers = Triggers(inputs, services, clock)
+        reconciler = Reconciler(inputs, triggers, executor, Reporter(patches, events, term, clock), clock)
+        collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
+        # Each controller's workers, with how many threads they get.
+        self.workers: list[tuple[Workers[Any], int]] = [
+            (Workers(services, reconciler.reconcile, clock, metrics), settings.workers),
+            (Workers(orphans, collector.reconcile, clock, metrics), 1),
+        ]
+        self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
+        if settings.readiness_gates and not settings.dry_run:
+            gates = Gates(watcher, cache, executor.dispatcher, patches, term, scheduler, clock, metrics)
+            self.workers.append((gates.workers, settings.workers))
+            self._stops.append(gates.stop)
 
         self._metrics = metrics
-        metrics.orphans.source = lambda: [((), sweep.count())]
-        metrics.operations.set_function(writer.in_flight.total)
-        self._stops = [
-            *reconciler.follow_changes(),
-            export_services(metrics, ledger, reconciler.records, clock),
-        ]
-        Inventory(ledger, reader, compute, scheduler, clock, reconciler.queue_all).start()
-        repeat(scheduler, lambda: settings.drift_period, sweep.scan)
+        metrics.orphans.source = lambda: [((), collector.count())]
+        metrics.operations.set_function(lambda: executor.writer.in_flight.used)
+        Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all).start()
+        repeat(scheduler, lambda: settings.drift_period, collector.scan)
 
     def stop(self) -> None:
         for stop in self._stops:
             stop()
         self._metrics.orphans.source = tuple
         self._metrics.operations.set_function(lambda: 0)
-
-    def _wake(self, party: Hashable) -> None:
-        if isinstance(party, Key):
-            self.service_queue.add(party)
-        elif isinstance(party, Orphan):
-            self.orphan_queue.add(party)

@@ -6,8 +6,6 @@ from contextlib import ExitStack, contextmanager
 
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config
-from negsync.controllers.gates.reconciler import Gates
-from negsync.controllers.inputs import Planning
 from negsync.controllers.manager import Manager
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.startup import supervised
@@ -20,6 +18,7 @@ from negsync.kube.lease import Elector, LeaseTimings, Term, lease_key
 from negsync.kube.patches import Patches
 from negsync.kube.resources import SERVICES
 from negsync.model import keys
+from negsync.model.objects import Service
 from negsync.runtime.logs import log
 from negsync.runtime.process import Process
 from negsync.runtime.scheduler import ThreadScheduler
@@ -42,9 +41,8 @@ def run(settings: Settings, published: Mapping[str, str], process: Process, timi
     informers = Informers(kube, clock, settings.watch_timeout)
     sources = Sources(informers, settings.namespaces, settings.endpoint_source)
     watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
-    planning, patches = Planning(config, watcher, clock), Patches(kube)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
-    # What was looked up is published too: a laptop would find other answers, or none.
+    # What was looked up is published too, because a command on a laptop would find other answers, or none.
     resolved = {
         "project-id": config.project,
         "cluster-id": config.cluster_id,
@@ -54,30 +52,31 @@ def run(settings: Settings, published: Mapping[str, str], process: Process, timi
     elects = settings.leader_elect and not settings.dry_run
     elector = Elector(kube, lease, clock, timings, annotations) if elects else None
 
+    def list_services(namespace: str) -> list[Service]:
+        return list(SERVICES.list(kube, namespace))
+
     @contextmanager
     def work(term: Term) -> Iterator[None]:
         with ExitStack() as stack:
             scheduler = ThreadScheduler(clock)
             stack.callback(scheduler.stop)
             events = Events(kube, scheduler, clock, lease.namespace)
-            leader = Manager(
-                planning,
+            process.health.set("scheduler", scheduler.trouble)
+            manager = Manager(
+                config,
+                watcher,
                 compute,
-                patches,
+                Patches(kube),
                 events,
-                lambda namespace: list(SERVICES.list(kube, namespace)),
+                list_services,
                 term,
                 scheduler,
                 clock,
                 metrics,
             )
-            stack.callback(leader.stop)
-            stack.enter_context(leader.service_workers.running(settings.workers, process.health))
-            stack.enter_context(leader.orphan_workers.running(1, process.health))
-            if settings.readiness_gates and not settings.dry_run:
-                gates = Gates(watcher, leader.ledger, compute, patches, term, scheduler, clock, metrics)
-                stack.callback(gates.stop)
-                stack.enter_context(gates.workers.running(settings.workers, process.health))
+            stack.callback(manager.stop)
+            for workers, count in manager.workers:
+                stack.enter_context(workers.running(count, process.health))
             yield
 
     with supervised(watcher, informers, process):

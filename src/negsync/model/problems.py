@@ -41,6 +41,11 @@ class Problem:
     patient: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Notice(Problem):
+    """A problem that is only an Event, and leaves the Synced condition as it is."""
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """The first few, sorted, for a message."""
     names = sorted(map(str, items))

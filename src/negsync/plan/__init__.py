@@ -1,1 +1,1 @@
-"""Decides what to write. Everything here is a pure function of what it is given."""
+"""The planner: frozen values in, a frozen `Plan` out. It does no I/O, takes no lock and reads no clock."""

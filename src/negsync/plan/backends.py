@@ -1,219 +1,197 @@
 """Plans the membership of NEGs in backend services.
 
-Only entries that carry this cluster's marker are ever changed or removed. The planner says what should
-become of each NEG, and `finish` turns that into one PATCH for each backend service.
+Only entries that carry this cluster's marker are ever changed or removed. The other sub-planners say which
+NEGs should `Join` and `Leave`, and `plan_backends` turns that into one PATCH for each backend service.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
 from negsync.annotations.backends import Membership
-from negsync.annotations.marker import Marker, read_marker
-from negsync.model.cloud import Backend, BackendService, BackendServiceRef, NegRef, Patch, Verb
+from negsync.annotations.marker import Marker, own_marker
+from negsync.config.cluster import ClusterConfig
+from negsync.model.cloud import Backend, BackendServiceRef, NegRef, Patch, Verb
 from negsync.model.objects import Key
-from negsync.model.problems import Reason
-from negsync.plan.draft import Draft
-from negsync.plan.known import LONG_AGO, NEVER, BackendState
-from negsync.plan.plan import Step
+from negsync.model.problems import Notice, Problem, Reason
+from negsync.plan.calls import after_backoff, read, when_due
+from negsync.plan.inputs import Context
+from negsync.plan.observed import BackendState
+from negsync.plan.result import Difference, Intent, Item, Join, Leave, Read, Step
 
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
 
 
-@dataclass
-class _Edit:
-    present: dict[NegRef, tuple[Membership, float | None]] = field(default_factory=dict)
-    absent: set[NegRef] = field(default_factory=set)
+@dataclass(frozen=True)
+class BackendView:
+    """One backend service, with its entries sorted by who added them."""
 
+    state: BackendState
+    # Every entry, with its NEG if it names a zonal NEG of this project.
+    entries: Sequence[tuple[NegRef | None, Backend]]
+    ours: Mapping[NegRef, Backend]
 
-class Backends:
-    def __init__(
-        self, draft: Draft, owner: Key, refs: Iterable[BackendServiceRef], leave_by: float = NEVER
-    ) -> None:
-        """At `leave_by`, released NEGs are taken out whether or not they have drained."""
-        self._draft = draft
-        self._owner = owner
-        self._leave_by = leave_by
-        self._states: dict[BackendServiceRef, BackendState] = {}
-        self._edits: dict[BackendServiceRef, _Edit] = {}
-        for ref in sorted(set(refs)):
-            if self.allowed(ref):
-                draft.plan.interests.add(ref)
-                state = self._states[ref] = draft.known.backends.get(ref) or BackendState()
-                self._edits[ref] = _Edit()
-                if state.stale or draft.due(state.check_at):
-                    urgent = state.stale and (state.read or draft.changed)
-                    draft.read(ref, state, urgent=urgent, first=not state.read)
+    @property
+    def groups(self) -> set[NegRef | None]:
+        return {neg for neg, _ in self.entries}
 
-    def allowed(self, ref: BackendServiceRef) -> bool:
-        return self._draft.config.settings.allow_backend_service.cover(self._owner.namespace, ref.name)
+    @property
+    def settled(self) -> bool:
+        """One that negsync may not read is not waited for. A refused delete shows whether it holds a NEG."""
+        failure = self.state.failures.get(Verb.READ)
+        forbidden = not self.state.ever_read and failure is not None and failure.lasting
+        return not self.state.pending and (forbidden or not self.state.stale)
 
     def may_hold(self, neg: NegRef) -> bool:
-        """Whether negsync has yet to take the NEG out of a backend service, or cannot yet tell."""
-        return any(
-            _unsettled(state) or (neg in self._ours(ref) and not self._must_stay(ref, neg))
-            for ref, state in self._states.items()
-        )
+        """Whether negsync has yet to take the NEG out of this backend service, or cannot tell yet."""
+        return neg in self.ours or not self.settled
 
-    def _must_stay(self, ref: BackendServiceRef, neg: NegRef) -> bool:
-        """Google refuses to leave a backend alone at capacity 0. That is said, and not waited for."""
-        service, edit = self._states[ref].service, self._edits[ref]
-        leaving = {each for each in self._ours(ref) if each.name == neg.name or each in edit.absent}
-        left = [each for each in (service.backends if service else ()) if self._group_of(each) not in leaving]
-        if edit.present or [each.get("capacityScaler") for each in left] != [0]:
-            return False
-        message = f"NEG {neg.name} cannot leave {ref} while the only other backend has capacity 0; raise that"
-        self._draft.notice(Reason.BACKEND_SERVICE, message)
-        return True
-
-    def leave(self, neg: NegRef, *, drained: bool) -> None:
-        draft = self._draft
-        state = draft.known.find(neg)
-        lane = state.lanes.get(Verb.DETACH) if state else None
-        detached_at = lane.last_sent if lane else LONG_AGO
-        for ref, edit in self._edits.items():
-            # A detach's operation may end while the load balancer is still draining its connections.
-            service = self._states[ref].service
-            drain_ends = detached_at + (service.drain_seconds if service else 0.0)
-            due = (drained and draft.due(drain_ends)) or draft.due(self._leave_by)
-            if due and neg in self._ours(ref) and not self._must_stay(ref, neg):
-                edit.absent.add(neg)
-
-    def place(
-        self,
-        memberships: list[Membership],
-        current: list[NegRef],
-        outgoing: list[NegRef],
-        *,
-        filled: bool,
-        exclusive: bool,
-    ) -> None:
-        """Puts one port's `current` NEGs in place of its `outgoing` ones, once they are `filled`.
-
-        With `exclusive`, they are also taken out of the backend services that `memberships` does not name,
-        once they are in all those that it does: a mistyped name must not leave them in none.
-        """
-        wanted = {membership.service: membership for membership in memberships}
-        exclusive = exclusive and all(self._groups(ref) >= set(current) for ref in wanted)
-        for ref, edit in self._edits.items():
-            ours = self._ours(ref)
-            replaced = [neg for neg in outgoing if neg in ours]
-            if ref not in wanted:
-                edit.absent.update([*current, *outgoing] if exclusive else [])
-            elif replaced and not filled:
-                edit.present.update(
-                    {neg: (wanted[ref], None) for neg in (*current, *outgoing) if neg in ours}
-                )
-            else:
-                # A replacement must not undo a traffic shift that was made by hand.
-                capacities = {neg.zone: ours[neg].get("capacityScaler", 1.0) for neg in replaced}
-                inherited = next(iter(capacities.values()), None)
-                edit.present.update(
-                    {neg: (wanted[ref], capacities.get(neg.zone, inherited)) for neg in current}
-                )
-                edit.absent.update(replaced)
-
-    def finish(self, names: set[str], before: frozenset[BackendServiceRef]) -> frozenset[BackendServiceRef]:
-        """Returns the backend services that hold, or are about to hold, a NEG of those names."""
-        joined = set()
-        for ref, state in self._states.items():
-            edit = self._edits[ref]
-            if state.service is not None:
-                self._patch(ref, state, state.service, edit)
-            elif state.read and edit.present:
-                message = f"backend service {ref} does not exist; create it, or correct its name and region"
-                self._draft.problem(Reason.BACKEND_SERVICE, message)
-            holds = any(neg.name in names for neg in self._ours(ref))
-            pending = ref in before and (state.stale or state.flights)
-            if holds or pending or (state.service and edit.present):
-                joined.add(ref)
-        return frozenset(joined)
-
-    def _patch(
-        self, ref: BackendServiceRef, state: BackendState, service: BackendService, edit: _Edit
-    ) -> None:
-        draft, ours = self._draft, self._ours(ref)
-        backends: list[Backend] = []
-        for backend in service.backends:
-            neg = self._group_of(backend)
-            if neg not in ours:
-                backends.append(backend)
-                if neg in edit.present and not _same(backend, _configured(backend, edit.present[neg][0])):
-                    message = (
-                        f"{ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
-                    )
-                    draft.notice(Reason.BACKEND_SERVICE, message)
-            elif neg in edit.present:
-                configured = _configured(backend, edit.present[neg][0])
-                backends.append(backend if _same(backend, configured) else configured)
-            elif neg not in edit.absent:
-                backends.append(backend)
-        there = self._groups(ref)
-        backends += [self._new(neg, *edit.present[neg]) for neg in sorted(edit.present) if neg not in there]
-        if tuple(backends) == service.backends:
-            return
-        draft.plan.valid[ref, Verb.PATCH] = tuple(backends)
-        draft.differ(ref, [Verb.PATCH])
-        if draft.may_try(ref, state, Verb.PATCH) and not state.stale and not state.flights:
-            draft.plan.steps.append(
-                Step(Patch(ref, service, tuple(backends)), record_first=bool(edit.present))
-            )
-
-    def _new(self, neg: NegRef, membership: Membership, inherited: float | None) -> Backend:
-        config = self._draft.config
-        capacity = next(each for each in (inherited, membership.initial_capacity, 1.0) if each is not None)
-        marker = Marker(config.cluster_id, config.cluster_uid, self._owner)
-        return _configured(
-            {"group": config.link(neg), "description": str(marker), "capacityScaler": capacity}, membership
-        )
-
-    def _ours(self, ref: BackendServiceRef) -> dict[NegRef, Backend]:
-        service = self._states[ref].service
-        return {
-            neg: backend
-            for backend in (service.backends if service else ())
-            if (marker := read_marker(str(backend.get("description", ""))))
-            and self._draft.config.is_own_uid(marker.uid)
-            and (neg := self._group_of(backend))
-        }
-
-    def _groups(self, ref: BackendServiceRef) -> set[NegRef | None]:
-        service = self._states[ref].service
-        return {self._group_of(backend) for backend in (service.backends if service else ())}
-
-    def _group_of(self, backend: Backend) -> NegRef | None:
-        project = self._draft.config.project
-        match str(backend.get("group", "")).split("/")[-6:]:
-            case ["projects", owner, "zones", zone, "networkEndpointGroups", name] if (
-                project == owner or project.isdigit()
-            ):
-                return NegRef(zone, name)
-        return None
+    def edits(self, items: Iterable[Item]) -> tuple[dict[NegRef, Join], set[NegRef]]:
+        """The NEGs that these items put into this backend service, and those that they take out."""
+        joins, leaves = {}, set()
+        for item in items:
+            if isinstance(item, Join) and item.membership.service == self.state.ref:
+                joins[item.neg] = item
+            elif isinstance(item, Leave) and item.backend_service == self.state.ref:
+                leaves.add(item.neg)
+        return joins, leaves
 
 
-def _unsettled(state: BackendState) -> bool:
-    """One that negsync may not read is not waited for: a refused delete will show whether it holds a NEG."""
-    failure = state.failures.get(Verb.READ)
-    forbidden = not state.read and failure is not None and failure.lasting
-    return bool(state.flights) or (state.stale and not forbidden)
+def view_backends(
+    context: Context, owner: Key, refs: Iterable[BackendServiceRef | None]
+) -> list[BackendView]:
+    """Leaves out the backend services for which the Service's namespace has no grant."""
+    config, views = context.config, []
+    for ref in sorted(set(filter(None, refs))):
+        if config.settings.allow_backend_service.cover(owner.namespace, ref.name):
+            state = context.observed.backend(ref)
+            entries = [
+                (_neg_of(config, each), each) for each in (state.service.backends if state.service else ())
+            ]
+            ours = {
+                neg: each for neg, each in entries if neg and own_marker(config, str(each.get("description")))
+            }
+            views.append(BackendView(state, entries, ours))
+    return views
 
 
-def _configured(backend: Backend, membership: Membership) -> Backend:
-    entry: dict[str, Any] = {key: value for key, value in backend.items() if key not in _LIMITS}
+def place(
+    view: BackendView,
+    membership: Membership,
+    current: Sequence[NegRef],
+    outgoing: Sequence[NegRef],
+    filled: bool,
+) -> list[Item]:
+    """Puts one port's `current` NEGs in the place of its `outgoing` ones, once they are `filled`."""
+    replaced = [neg for neg in outgoing if neg in view.ours]
+    if replaced and not filled:
+        return [Join(membership, neg) for neg in (*current, *outgoing) if neg in view.ours]
+    # A replacement must not undo a traffic shift that was made by hand.
+    capacities = {neg.zone: view.ours[neg].get("capacityScaler", 1.0) for neg in replaced}
+    any_zone = next(iter(capacities.values()), None)
+    joins = [Join(membership, neg, capacities.get(neg.zone, any_zone)) for neg in current]
+    return [*joins, *(Leave(view.state.ref, neg) for neg in replaced)]
+
+
+def that_can_be_left(
+    views: Sequence[BackendView], released: Set[str], items: Sequence[Item]
+) -> tuple[list[BackendView], list[Notice]]:
+    """Google refuses to leave one backend alone at capacity 0. That is reported, and not waited for."""
+    leavable, notices = [], []
+    for view in views:
+        joins, leaves = view.edits(items)
+        ours = {neg for neg in view.ours if neg.name in released}
+        left = [each.get("capacityScaler") for neg, each in view.entries if neg not in ours | leaves]
+        if joins or left != [0] or not view.settled:
+            leavable.append(view)
+            continue
+        for name in sorted({neg.name for neg in ours}):
+            message = f"NEG {name} cannot leave {view.state.ref} while the only other backend has capacity 0"
+            notices.append(Notice(Reason.BACKEND_SERVICE, f"{message}; raise that"))
+    return leavable, notices
+
+
+def plan_backends(
+    context: Context, owner: Key, views: Sequence[BackendView], items: Sequence[Item]
+) -> Iterator[Item]:
+    for view in views:
+        state, (joins, leaves) = view.state, view.edits(items)
+        request = Read(state.ref, urgent=state.stale and (state.ever_read or context.changed))
+        reading = read(context, state, request, first=not state.ever_read)
+        yield from reading if state.stale else when_due(context, state.check_at, reading)
+        if state.service is not None:
+            yield from _patch(context, owner, view, joins, leaves)
+        elif state.ever_read and joins:
+            message = f"backend service {state.ref} does not exist; create it, or correct its name and region"
+            yield Problem(Reason.BACKEND_SERVICE, message)
+
+
+def joined(
+    views: Sequence[BackendView], items: Sequence[Item], names: Set[str], before: Set[BackendServiceRef]
+) -> frozenset[BackendServiceRef]:
+    """The backend services that hold, may hold, or are about to hold a NEG of those names."""
+    return frozenset(
+        view.state.ref
+        for view in views
+        if any(neg.name in names for neg in view.ours)
+        or (view.state.ref in before and (view.state.stale or view.state.pending))
+        or (view.state.service and view.edits(items)[0])
+    )
+
+
+def _patch(
+    context: Context, owner: Key, view: BackendView, joins: Mapping[NegRef, Join], leaves: Set[NegRef]
+) -> Iterator[Item]:
+    state, backends = view.state, []
+    assert state.service is not None
+    for neg, entry in view.entries:
+        wanted = _configured(entry, joins[neg].membership) if neg and neg in joins else entry
+        if neg in view.ours:
+            backends += [wanted] if neg in joins or neg not in leaves else []
+            continue
+        backends.append(entry)
+        if neg and wanted is not entry:
+            message = f"{state.ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
+            yield Notice(Reason.BACKEND_SERVICE, message)
+    backends += [_new(context.config, owner, joins[neg]) for neg in sorted(joins.keys() - view.groups)]
+    if (result := tuple(backends)) != state.service.backends:
+        yield from (Intent(state.ref, Verb.PATCH, result), Difference(state.ref, {Verb.PATCH}))
+        step = Step(Patch(state.ref, state.service, result), record_first=bool(joins))
+        yield from after_backoff(context, state, Verb.PATCH, [step] if view.settled else [])
+
+
+def _new(config: ClusterConfig, owner: Key, join: Join) -> Backend:
+    choices = (join.inherited_capacity, join.membership.initial_capacity, 1.0)
+    marker = Marker(config.cluster_id, config.cluster_uid, owner)
+    entry = {"group": config.link(join.neg), "description": str(marker)}
+    capacity = next(each for each in choices if each is not None)
+    return _configured({**entry, "capacityScaler": capacity}, join.membership)
+
+
+def _configured(entry: Backend, membership: Membership) -> Backend:
+    """Returns `entry` itself if it already has the membership's settings."""
+    wanted: dict[str, Any] = {key: value for key, value in entry.items() if key not in _LIMITS}
     if membership.max_rate:
-        entry |= {"balancingMode": "RATE", "maxRatePerEndpoint": membership.max_rate}
+        wanted |= {"balancingMode": "RATE", "maxRatePerEndpoint": membership.max_rate}
     else:
-        entry |= {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": membership.max_connections}
+        wanted |= {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": membership.max_connections}
     if membership.capacity is not None:
-        entry["capacityScaler"] = membership.capacity
-    return entry
-
-
-def _same(stored: Backend, wanted: Backend) -> bool:
-    """The API keeps these numbers as 32-bit floats, and may leave out a default."""
+        wanted["capacityScaler"] = membership.capacity
+    # The API keeps these numbers as 32-bit floats, and may leave out a default.
     defaults = dict.fromkeys(_LIMITS, 0.0) | {"capacityScaler": 1.0}
-    return stored.get("balancingMode") == wanted["balancingMode"] and all(
-        math.isclose(stored.get(key, default), wanted.get(key, default), rel_tol=1e-5)
+    same = entry.get("balancingMode") == wanted["balancingMode"] and all(
+        math.isclose(entry.get(key, default), wanted.get(key, default), rel_tol=1e-5)
         for key, default in defaults.items()
     )
+    return entry if same else wanted
+
+
+def _neg_of(config: ClusterConfig, entry: Backend) -> NegRef | None:
+    match str(entry.get("group", "")).split("/")[-6:]:
+        # Links name a project by its ID, even where the settings have its number.
+        case ["projects", project, "zones", zone, "networkEndpointGroups", name] if (
+            config.project == project or config.project.isdigit()
+        ):
+            return NegRef(zone, name)
+    return None

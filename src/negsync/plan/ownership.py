@@ -1,226 +1,233 @@
-"""Decides whether a Service may write the NEGs of one name."""
+"""Decides whether a Service may write the NEGs of one name. `docs/ownership.md` states the rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Protocol
+from enum import Enum, auto
+from typing import NamedTuple
 
-from negsync.annotations.marker import Marker, go_service, read_marker
+from negsync.annotations.marker import Marker, go_service, own_marker, read_marker
 from negsync.annotations.names import generated_name
 from negsync.annotations.spec import wanted_names, wants
-from negsync.annotations.status import Status, read_status
+from negsync.annotations.status import read_status
 from negsync.model import keys
-from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef
+from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef, Verb
 from negsync.model.objects import Key, Service
-from negsync.plan.draft import Draft
-from negsync.plan.known import NegState
-from negsync.plan.plan import Memory
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.observed import NegState
 
 
-class Directory(Protocol):
-    """The cluster's other Services, whatever their shard."""
-
-    @property
-    def complete(self) -> bool: ...
-
-    def synced(self, namespace: str) -> bool: ...
-
-    def get(self, key: Key) -> Service | None: ...
-
-    def wanting(self, name: str) -> list[Service]: ...
-
-    def listing(self, name: str) -> list[Service]: ...
+class Access(Enum):
+    OWNED = auto()
+    BORROWED = auto()
+    # It is not yet known whose the NEG is. For a NEG of the Go controller's, the contents will tell.
+    UNDECIDED = auto()
+    DEPENDS_ON_CONTENTS = auto()
 
 
-@dataclass
-class Claim:
+class Conflict(NamedTuple):
+    # Who owns the NEG, a semicolon, and the way out.
+    message: str
+    # The NEG is provably another Service's or another cluster's.
+    anothers: bool = False
+
+
+@dataclass(frozen=True)
+class NegOwnership:
     name: str
     # The zonal NEGs that the Service may write, by zone, and the zones in which it only borrows them.
-    held: dict[str, NegState] = field(default_factory=dict)
-    borrowed: set[str] = field(default_factory=set)
-    # Those that it may not, each with who owns it and the way out.
-    conflicts: dict[str, str] = field(default_factory=dict)
-    # Some of those are provably another Service's or another cluster's.
-    anothers: bool = False
-    # Configured zones that are known not to have it.
-    missing: list[str] = field(default_factory=list)
-    # Zones in which it is not yet known whether it exists, or whose it is.
-    undecided: set[str] = field(default_factory=set)
+    held: Mapping[str, NegState] = field(default_factory=dict)
+    borrowed: Set[str] = frozenset()
+    conflicts: Mapping[str, Conflict] = field(default_factory=dict)
+    # Configured zones that are known not to have the NEG.
+    missing: Sequence[str] = ()
+    # Zones in which it is not yet known whether the NEG exists, or whose it is.
+    undecided: Set[str] = frozenset()
+    # NEGs whose endpoints have to be read for this decision.
+    to_read: Sequence[NegState] = ()
+    # A create is in flight, or its reply was lost, so a missing NEG may yet appear.
+    appearing: bool = False
 
     @property
-    def refs(self) -> list[NegRef]:
-        return [state.ref for state in self.held.values()]
-
-    def not_marked_for(self, service: Key) -> list[NegRef]:
-        """Those that are borrowed, the Go controller's, or inherited from another Service."""
-        markers = {state.ref: read_marker(state.neg.description) for state in self.held.values() if state.neg}
-        return [ref for ref, marker in markers.items() if marker is None or marker.service != service]
+    def anothers(self) -> bool:
+        return any(conflict.anothers for conflict in self.conflicts.values())
 
     @property
     def gone(self) -> bool:
-        """Nothing is left of it that concerns this Service."""
+        """Nothing of this name is left that concerns the Service."""
         return not self.held and not self.undecided and (self.anothers or not self.conflicts)
 
+    def not_marked_for(self, service: Key) -> list[NegRef]:
+        """The held NEGs that are borrowed, the Go controller's, or inherited from another Service."""
+        markers = {state.ref: read_marker(state.neg.description) for state in self.held.values() if state.neg}
+        return [ref for ref, marker in markers.items() if marker is None or marker.service != service]
 
-@dataclass
-class Judge:
-    draft: Draft
-    service: Service
-    directory: Directory
-    # The status as it stands, and what the last pass knew.
-    status: Status
-    memory: Memory
-    # All the Service's ready endpoints, on any port.
-    endpoints: Callable[[], set[Endpoint]]
 
-    def claim(self, name: str) -> Claim:
-        config, known = self.draft.config, self.draft.known
-        self.draft.plan.interests.add(name)
-        claim = Claim(name)
-        states = known.negs.get(name, {})
-        listed_here = {ref.zone for ref in self.status.unlisted if ref.name == name}
-        if self._is_on_record(name):
-            listed_here.update(self.status.zones)
-        found: list[tuple[NegState, Neg]] = []
-        for zone in sorted({*config.zones, *listed_here, *states}):
-            state, expected = states.get(zone), zone in config.zones or zone in listed_here
-            if state and state.unsure:
-                self.draft.read(state.ref, state, urgent=True)
-            if state and state.neg:
-                # Elsewhere, the same name may well be another cluster's in another region.
-                if expected or self._marked_for_us(state.neg):
-                    found.append((state, state.neg))
-            elif zone in config.zones and zone in known.listed:
-                claim.missing.append(zone)
-            elif zone in config.zones or (expected and not known.surveyed and zone not in known.listed):
-                claim.undecided.add(zone)
-        # Unmarked NEGs come last: they are not borrowed under a name that is another's elsewhere.
-        for state, neg in sorted(
-            found, key=lambda each: not (read_marker(each[1].description) or go_service(each[1]))
-        ):
-            self._judge(claim, state, neg, [state for state, _ in found])
-        if claim.missing and not claim.held and not claim.conflicts:
-            self._judge_creation(claim)
-        return claim
+def resolve_ownership(given: ServiceInput, name: str) -> NegOwnership:
+    states, expected = given.observed.negs.get(name, {}), _expected_zones(given, name)
+    # In any other zone, the same name may well belong to a cluster in another region.
+    found = {
+        zone: state
+        for zone, state in sorted(states.items())
+        if state.neg and (zone in expected or _is_marked_for_namespace(given, state.neg))
+    }
+    missing, unlisted = _without_neg(given, expected - found.keys())
+    access = _access_by_zone(given, found)
+    if missing and not access and (winner := _winner(given, name, _rivals(given, name))):
+        conflict = Conflict(f"is wanted by Service {winner.key} too; choose another name", anothers=True)
+        access = dict.fromkeys(missing, conflict)
 
-    def _judge(self, claim: Claim, state: NegState, neg: Neg, all_zones: list[NegState]) -> None:
-        config, zone = self.draft.config, neg.ref.zone
-        marker, go_owner = read_marker(neg.description), go_service(neg)
-        if owner := self._other_owner(neg, marker, go_owner):
-            claim.conflicts[zone], claim.anothers = owner, True
-        elif neg.type != HYBRID:
-            claim.conflicts[zone] = f"is of type {neg.type}, not {HYBRID}; choose another name"
-        elif not config.is_network(neg.network):
-            claim.conflicts[zone] = (
-                f"is in {neg.network}, not {config.network}; check --network, or choose another name"
-            )
-        elif marker:
-            claim.held[zone] = state
-        elif go_owner:
-            self._judge_go(claim, state, all_zones)
-        elif not self._qualifies(self.service, neg):
-            grant = f"--allow-adopt {self.service.key.namespace}={claim.name}"
-            claim.conflicts[zone] = f"was not made by negsync; choose another name, or lend it with {grant}"
-        elif claim.anothers:
-            claim.conflicts[zone] = "has another owner in another zone; choose another name"
-        elif not self.directory.complete:
-            claim.undecided.add(zone)
-        else:
-            claim.held[zone] = state
-            claim.borrowed.add(zone)
+    def zones_with(*kinds: Access) -> list[str]:
+        return [zone for zone, each in access.items() if each in kinds]
 
-    def _other_owner(self, neg: Neg, marker: Marker | None, go_owner: Key | None) -> str | None:
-        config, key = self.draft.config, self.service.key
-        if marker and not marker.uid:
-            return "has a marker that this version of negsync cannot read; upgrade, or choose another name"
-        if marker and not config.is_own_uid(marker.uid):
-            return (
-                f"belongs to {marker.service} in cluster {marker.cluster} (UID {marker.uid});"
-                f" choose another name, or if that cluster is gone, run with --take-over {marker.uid}"
-            )
-        if marker:
-            first = self.service if marker.service == key else self.directory.get(marker.service)
-            still_wanted = first is not None and self._keeps(first, neg.ref.name)
-            if still_wanted and marker.service == key:
-                return None
-            if still_wanted or marker.service.namespace != key.namespace:
-                return f"belongs to Service {marker.service}; choose another name"
-        elif go_owner:
-            return (
-                None
-                if go_owner == key
-                else f"was made by the Go controller for {go_owner}; choose another name"
-            )
-        elif not self._qualifies(self.service, neg):
-            return None
-        winner = self._winner(
-            neg.ref.name, (each for each in self._others(neg.ref.name) if self._qualifies(each, neg))
+    by_contents = zones_with(Access.DEPENDS_ON_CONTENTS)
+    if by_contents:
+        access |= dict.fromkeys(by_contents, _access_by_contents(given, list(found.values())))
+    return NegOwnership(
+        name,
+        {zone: found[zone] for zone in zones_with(Access.OWNED, Access.BORROWED)},
+        frozenset(zones_with(Access.BORROWED)),
+        {zone: each for zone, each in access.items() if isinstance(each, Conflict)},
+        missing,
+        frozenset((*unlisted, *zones_with(Access.UNDECIDED))),
+        list(found.values()) if by_contents else (),
+        _may_appear(states.get(zone) for zone in missing),
+    )
+
+
+def _expected_zones(given: ServiceInput, name: str) -> set[str]:
+    zones = {*given.config.zones, *(ref.zone for ref in given.status.unlisted if ref.name == name)}
+    return zones.union(given.status.zones) if _is_on_record(given, name) else zones
+
+
+def _without_neg(given: ServiceInput, zones: Set[str]) -> tuple[list[str], list[str]]:
+    """Splits zones in which no NEG was seen into those that should get one, and those not yet listed."""
+    coverage, configured = given.observed.coverage, given.config.zones
+    missing = [zone for zone in configured if zone in zones and zone in coverage.zones]
+    return missing, [zone for zone in zones - coverage.zones if zone in configured or not coverage.project]
+
+
+def _may_appear(states: Iterable[NegState | None]) -> bool:
+    return any(state and (state.unconfirmed or state.operations(Verb.CREATE)) for state in states)
+
+
+def _access_by_zone(given: ServiceInput, found: Mapping[str, NegState]) -> dict[str, Access | Conflict]:
+    access = {zone: _access(given, state.neg) for zone, state in found.items() if state.neg}
+    if any(isinstance(each, Conflict) and each.anothers for each in access.values()):
+        # An unmarked NEG is not borrowed under a name that has another owner elsewhere.
+        conflict = Conflict("has another owner in another zone; choose another name")
+        access |= {
+            zone: conflict for zone, each in access.items() if each in (Access.BORROWED, Access.UNDECIDED)
+        }
+    return access
+
+
+def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
+    config, service, name = given.config, given.service, neg.ref.name
+    if owner := _other_owner(given, neg):
+        return Conflict(owner, anothers=True)
+    if neg.type != HYBRID:
+        return Conflict(f"is of type {neg.type}, not {HYBRID}; choose another name")
+    if not config.is_network(neg.network):
+        return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
+    if read_marker(neg.description):
+        return Access.OWNED
+    if go_service(neg):
+        # The Go controller's annotations name no cluster, so it takes a second sign that the NEG is ours.
+        generated = (generated_name(config.cluster_id, service.key, port.port) for port in service.ports)
+        return Access.OWNED if _is_on_record(given, name) or name in generated else Access.DEPENDS_ON_CONTENTS
+    if not _qualifies(given, service, neg):
+        grant = f"--allow-adopt {service.key.namespace}={name}"
+        return Conflict(f"was not made by negsync; choose another name, or lend it with {grant}")
+    return Access.BORROWED if given.others.loaded else Access.UNDECIDED
+
+
+def _access_by_contents(given: ServiceInput, states: Sequence[NegState]) -> Access | Conflict:
+    contents = frozenset[Endpoint]().union(*(state.staying() for state in states))
+    if any(desired.zone_of(each) for desired in given.desired.values() for each in contents):
+        return Access.OWNED
+    all_listed = given.observed.coverage.zones.issuperset(given.config.zones)
+    if not all_listed or not all(state.contents_known for state in states):
+        return Access.UNDECIDED
+    if not contents:
+        return Access.OWNED
+    return Conflict(
+        "was made by the Go controller and holds none of this Service's endpoints, so it may be"
+        f" another cluster's; choose another name, or if it is not, list it in {keys.NEG_STATUS}"
+    )
+
+
+def _other_owner(given: ServiceInput, neg: Neg) -> str | None:
+    if marker := read_marker(neg.description):
+        return _owner_by_marker(given, neg, marker)
+    if (made_for := go_service(neg)) and made_for != given.service.key:
+        return f"was made by the Go controller for {made_for}; choose another name"
+    return None if made_for or not _qualifies(given, given.service, neg) else _stronger_rival(given, neg)
+
+
+def _owner_by_marker(given: ServiceInput, neg: Neg, marker: Marker) -> str | None:
+    key = given.service.key
+    if not marker.uid:
+        return "has a marker that this version of negsync cannot read; upgrade, or choose another name"
+    if not given.config.is_own_uid(marker.uid):
+        return (
+            f"belongs to {marker.service} in cluster {marker.cluster} (UID {marker.uid});"
+            f" choose another name, or if that cluster is gone, run with --take-over {marker.uid}"
         )
-        return f"is used by Service {winner.key}; choose another name" if winner else None
+    marked = given.service if marker.service == key else given.others.by_key.get(marker.service)
+    kept = marked is not None and _keeps(given, marked, neg.ref.name)
+    if kept and marker.service == key:
+        return None
+    if kept or marker.service.namespace != key.namespace:
+        return f"belongs to Service {marker.service}; choose another name"
+    return _stronger_rival(given, neg)
 
-    def _keeps(self, first: Service, name: str) -> bool:
-        """A marker's Service that cannot say what it wants keeps the NEG, unless it has passed to another."""
-        cluster_id = self.draft.config.cluster_id
-        if name in wanted_names(first, cluster_id):
-            return True
-        return wants(first, name, cluster_id) and not any(
-            heir.key.namespace == first.key.namespace and name in read_status(heir.annotations).names.values()
-            for heir in self.directory.wanting(name)
-        )
 
-    def _judge_go(self, claim: Claim, state: NegState, all_zones: list[NegState]) -> None:
-        """Its annotations name no cluster, so those of a twin Service elsewhere look the same."""
-        name, zone, config = claim.name, state.ref.zone, self.draft.config
-        generated = (
-            generated_name(config.cluster_id, self.service.key, port.port) for port in self.service.ports
-        )
-        if self._is_on_record(name) or name in generated:
-            claim.held[zone] = state
-            return
-        all_known = [self.draft.contents_known(each, urgent=True) for each in all_zones]
-        contents = set[Endpoint]().union(*(each.staying() for each in all_zones))
-        if not contents.isdisjoint(self.endpoints()):
-            claim.held[zone] = state
-        elif not all(all_known) or not self.draft.known.listed.issuperset(config.zones):
-            claim.undecided.add(zone)
-        elif not contents:
-            claim.held[zone] = state
-        else:
-            claim.conflicts[zone] = (
-                "was made by the Go controller and holds none of this Service's endpoints, so it may be"
-                f" another cluster's; choose another name, or if it is not, list it in {keys.NEG_STATUS}"
-            )
+def _keeps(given: ServiceInput, marked: Service, name: str) -> bool:
+    """A marker's Service that cannot say what it wants keeps the NEG, unless another has inherited it."""
+    cluster_id = given.config.cluster_id
+    if name in wanted_names(marked, cluster_id):
+        return True
+    return wants(marked, name, cluster_id) and not any(
+        other.key.namespace == marked.key.namespace and _lists(other, name)
+        for other in given.others.wanting.get(name, ())
+    )
 
-    def _judge_creation(self, claim: Claim) -> None:
-        if winner := self._winner(claim.name, self._others(claim.name)):
-            reason = f"is wanted by Service {winner.key} too; choose another name"
-            claim.conflicts, claim.anothers = dict.fromkeys(claim.missing, reason), True
 
-    def _is_on_record(self, name: str) -> bool:
-        return name in self.memory.claims or any(name == each for _, each in self.status.on_record())
+def _stronger_rival(given: ServiceInput, neg: Neg) -> str | None:
+    name = neg.ref.name
+    winner = _winner(given, name, [each for each in _rivals(given, name) if _qualifies(given, each, neg)])
+    return f"is used by Service {winner.key}; choose another name" if winner else None
 
-    def _marked_for_us(self, neg: Neg) -> bool:
-        marker = read_marker(neg.description)
-        own_cluster = marker is not None and self.draft.config.is_own_uid(marker.uid)
-        return own_cluster and marker is not None and marker.service.namespace == self.service.key.namespace
 
-    def _others(self, name: str) -> list[Service]:
-        others = (other for other in self.directory.wanting(name) if other.key != self.service.key)
-        return [other for other in others if not self.draft.config.excludes(other.key.namespace)]
+def _rivals(given: ServiceInput, name: str) -> list[Service]:
+    others = (other for other in given.others.wanting.get(name, ()) if other.key != given.service.key)
+    return [other for other in others if not given.config.excludes(other.key.namespace)]
 
-    def _qualifies(self, service: Service, neg: Neg) -> bool:
-        if marker := read_marker(neg.description):
-            return marker.service.namespace == service.key.namespace
-        if go_owner := go_service(neg):
-            return go_owner == service.key
-        return self.draft.config.settings.allow_adopt.cover(service.key.namespace, neg.ref.name)
 
-    def _winner(self, name: str, rivals: Iterable[Service]) -> Service | None:
-        """The rival that beats this Service, if any. Both judge from the objects alone, so they agree."""
+def _winner(given: ServiceInput, name: str, rivals: Sequence[Service]) -> Service | None:
+    """The rival that beats this Service, if any. Both decide from the objects alone, so they agree."""
+    # No rival can see that this Service holds a name that it is releasing, or that it only remembers.
+    if rivals and name in wanted_names(given.service, given.config.cluster_id):
+        rivals = [given.service, *rivals]
+    winner = min(rivals, key=lambda each: (not _lists(each, name), each.created, each.key), default=None)
+    return None if winner is given.service else winner
 
-        def rank(service: Service) -> tuple[bool, float, Key]:
-            return name not in read_status(service.annotations).names.values(), service.created, service.key
 
-        # A name that it releases, or only remembers, is one that no rival can see it holding.
-        visible = name in wanted_names(self.service, self.draft.config.cluster_id)
-        winner = min([self.service, *rivals] if visible else rivals, key=rank, default=self.service)
-        return None if winner is self.service else winner
+def _qualifies(given: ServiceInput, service: Service, neg: Neg) -> bool:
+    """Whether that Service could have the NEG if no other wanted it."""
+    if marker := read_marker(neg.description):
+        return marker.service.namespace == service.key.namespace
+    return given.config.settings.allow_adopt.cover(service.key.namespace, neg.ref.name)
+
+
+def _lists(service: Service, name: str) -> bool:
+    return name in read_status(service.annotations).names.values()
+
+
+def _is_on_record(given: ServiceInput, name: str) -> bool:
+    return name in given.memory.owned or any(name == each for _, each in given.status.on_record())
+
+
+def _is_marked_for_namespace(given: ServiceInput, neg: Neg) -> bool:
+    marker = own_marker(given.config, neg.description)
+    return marker is not None and marker.service.namespace == given.service.key.namespace

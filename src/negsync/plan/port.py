@@ -1,145 +1,187 @@
-"""Plans the NEGs of one exposed port: its current name, former names, and retired zones."""
+"""Plans the NEGs of one exposed port: its active name, the names that it replaces, and retired zones."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker
-from negsync.model.cloud import Create, Neg, NegRef, Verb
-from negsync.model.objects import Key
-from negsync.model.problems import Reason, some
-from negsync.plan.assignment import PortNegs
-from negsync.plan.backends import Backends
-from negsync.plan.desired import Desired
-from negsync.plan.diff import converge
-from negsync.plan.draft import Draft
-from negsync.plan.known import NegState
-from negsync.plan.ownership import Claim
-from negsync.plan.plan import NegPlan, Role
-from negsync.plan.release import delete_when_free, holder_name
+from negsync.model.cloud import Create, Delete, Neg, NegRef, Verb
+from negsync.model.problems import Notice, Problem, Reason, some
+from negsync.plan.backends import BackendView, place
+from negsync.plan.calls import create_or_delete
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.diff import plan_endpoints
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.lifecycle.release import holder_name
+from negsync.plan.observed import NegState
+from negsync.plan.ownership import NegOwnership
+from negsync.plan.result import Difference, Item, Leave, NegPlan, Role
 
 
-@dataclass
-class PortPlanner:
-    draft: Draft
-    service: Key
-    port: int
-    negs: PortNegs
-    desired: Desired
-    backends: Backends
-    # False while an annotation is in error, or the port cannot be served: nothing is created or deleted.
-    free: bool
+@dataclass(frozen=True)
+class Port:
+    number: int
+    desired: DesiredEndpoints
+    # None while it cannot be told which name the port has.
+    active: NegOwnership | None
+    replaced: Sequence[NegOwnership]
+    memberships: Sequence[Membership]
+    # False while an annotation is in error, or the port cannot be served. No NEG is then created or deleted.
+    valid: bool
+    # Whether the port's NEGs are taken out of the backend services that `memberships` does not name.
+    exclusive: bool
 
-    def plan(self, memberships: list[Membership], exclusive: bool) -> None:
-        source, current = self.desired.source, self.negs.current
-        if source.unusable:
-            self.draft.problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
-        if source.skipped:
-            self.draft.notice(Reason.ENDPOINTS_SKIPPED, f"port {self.port} skips {some(set(source.skipped))}")
-        for claim in self.negs.claims:
-            self._follow(claim)
-        if current is None:
-            return
-        if self.free and not source.unusable:
-            self._create(current)
+    @property
+    def names(self) -> list[NegOwnership]:
+        return [*filter(None, [self.active]), *self.replaced]
 
-        zones = self.draft.config.zones
-        serving = [state for zone, state in current.held.items() if zone in zones]
-        outgoing = [
-            (claim, state)
-            for claim in self.negs.claims
-            for state in claim.held.values()
-            if state not in serving
-        ]
-        filled = self.free and bool(outgoing) and self._filled(current, [state for _, state in outgoing])
-        # Joining zone by zone, as each is created, would cost a PATCH for each.
-        if not any(
-            state.flying(Verb.CREATE) for state in self.draft.known.negs.get(current.name, {}).values()
-        ):
-            refs = [state.ref for state in serving], [state.ref for _, state in outgoing]
-            self.backends.place(memberships, *refs, filled=filled, exclusive=exclusive)
-        for claim in self.negs.claims:
-            self._retire(claim, [state for owner, state in outgoing if owner is claim], current, filled)
 
-    def _follow(self, claim: Claim) -> None:
-        draft, desired = self.draft, self.desired
-        role = Role.CURRENT if claim is self.negs.current else Role.FORMER
-        for zone in sorted(
-            {*claim.held, *claim.conflicts, *claim.undecided, *(claim.missing * (role is Role.CURRENT))}
-        ):
-            ref, wanted = NegRef(zone, claim.name), desired.in_zone(zone)
-            zone_role = role if zone in draft.config.zones else Role.RETIRED
-            borrowed = zone in claim.borrowed
-            draft.plan.negs.append(
-                NegPlan(ref, self.port, zone_role, wanted, claim.conflicts.get(zone), borrowed)
-            )
-            if state := claim.held.get(zone):
-                surplus = desired.surplus(state, claim.held)
-                if surplus and desired.source.unknown:
-                    message = f"nothing is detached, because {desired.source.unknown}"
-                    draft.problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
-                converge(
-                    draft,
-                    state,
-                    wanted,
-                    set() if desired.partial else surplus,
-                    record_first=ref in claim.not_marked_for(self.service),
-                )
-            elif role is Role.CURRENT:
-                draft.differ(ref, wanted if zone not in claim.undecided or draft.changed else ())
-        for conflict in dict.fromkeys(claim.conflicts.values()):
-            zones = some(zone for zone, each in claim.conflicts.items() if each == conflict)
-            cause, _, mend = conflict.partition("; ")
-            if role is Role.FORMER:
-                mend = "as a former name, it counts until its owner deletes it, or negsync may write it"
-            draft.problem(Reason.CONFLICT, f"NEG {claim.name} in {zones} {cause}; {mend}")
+def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) -> Iterator[Item]:
+    source = port.desired.source
+    if source.unusable:
+        yield Problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
+    if source.skipped:
+        yield Notice(Reason.ENDPOINTS_SKIPPED, f"port {port.number} skips {some(set(source.skipped))}")
+    for owner in port.names:
+        yield from _keep_in_sync(given, port, owner)
+        yield from _report_conflicts(owner, replaced=owner is not port.active)
+    if port.active is None:
+        return
+    if port.valid and not source.unusable:
+        yield from _create(given, port.active)
+    yield from _switch_over(given, port, port.active, backends)
 
-    def _create(self, claim: Claim) -> None:
-        draft, config, known = self.draft, self.draft.config, self.draft.known
-        # A zone that is down must not hold up the others, but one that has yet to answer may show an owner.
-        if claim.conflicts or any(
-            zone in config.zones and zone not in known.list_errors for zone in claim.undecided
-        ):
-            return
-        description = str(Marker(config.cluster_id, config.cluster_uid, self.service))
-        for zone in claim.missing:
-            ref = NegRef(zone, claim.name)
-            draft.differ(ref, [Verb.CREATE])
-            write = Create(Neg(ref, description, network=config.network))
-            draft.create_or_delete(write, known.find(ref) or NegState(ref=ref))
 
-    def _filled(self, current: Claim, outgoing: list[NegState]) -> bool:
-        """Whether the current NEGs hold every wanted endpoint that the outgoing ones do."""
-        if self.desired.partial or not current.held.keys() >= set(self.draft.config.zones):
-            return False
-        if any(state.endpoints is None or state.stale for state in (*current.held.values(), *outgoing)):
-            return False
-        attached = {zone: state.staying() for zone, state in current.held.items()}
-        # An endpoint with no zone is terminating or in doubt, and has no place in the current NEGs.
-        return all(
-            (zone := self.desired.zone_of(endpoint)) is not None and endpoint in attached[zone]
-            for state in outgoing
-            for endpoint in state.staying()
+def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
+    desired, active = port.desired, owner is port.active
+    for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
+        ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
+        role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
+        yield NegPlan(
+            ref, port.number, role, wanted, conflict.message if conflict else None, zone in owner.borrowed
         )
+        if state := owner.held.get(zone):
+            surplus = desired.surplus(state, owner.held)
+            if surplus and desired.source.unknown:
+                message = f"nothing is detached, because {desired.source.unknown}"
+                yield Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
+            yield from plan_endpoints(given, state, wanted, frozenset() if desired.partial else surplus)
+        elif active and (zone not in owner.undecided or given.changed):
+            yield Difference(ref, wanted)
 
-    def _retire(self, claim: Claim, states: list[NegState], current: Claim, filled: bool) -> None:
-        if not states:
-            return
-        owned = [state for state in states if state.ref.zone not in claim.borrowed]
-        if filled and owned and not any(self.backends.may_hold(state.ref) for state in states):
-            delete_when_free(self.draft, owned)
-        refused = next((state for state in states if Verb.DELETE in state.failures), None)
-        if refused:
-            mend = f"remove it from {holder_name(refused)}"
-        else:
-            mend = (
-                "negsync deletes it once nothing uses it"
-                if owned
-                else "it is borrowed, so its owner must delete it"
-            )
-        if claim is current:
-            zones = some(state.ref.zone for state in states)
-            message = f"NEG {claim.name} gets no new endpoint in {zones}, which is no longer configured"
-            self.draft.problem(Reason.ZONE_RETIRED, f"{message}; restore the zone, or retire the NEG: {mend}")
-        elif refused or not owned:
-            message = f"NEG {claim.name} is kept in step beside {current.name}, which replaces it; {mend}"
-            self.draft.notice(Reason.RENAME_PENDING, message)
+
+def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:
+    for conflict in dict.fromkeys(owner.conflicts.values()):
+        zones = some(zone for zone, each in owner.conflicts.items() if each == conflict)
+        cause, _, fix = conflict.message.partition("; ")
+        if replaced:
+            fix = "as a former name, it counts until its owner deletes it, or negsync may write it"
+        yield Problem(Reason.CONFLICT, f"NEG {owner.name} in {zones} {cause}; {fix}")
+
+
+def _create(given: ServiceInput, owner: NegOwnership) -> Iterator[Item]:
+    config, down = given.config, given.observed.coverage.errors
+    # A zone that is down must not hold up the others, but one that has yet to answer may show an owner.
+    if owner.conflicts or any(zone in config.zones and zone not in down for zone in owner.undecided):
+        return
+    for zone in owner.missing:
+        marker = Marker(config.cluster_id, config.cluster_uid, given.service.key)
+        neg = Neg(NegRef(zone, owner.name), str(marker), network=config.network)
+        yield Difference(neg.ref, {Verb.CREATE})
+        yield from create_or_delete(given, Create(neg))
+
+
+def _switch_over(
+    given: ServiceInput, port: Port, active: NegOwnership, backends: Sequence[BackendView]
+) -> Iterator[Item]:
+    """Moves backend services to the active NEGs, and deletes the NEGs that those replace."""
+    serving = [state.ref for zone, state in active.held.items() if zone in given.config.zones]
+    outgoing = [state for owner in port.names for state in _outgoing(given, owner, active)]
+    filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
+    # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
+    if backends and not _is_being_created(given, active):
+        yield from _join(port, backends, serving, [state.ref for state in outgoing], filled)
+    for owner in port.names if outgoing else ():
+        yield from _retire(given, owner, active, backends, filled)
+
+
+def _outgoing(given: ServiceInput, owner: NegOwnership, active: NegOwnership) -> list[NegState]:
+    """Every NEG of a replaced name, and those of the active name in zones that are no longer configured."""
+    return [
+        state for zone, state in owner.held.items() if owner is not active or zone not in given.config.zones
+    ]
+
+
+def _is_being_created(given: ServiceInput, owner: NegOwnership) -> bool:
+    return any(state.operations(Verb.CREATE) for state in given.observed.negs[owner.name].values())
+
+
+def _join(
+    port: Port, backends: Sequence[BackendView], serving: list[NegRef], outgoing: list[NegRef], filled: bool
+) -> Iterator[Item]:
+    wanted = {membership.service: membership for membership in port.memberships}
+    # The NEGs leave one backend service only once they are in all the others,
+    # or a typo would leave them in none.
+    all_joined = all(view.groups.issuperset(serving) for view in backends if view.state.ref in wanted)
+    for view in backends:
+        if membership := wanted.get(view.state.ref):
+            yield from place(view, membership, serving, outgoing, filled)
+        elif port.exclusive and all_joined:
+            yield from (Leave(view.state.ref, neg) for neg in (*serving, *outgoing))
+
+
+def _is_filled(
+    given: ServiceInput, desired: DesiredEndpoints, active: NegOwnership, outgoing: list[NegState]
+) -> bool:
+    """Whether the active NEGs hold every endpoint that the outgoing ones do."""
+    if desired.partial or not active.held.keys() >= set(given.config.zones):
+        return False
+    if not all(state.contents_known for state in (*active.held.values(), *outgoing)):
+        return False
+    attached = {zone: state.staying() for zone, state in active.held.items()}
+    # An endpoint with no zone is terminating or in doubt, and has no place in the active NEGs.
+    return all(
+        (zone := desired.zone_of(endpoint)) is not None and endpoint in attached[zone]
+        for state in outgoing
+        for endpoint in state.staying()
+    )
+
+
+def _retire(
+    given: ServiceInput,
+    owner: NegOwnership,
+    active: NegOwnership,
+    backends: Sequence[BackendView],
+    filled: bool,
+) -> Iterator[Item]:
+    states = _outgoing(given, owner, active)
+    owned = [state for state in states if state.ref.zone not in owner.borrowed]
+    if filled and owned and not any(view.may_hold(state.ref) for view in backends for state in states):
+        # One zone at a time. The first refusal shows that the name is in use, and spares the other zones.
+        first = min(
+            owned, key=lambda each: (not each.operations(Verb.DELETE), Verb.DELETE not in each.failures)
+        )
+        assert first.neg is not None
+        yield from create_or_delete(given, Delete(first.neg))
+    if states:
+        yield from _report_outgoing(owner, active, states, borrowed=not owned)
+
+
+def _report_outgoing(
+    owner: NegOwnership, active: NegOwnership, states: list[NegState], borrowed: bool
+) -> Iterator[Item]:
+    refused = next((state for state in states if Verb.DELETE in state.failures), None)
+    fix = (
+        "it is borrowed, so its owner must delete it"
+        if borrowed
+        else "negsync deletes it once nothing uses it"
+    )
+    if refused:
+        fix = f"remove it from {holder_name(refused)}"
+    if owner is active:
+        zones = some(state.ref.zone for state in states)
+        message = f"NEG {owner.name} gets no new endpoint in {zones}, which is no longer configured"
+        yield Problem(Reason.ZONE_RETIRED, f"{message}; restore the zone, or retire the NEG: {fix}")
+    elif refused or borrowed:
+        message = f"NEG {owner.name} is kept in step beside {active.name}, which replaces it; {fix}"
+        yield Notice(Reason.RENAME_PENDING, message)

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 _PASS_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120)
 _CLOUD_BUCKETS = (0.1, 0.5, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300, 900, 3600)
 _COMPUTE_METHODS = (
-    *("list", "aggregatedList", "get", "listEndpoints", "getBackendService", "wait"),
+    *("list", "aggregatedList", "get", "listEndpoints", "getBackendService", "wait", "getOperation"),
     *("insert", "delete", "attach", "detach", "patchBackendService"),
 )
 

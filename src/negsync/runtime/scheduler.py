@@ -1,12 +1,13 @@
-"""Runs jobs in the background, now or later.
+"""Runs jobs in the background, now or later, on a bounded number of threads.
 
-A job never waits for a thread: callers bound how many they start, and idle threads end. Jobs may run in
-any order. One that raises is logged and disturbs no other.
+A job that gets no thread, because all are busy or a new one cannot be started, waits and is never lost.
+Jobs may run in any order. One that raises is logged and disturbs no other. Idle threads end.
 """
 
 import heapq
 import itertools
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Protocol
@@ -16,7 +17,10 @@ from negsync.runtime.logs import log
 
 Job = Callable[[], object]
 
+# The dispatcher keeps the jobs that call the cloud to fewer than this, so the others always find a thread.
+MAX_THREADS = 76
 _IDLE_SECONDS = 60.0
+_THREAD_RETRY = 0.5
 
 
 class Scheduler(Protocol):
@@ -26,33 +30,46 @@ class Scheduler(Protocol):
 
 
 class ThreadScheduler:
-    """Its threads are daemons, unlike an executor's: a two-minute long poll must not delay an exit."""
+    """Its threads are daemons, unlike the standard pool's, so that a long poll does not delay an exit."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._changed = threading.Condition()
         self._timers: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
+        self._backlog: deque[Job] = deque()
+        self._threads = 0
         # The inboxes of idle threads. The last one in is used first, so that the others can time out.
         self._idle: list[SimpleQueue[Job | None]] = []
         self._stopped = False
-        threading.Thread(target=self._fire_timers, name="timers", daemon=True).start()
+        self._timer_thread = threading.Thread(target=self._fire_timers, name="timers", daemon=True)
+        self._timer_thread.start()
 
     def spawn(self, job: Job) -> None:
+        inbox: SimpleQueue[Job | None] = SimpleQueue()
         with self._changed:
             if self._stopped:
                 return
             if self._idle:
                 self._idle.pop().put(job)
-                return
-        inbox: SimpleQueue[Job | None] = SimpleQueue()
-        inbox.put(job)
-        threading.Thread(target=self._work, args=(inbox,), name="job", daemon=True).start()
+            elif self._threads >= MAX_THREADS:
+                self._backlog.append(job)
+            else:
+                inbox.put(job)
+                try:
+                    threading.Thread(target=self._work, args=(inbox,), name="job", daemon=True).start()
+                    self._threads += 1
+                except RuntimeError as error:
+                    log.warning("A thread could not be started, so its job has to wait", error=str(error))
+                    self.later(_THREAD_RETRY, job)
 
     def later(self, delay: float, job: Job) -> None:
         with self._changed:
             heapq.heappush(self._timers, (self._clock.now() + delay, next(self._order), job))
             self._changed.notify()
+
+    def trouble(self) -> str | None:
+        return None if self._stopped or self._timer_thread.is_alive() else "the timer thread has died"
 
     def stop(self) -> None:
         """No job starts after this. Those that are running are left to end."""
@@ -73,7 +90,10 @@ class ThreadScheduler:
             with self._changed:
                 if self._stopped:
                     return
-                self._idle.append(inbox)
+                if self._backlog:
+                    inbox.put(self._backlog.popleft())
+                else:
+                    self._idle.append(inbox)
 
     def _next(self, inbox: SimpleQueue[Job | None]) -> Job | None:
         try:
@@ -82,6 +102,7 @@ class ThreadScheduler:
             with self._changed:
                 if inbox in self._idle:
                     self._idle.remove(inbox)
+                    self._threads -= 1
                     return None
             return inbox.get()
 

@@ -14,9 +14,9 @@ from negsync.runtime.workqueue import WorkQueue
 
 K = TypeVar("K", bound=Hashable)
 
-# Every call that a worker makes has a deadline, and a whole pass of them fits well within this.
+# Every call that a worker makes has a deadline, and a whole reconcile fits well within this.
 _STUCK_SECONDS = 300.0
-# A pass that can wait this long is a routine check, and real changes go ahead of it.
+# A reconcile that can wait this long is a routine check, and real changes go ahead of it.
 _ROUTINE_DELAY = 20.0
 
 
@@ -25,7 +25,7 @@ class Workers(Generic[K]):
         self, queue: WorkQueue[K], reconcile: Callable[[K], float | None], clock: Clock, metrics: Metrics
     ) -> None:
         """`reconcile` returns the seconds after which it wants the key again, or None."""
-        self._queue = queue
+        self.queue = queue
         self._reconcile = reconcile
         self._clock = clock
         self._metrics = metrics
@@ -35,7 +35,7 @@ class Workers(Generic[K]):
 
     @contextmanager
     def running(self, count: int, health: Checks) -> Iterator[None]:
-        name = f"{self._queue.name} workers"
+        name = f"{self.queue.name} workers"
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
         for thread in self._threads:
             thread.start()
@@ -44,12 +44,12 @@ class Workers(Generic[K]):
             yield
         finally:
             health.remove(name)
-            self._queue.close()
+            self.queue.close()
 
     def trouble(self) -> str | None:
         if not all(thread.is_alive() for thread in self._threads):
             return "a worker has died"
-        if max(self._queue.held_for(), default=0.0) > _STUCK_SECONDS:
+        if max(self.queue.held_for(), default=0.0) > _STUCK_SECONDS:
             return "a worker is stuck"
         return None
 
@@ -60,21 +60,21 @@ class Workers(Generic[K]):
         except Exception as error:
             result = "error"
             self._errors.inc()
-            self._queue.retry(key)
+            self.queue.retry(key)
             if isinstance(error, NegsyncError):
-                log.warning("A pass failed, and will be retried", key=str(key), error=str(error))
+                log.warning("A reconcile failed, and will be retried", key=str(key), error=str(error))
             else:
-                log.exception("A pass failed unexpectedly, and will be retried", key=str(key))
+                log.exception("A reconcile failed unexpectedly, and will be retried", key=str(key))
         else:
             result = "success" if delay is None else "requeue_after"
-            self._queue.forget(key)
+            self.queue.forget(key)
             if delay is not None:
-                self._queue.add_after(key, delay, urgent=delay < _ROUTINE_DELAY)
+                self.queue.add_after(key, delay, urgent=delay < _ROUTINE_DELAY)
         finally:
-            self._queue.done(key)
-        self._metrics.reconciles.labels(self._queue.name, result).inc()
+            self.queue.done(key)
+        self._metrics.reconciles.labels(self.queue.name, result).inc()
         self._seconds.observe(self._clock.now() - started)
 
     def _work(self) -> None:
-        while (key := self._queue.get()) is not None:
+        while (key := self.queue.get()) is not None:
             self.process(key)

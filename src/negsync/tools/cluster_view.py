@@ -1,4 +1,4 @@
-"""One look at the cluster and the cloud, with the controller's own caches and planner."""
+"""One view of the cluster and the cloud, with the controller's own caches and planner."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config
-from negsync.controllers.inputs import Orphan, Planning
+from negsync.controllers.inputs import Inputs
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
@@ -20,11 +20,14 @@ from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
-from negsync.plan.plan import Memory, Plan
+from negsync.plan.lifecycle.orphans import Orphan
+from negsync.plan.observed import ObservedState
+from negsync.plan.result import Memory, Plan
+from negsync.plan.service import plan_service
 from negsync.runtime.process import Process
-from negsync.tools.cloud_view import CloudView
+from negsync.tools.cloud_view import CloudView, Planner
 
-# Only one who tries to write finds these out.
+# These problems show only when a write is tried.
 _SEEN_BY_WRITING = (
     Reason.PERMISSION_DENIED,
     Reason.QUOTA_EXCEEDED,
@@ -73,13 +76,13 @@ class ClusterView:
             informers, [namespace] if namespace else settings.namespaces, settings.endpoint_source
         )
         self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
-        self.planning = Planning(config, self.watcher, clock)
+        self.inputs = Inputs(self.watcher, cloud.cache, clock)
 
     def covers(self, key: Key) -> bool:
         return self.namespace in ("", key.namespace)
 
     def services(self) -> list[Service]:
-        ours = filter(self.planning.concerns_us, self.watcher.services.all())
+        ours = filter(self.inputs.is_ours, self.watcher.services.all())
         served = (
             each for each in ours if self.covers(each.key) and not self.outside_shard(each.key.namespace)
         )
@@ -98,11 +101,21 @@ class ClusterView:
         if cause := self.outside_shard(self.namespace, service):
             raise NegsyncError(f"{cause}; choose its shard with --leader-election-id")
 
-    def plans(self, services: Iterable[Service]) -> dict[Key, Plan]:
-        by_key = {service.key: service for service in services}
-        return self.cloud.settle(
-            by_key, lambda key, now: self.planning.plan(by_key[key], self.cloud.known, Memory(), now)
+    def planner(self, service: Service) -> Planner:
+        def plan(memory: Memory, now: float) -> tuple[ObservedState, Plan]:
+            given = self.inputs.for_service(service, memory, now)
+            return given.observed, plan_service(given)
+
+        return plan
+
+    def plan(self, service: Service) -> Plan:
+        """From what has been read so far."""
+        return plan_service(
+            self.inputs.for_service(service, Memory(), self.cloud.process.clock.now(), subscribe=False)
         )
+
+    def plans(self, services: Iterable[Service]) -> dict[Key, Plan]:
+        return self.cloud.settle({service.key: self.planner(service) for service in services})
 
     def plans_if_unpaused(self, services: Iterable[Service]) -> dict[Key, Plan]:
         """A paused Service's own plan is empty, and says nothing of its NEGs."""
@@ -113,15 +126,11 @@ class ClusterView:
 
     def orphans(self) -> dict[Orphan, Plan]:
         """To be asked once every Service has been planned, so that their NEGs are known to be in use."""
-        known = self.cloud.known
-        found = self.planning.orphans(known, self.cloud.ledger.is_claimed)
-        return self.cloud.settle(
-            sorted(each for each in found if self.covers(each.owner)),
-            lambda orphan, now: self.planning.plan_orphan(orphan, known, now),
-        )
+        found = sorted(each for each in self.inputs.orphans() if self.covers(each.owner))
+        return self.cloud.settle({orphan: self.cloud.orphan_planner(orphan) for orphan in found})
 
     def reported(self, service: Service) -> Problem | None:
-        """What the controller says on the Service, where this look could not have found it."""
+        """What the controller says on the Service, where this view could not have found it."""
         synced = service.synced
         if synced is None or synced.holds or synced.reason not in list(Reason):
             return None

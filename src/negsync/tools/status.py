@@ -8,7 +8,7 @@ from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason, some
-from negsync.plan.plan import Memory, NegPlan, Plan, Role
+from negsync.plan.result import NegPlan, Plan, Role
 from negsync.tools.cluster_view import ClusterView, Connection, view_cluster
 
 
@@ -70,7 +70,7 @@ def _named(view: ClusterView, key: Key) -> Service:
 def _is_readable(view: ClusterView, service: Service) -> bool:
     """Node ports need the Nodes, which one who may read a single namespace cannot list."""
     try:
-        _own_plan(view, service)
+        view.plan(service)
     except KubeError as error:
         if error.status != 403:
             raise
@@ -79,12 +79,8 @@ def _is_readable(view: ClusterView, service: Service) -> bool:
     return True
 
 
-def _own_plan(view: ClusterView, service: Service) -> Plan:
-    return view.planning.plan(service, view.cloud.known, Memory(), view.cloud.process.clock.now())
-
-
 def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
-    plan = _own_plan(view, service)
+    plan = view.plan(service)
     problems = [*plan.problems, *filter(None, [view.reported(service)])]
     problems += [
         Problem(Reason.BACKEND_SERVICE, f"backend service {resource} has yet to be updated")
@@ -96,7 +92,7 @@ def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatu
         _neg_standing(view, neg, layout, empty=neg.port not in wanting)
         for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
-    return ServiceStatus(str(service.key), negs, problems, plan.notices)
+    return ServiceStatus(str(service.key), negs, problems, list(plan.notices))
 
 
 def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:

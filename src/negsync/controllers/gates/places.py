@@ -62,7 +62,7 @@ def _places_in(
         name = status.names.get(number)
         negs = tuple(NegRef(zone, name) for zone in status.zones) if name else ()
         endpoint = min(addresses, default=None)
-        recorded = {each for of, each in status.on_record() if of == number}
+        recorded = {each for of, each in status.in_use() if of == number}
         others = sorted({*recorded, given or name} - {name}) if name else []
         # Another shard may have other zones than this one.
         zones = sorted({*status.zones, *config.zones})

@@ -1,7 +1,7 @@
 """Opens the readiness gates of waiting pods, during one term as the leader.
 
 It reads the NEGs for itself, because another shard may be the one that fills them. Only waiting pods cost
-anything: each is judged again when it, its Services, its slices or a reading of its NEGs changes.
+anything: each is reconciled again when it, its Services, its slices or a reading of its NEGs changes.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from negsync.annotations.spec import is_managed
 from negsync.cloudcache.cache import CloudCache
-from negsync.compute.api import Compute
+from negsync.cloudcache.dispatcher import Dispatcher
 from negsync.controllers.gates.health_polls import HealthPolls
 from negsync.controllers.gates.places import places_of
 from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, Outcome, Verdict, Wait, timed_out
@@ -49,8 +49,8 @@ class Gates:
     def __init__(
         self,
         watcher: Watcher,
-        ledger: CloudCache,
-        compute: Compute,
+        cache: CloudCache,
+        dispatcher: Dispatcher,
         patches: Patches,
         term: Term,
         scheduler: Scheduler,
@@ -58,14 +58,14 @@ class Gates:
         metrics: Metrics,
     ) -> None:
         self._watcher = watcher
-        self._ledger = ledger
-        self._settings = settings = ledger.config.settings
+        self._cache = cache
+        self._settings = settings = cache.config.settings
         self._patches = patches
         self._term = term
         self._clock = clock
         self._metrics = metrics
         self._queue = WorkQueue[Key]("gate", clock, metrics, settings.reconcile_requeue_delay_seconds)
-        self._polls = HealthPolls(compute, settings, scheduler, clock, self._queue.add)
+        self._polls = HealthPolls(dispatcher, settings, scheduler, clock, self._queue.add)
         # Only the worker that holds a key touches its record.
         self._records: dict[Key, _Record] = {}
         self.workers = Workers(self._queue, self.reconcile, clock, metrics)
@@ -93,22 +93,22 @@ class Gates:
         pod = watcher.pods.get(key)
         if pod is None or not waits_at_gate(pod):
             self._records.pop(key, None)
-            self._polls.follow(key, frozenset())
+            self._polls.wait_on(key, frozenset())
             return None
         record = self._record_of(pod)
         if not synced or not pod.containers_ready.holds or (record.said and record.said.opens):
-            self._polls.follow(key, frozenset())
+            self._polls.wait_on(key, frozenset())
             # An unready container speaks for itself. Only an explanation that is out of date is replaced.
             if synced and not pod.containers_ready.holds and pod.gate and pod.gate.reason:
                 self._explain(pod, record, CONTAINERS_NOT_READY)
             return None
 
-        verdict, look_again = self._judge(pod, record)
-        if verdict.opens:
-            self._open(pod, record, verdict)
+        decision, again = self._decide(pod, record)
+        if decision.opens:
+            self._open(pod, record, decision)
             return None
-        self._explain(pod, record, verdict)
-        return look_again
+        self._explain(pod, record, decision)
+        return again
 
     def _record_of(self, pod: Pod) -> _Record:
         subject = (pod.uid, pod.containers_ready)
@@ -119,44 +119,42 @@ class Gates:
             record = self._records[pod.key] = _Record(subject, ready_at, wait)
         return record
 
-    def _judge(self, pod: Pod, record: _Record) -> tuple[Verdict, float | None]:
-        """Also returns the seconds after which time alone changes the verdict."""
-        places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._ledger.config)
-        readings = self._polls.follow(pod.key, {ref for place in places for ref in place.negs})
+    def _decide(self, pod: Pod, record: _Record) -> tuple[Verdict, float | None]:
+        """Also returns the seconds after which time alone changes the decision."""
+        places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._cache.config)
+        readings = self._polls.wait_on(pod.key, {ref for place in places for ref in place.negs})
         now, wait = self._clock.now(), record.wait
-        verdict = wait.judge(places, readings, now)
+        decision = wait.judge(places, readings, now)
         if not wait.counts_time:
-            self._polls.doze(pod.key)
+            self._polls.wake_only_on_change(pod.key)
         delays = [] if wait.unheld_until is None else [wait.unheld_until - now]
-        if self._settings.gate_timeout is not None and not verdict.opens:
+        if self._settings.gate_timeout is not None and not decision.opens:
             left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
             if left <= 0:
-                return timed_out(verdict), None
+                return timed_out(decision), None
             delays.append(left)
-        return verdict, min(delays, default=None)
+        return decision, min(delays, default=None)
 
     def _is_detaching(self, ref: NegRef, endpoint: Endpoint) -> bool:
-        with self._ledger.lock:
-            state = self._ledger.known.find(ref)
-            return state is not None and any(endpoint in each.endpoints for each in state.flying(Verb.DETACH))
+        return any(endpoint in each.endpoints for each in self._cache.neg(ref).operations(Verb.DETACH))
 
-    def _open(self, pod: Pod, record: _Record, verdict: Verdict) -> None:
+    def _open(self, pod: Pod, record: _Record, decision: Verdict) -> None:
         if not self._term.held():
             return
         now = self._clock.wall()
-        if self._patches.open_gate(pod, Condition(True, verdict.reason, verdict.message, now)):
-            self._metrics.gate_wait.labels(verdict.reason).observe(max(0.0, now - record.ready_at))
-            report = log.warning if verdict.reason is Outcome.TIMED_OUT else log.info
-            report("Opened a readiness gate", pod=str(pod.key), reason=str(verdict.reason))
-        record.said = verdict
+        if self._patches.open_gate(pod, Condition(True, decision.reason, decision.message, now)):
+            self._metrics.gate_wait.labels(decision.reason).observe(max(0.0, now - record.ready_at))
+            report = log.warning if decision.reason is Outcome.TIMED_OUT else log.info
+            report("Opened a readiness gate", pod=str(pod.key), reason=str(decision.reason))
+        record.said = decision
 
-    def _explain(self, pod: Pod, record: _Record, verdict: Verdict) -> None:
+    def _explain(self, pod: Pod, record: _Record, decision: Verdict) -> None:
         gate = pod.gate or Condition(False)
-        if (verdict.provisional and (gate.reason or record.said)) or not self._term.held():
+        if (decision.provisional and (gate.reason or record.said)) or not self._term.held():
             return
         before = record.said or gate
-        if (before.reason, before.message) != (verdict.reason, verdict.message):
-            condition = Condition(False, verdict.reason, verdict.message, gate.since or self._clock.wall())
+        if (before.reason, before.message) != (decision.reason, decision.message):
+            condition = Condition(False, decision.reason, decision.message, gate.since or self._clock.wall())
             try:
                 self._patches.explain_gate(pod, condition)
             except KubeError as error:
@@ -165,7 +163,7 @@ class Gates:
                 # The change that got in first may be to a field that is not cached, and then wakes no one.
                 self._queue.add_after(pod.key, _CONFLICT_PAUSE)
                 return
-        record.said = verdict
+        record.said = decision
 
     def _waits(self) -> dict[str, list[float]]:
         """By namespace, how long each pod whose containers are ready has waited."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from negsync.annotations.spec import wanted_names
 from negsync.cloudcache.cache import CloudCache
+from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.record import Record
 from negsync.model.cloud import Verb
 from negsync.model.objects import Key
@@ -12,13 +12,12 @@ from negsync.runtime.metrics import Metrics, Samples
 
 
 def export_services(
-    metrics: Metrics, ledger: CloudCache, records: Mapping[Key, Record], clock: Clock
+    metrics: Metrics, inputs: Inputs, records: Mapping[Key, Record], clock: Clock
 ) -> Callable[[], None]:
-    """Returns the function that withdraws the series, for only the leader exports them."""
+    """Returns the function that withdraws the series, because only the leader exports them."""
 
     def each_record() -> Iterator[tuple[Key, Record]]:
-        with ledger.lock:
-            return iter([(key, record) for key, record in records.items() if record.condition or record.negs])
+        return ((key, record) for key, record in list(records.items()) if record.condition or record.negs)
 
     def out_of_sync() -> Samples:
         return ((key, record.out_of_sync_for(clock.now())) for key, record in each_record())
@@ -30,9 +29,7 @@ def export_services(
     def endpoints() -> Samples:
         for key, record in each_record():
             # A NEG that is being released is emptied on purpose, which must not look like an outage.
-            names = wanted_names(record.service, ledger.config.cluster_id)
-            with ledger.lock:
-                counts = _count_endpoints(ledger, record, names)
+            counts = _count_endpoints(inputs.cache, record, inputs.wanted_names(record.service))
             yield from (((*key, *labels), count) for labels, count in counts.items())
 
     sources = {metrics.out_of_sync: out_of_sync, metrics.service_synced: synced, metrics.endpoints: endpoints}
@@ -46,17 +43,17 @@ def export_services(
     return withdraw
 
 
-def _count_endpoints(ledger: CloudCache, record: Record, names: set[str]) -> dict[tuple[str, str, str], int]:
+def _count_endpoints(cache: CloudCache, record: Record, names: set[str]) -> dict[tuple[str, str, str], int]:
     counts: dict[tuple[str, str, str], int] = {}
     for port, ref in record.negs:
-        state = ledger.known.find(ref)
-        if state is None or state.neg is None or ref.name not in names:
+        state = cache.neg(ref)
+        if state.neg is None or ref.name not in names:
             continue
         found = {
             "attached": state.size if state.endpoints is None else len(state.staying()),
             "attaching": len(state.in_flight(Verb.ATTACH)),
             "detaching": len(state.in_flight(Verb.DETACH)),
-            "refused": sum(len(lane.refused) for lane in state.lanes.values()),
+            "refused": sum(len(batch.refused) for batch in state.batches.values()),
         }
         for name, count in found.items():
             # During a rename, two NEGs hold the same endpoints.

@@ -1,11 +1,11 @@
-"""What the reconciler remembers of one Service between passes. All of it may be lost without harm."""
+"""What the reconciler remembers of one Service between reconciles. All of it may be lost without harm."""
 
 from dataclasses import dataclass, field
 
 from negsync.model.cloud import Change, Endpoint, NegRef, Resource, Verb, Write
 from negsync.model.objects import Condition, Service
 from negsync.model.problems import Problem
-from negsync.plan.plan import Memory, Plan
+from negsync.plan.result import Memory, Plan
 
 
 @dataclass(slots=True)
@@ -16,18 +16,16 @@ class Record:
     superseded: tuple[str, ...] = ()
     unpatchable: bool = False
     memory: Memory = field(default_factory=Memory)
-    # Counts changes in Kubernetes, so that a waiting write can tell whether to be checked again.
-    changes: int = 0
     # When the earliest change that no plan has answered yet was seen.
     changed_at: float | None = None
-    # Since when each difference from the cloud has stood.
+    # When each difference from the cloud was first seen.
     differences: dict[Resource, dict[Endpoint | Verb, float]] = field(default_factory=dict)
     # Its zonal NEGs, each with its port.
     negs: tuple[tuple[int, NegRef], ...] = ()
 
-    # As negsync judges it, even where it may not store it.
+    # The Synced condition as it should be, even where negsync may not store it.
     condition: Condition | None = None
-    # Since when each problem has stood, and those that have had their Event.
+    # When each problem was first seen, and the problems that have had their Event.
     problems: dict[Problem, float] = field(default_factory=dict)
     announced: frozenset[Problem] = frozenset()
     untroubled_since: float | None = None
@@ -54,16 +52,14 @@ class Record:
             for resource, found in plan.differences.items()
             for before in [self.differences.get(resource, {})]
         }
-        if not plan.blind:
+        if not plan.incomplete:
             self.changed_at = None
 
-    def since(self, write: Write, now: float) -> float:
-        standing = self.differences.get(write.resource, {})
-        return min(
-            standing.get(what, now)
-            for what in (write.endpoints if isinstance(write, Change) else [write.verb])
-        )
+    def since(self, write: Write) -> float | None:
+        seen = self.differences.get(write.resource, {})
+        parts = write.endpoints if isinstance(write, Change) else [write.verb]
+        return min((seen[what] for what in parts if what in seen), default=None)
 
     def out_of_sync_for(self, now: float) -> float:
         """The age of the oldest difference, so that steady churn does not add up to a false alarm."""
-        return now - min((min(standing.values()) for standing in self.differences.values()), default=now)
+        return now - min((min(each.values()) for each in self.differences.values()), default=now)

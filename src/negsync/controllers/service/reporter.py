@@ -11,8 +11,8 @@ from negsync.model import keys
 from negsync.model.errors import KubeError
 from negsync.model.objects import Condition
 from negsync.model.problems import Problem, Reason, some
-from negsync.plan.known import NEVER
-from negsync.plan.plan import Plan
+from negsync.plan.observed import NEVER
+from negsync.plan.result import Plan
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 
@@ -31,54 +31,38 @@ class Reporter:
         self._clock = clock
         self._condition_denied_until: float | None = None
 
-    def is_recorded(self, record: Record, plan: Plan) -> bool:
-        service = record.service
-        same_finalizer = plan.finalizer == (keys.FINALIZER in service.finalizers)
-        return same_finalizer and not plan.memory.status.changes_from(service.annotations)
-
     def report(self, record: Record, plan: Plan) -> float:
-        """Returns when the verdict may change with no further event."""
-        look_again = NEVER if plan.blind else self._judge(record, plan)
+        """Returns the time at which the condition may change with no further event."""
+        again = NEVER if plan.incomplete else self._update_condition(record, plan)
         if self._term.held():
             try:
-                if not self.is_recorded(record, plan):
+                if not is_recorded(record, plan):
                     self._record(record, plan)
             finally:
-                if not plan.blind:
+                if not plan.incomplete:
                     self._store_condition(record)
-        return look_again
+        return again
 
-    def _judge(self, record: Record, plan: Plan) -> float:
-        now, stored = self._clock.now(), record.service.synced
+    def left_behind(self, record: Record, names: set[str]) -> None:
+        if names:
+            message = f"the Service went before its NEGs were released; empty or delete {some(names)} by hand"
+            self._events.record(record.service, Reason.LEFT_BEHIND, message, warning=True)
+
+    def _update_condition(self, record: Record, plan: Plan) -> float:
+        now = self._clock.now()
         record.problems = {problem: record.problems.get(problem, now) for problem in plan.problems}
-        ripe_at = {
-            problem: since + (_PATIENCE if problem.patient else 0.0)
-            for problem, since in record.problems.items()
-        }
-        problems = sorted((each for each, at in ripe_at.items() if at <= now), key=_rank)
-        look_again = min((at for at in ripe_at.values() if at > now), default=NEVER)
+        due = {problem: since + _PATIENCE * problem.patient for problem, since in record.problems.items()}
+        problems = sorted((each for each, at in due.items() if at <= now), key=_rank)
         self._announce(record, [*problems, *plan.notices])
-
-        untroubled_since = now if record.untroubled_since is None else record.untroubled_since
-        record.untroubled_since = None if problems else untroubled_since
-        before = record.condition or stored
-        if not plan.active:
-            record.condition = None
-        elif problems:
-            message = "; ".join(problem.message for problem in problems)[:_MAX_MESSAGE]
-            record.condition = Condition(False, str(problems[0].reason), message)
-        elif plan.problems:
-            record.condition = before
-        elif (before and before.holds) or not plan.differences:
-            record.condition = _IN_SYNC
-        elif plan.memory.status and now >= untroubled_since + _PATIENCE:
-            # A Service whose pods never stop changing always has work in flight.
-            record.condition = _IN_SYNC
-        else:
-            record.condition = before
-            if plan.memory.status:
-                look_again = min(look_again, untroubled_since + _PATIENCE)
-        return look_again
+        record.untroubled_since = None if problems else record.untroubled_since or now
+        # A Service whose pods never stop changing always has work in flight,
+        # so that is waited for only a while.
+        settled_at = (record.untroubled_since or now) + _PATIENCE if plan.memory.status.names else NEVER
+        record.condition = _condition(
+            plan, problems, record.condition or record.service.synced, now >= settled_at
+        )
+        waiting = plan.active and not plan.problems and record.condition != _IN_SYNC
+        return min((at for at in (*due.values(), *[settled_at] * waiting) if at > now), default=NEVER)
 
     def _announce(self, record: Record, problems: list[Problem]) -> None:
         stored = record.service.synced
@@ -128,6 +112,24 @@ class Reporter:
                     "The Synced condition needs the permission to patch services/status", error=str(error)
                 )
             self._condition_denied_until = now + _DENIED_RETRY
+
+
+def is_recorded(record: Record, plan: Plan) -> bool:
+    """Whether the Service already has the plan's finalizer and status annotations."""
+    same_finalizer = plan.finalizer == (keys.FINALIZER in record.service.finalizers)
+    return same_finalizer and not plan.memory.status.changes_from(record.service.annotations)
+
+
+def _condition(
+    plan: Plan, problems: list[Problem], before: Condition | None, settled: bool
+) -> Condition | None:
+    if not plan.active:
+        return None
+    if problems:
+        message = "; ".join(problem.message for problem in problems)[:_MAX_MESSAGE]
+        return Condition(False, str(problems[0].reason), message)
+    in_sync = (before and before.holds) or not plan.differences or settled
+    return _IN_SYNC if in_sync and not plan.problems else before
 
 
 def _rank(problem: Problem) -> tuple[int, str]:

@@ -1,17 +1,17 @@
 """Uninstalling: what `negsync cleanup` would do, and doing it."""
 
 import dataclasses
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
-from negsync.annotations.marker import read_marker
+from negsync.annotations.marker import own_marker, read_marker
 from negsync.annotations.spec import read_spec
 from negsync.annotations.status import Status, read_status
 from negsync.config.settings import Settings
 from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
-from negsync.controllers.inputs import Orphan
 from negsync.kube.client import KubeClient
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
@@ -20,11 +20,11 @@ from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key, Service
-from negsync.plan.draft import Draft
-from negsync.plan.orphans import marked_negs, plan_orphan
-from negsync.plan.plan import Memory, Plan
-from negsync.tools.cleanup.release import Releasing
-from negsync.tools.cloud_view import CloudView
+from negsync.plan.lifecycle.orphans import Orphan, collectable
+from negsync.plan.observed import ObservedState
+from negsync.plan.result import Memory, Plan
+from negsync.tools.cleanup.release import run_releases
+from negsync.tools.cloud_view import CloudView, Planner
 from negsync.tools.cluster_view import ClusterView
 from negsync.tools.plan.report import PlannedWrite, orphan_writes, require_whole, service_writes
 
@@ -52,12 +52,14 @@ class Outcome:
 
 
 class NegRelease:
-    """Releases NEGs as the controller does when their Service is deleted, or when it sweeps."""
+    """Releases NEGs as the controller does when their Service is deleted, or when they are orphans."""
 
     def __init__(self, cloud: CloudView, outcome: Outcome) -> None:
         self._cloud = cloud
         self._outcome = outcome
-        self._releasing = Releasing(cloud)
+        self._planners: dict[Hashable, Planner] = {}
+        self._plans: dict[Hashable, Plan] = {}
+        self._started = cloud.process.clock.now()
 
     def plan_cluster(self, view: ClusterView) -> None:
         leaving = []
@@ -72,41 +74,40 @@ class NegRelease:
             self._outcome.writes += service_writes(view, service, plan)
             # Where the settings reach none of its NEGs, the status stays for a run with better ones.
             if plan.negs or service.key not in managed or not read_status(service.annotations).names:
-                self._releasing.add(service.key, plan, partial(self._plan_service, view, service))
+                self._planners[service.key] = partial(self._plan_service, view, service)
+                self._plans[service.key] = plan
             if service.key in managed:
                 self._note_out_of_reach(service, plan)
         self._add_orphans(view.orphans())
 
     def plan_gone_cluster(self) -> None:
-        cloud, config, known = self._cloud, self._cloud.config, self._cloud.known
-        orphans = sorted(
-            Orphan(name, owner) for name in known.negs for owner in marked_negs(config, known, name)
-        )
-        self._add_orphans(cloud.settle(orphans, lambda each, now: self._plan_orphan(each, Memory(), now)))
+        cloud = self._cloud
+        orphans = sorted(collectable(cloud.config, cloud.cache.all_negs()))
+        self._add_orphans(cloud.settle({orphan: cloud.orphan_planner(orphan) for orphan in orphans}))
 
     def run(self, term: Term) -> None:
-        self._releasing.run(term)
-        with self._cloud.ledger.lock:
-            for plan in self._releasing.plans.values():
-                why = "; ".join(each.message for each in (*plan.problems, *plan.notices))
-                self._outcome.left += [
-                    f"NEG {neg.ref}: {why or 'its release did not finish within --finalizer-timeout'}"
-                    for neg in plan.negs
-                    if self._exists(neg.ref) and (not neg.borrowed or plan.finalizer)
-                ]
+        self._started = self._cloud.process.clock.now()
+        run_releases(self._cloud, term, self._planners, self._plans)
+        for plan in self._plans.values():
+            why = "; ".join(each.message for each in (*plan.problems, *plan.notices))
+            self._outcome.left += [
+                f"NEG {neg.ref}: {why or 'its release did not finish within --finalizer-timeout'}"
+                for neg in plan.negs
+                if self._cloud.cache.neg(neg.ref).neg and (not neg.borrowed or plan.finalizer)
+            ]
 
     def status_after(self, key: Key) -> Status | None:
-        """It keeps only names whose release is unfinished, and that are still whole."""
-        with self._cloud.ledger.lock:
-            if (plan := self._releasing.plans.get(key)) is None:
-                return None
-            status = plan.memory.status
-            names = {
-                port: name
-                for port, name in status.names.items()
-                if all(self._is_staying(NegRef(zone, name)) for zone in status.zones)
-            }
-            return dataclasses.replace(status, names=names)
+        """Lists only the names whose release is unfinished, and that still exist in every zone."""
+        if key not in self._plans:
+            return None
+        status = self._plans[key].memory.status
+        names = {
+            port: name
+            for port, name in status.names.items()
+            if all(self._is_staying(NegRef(zone, name)) for zone in status.zones)
+        }
+        # The Service was not really deleted, so a later installation may use its NEGs again.
+        return dataclasses.replace(status, names=names, bindings={})
 
     def _as_deleted(self, service: Service) -> Service:
         """The planner keeps the finalizer until the release is over."""
@@ -115,24 +116,22 @@ class NegRelease:
     def _add_orphans(self, plans: dict[Orphan, Plan]) -> None:
         for orphan, plan in plans.items():
             self._outcome.writes += orphan_writes(self._cloud, orphan, plan)
-            self._releasing.add(orphan, plan, partial(self._plan_orphan, orphan))
+            self._planners[orphan], self._plans[orphan] = self._cloud.orphan_planner(orphan), plan
         require_whole(self._cloud)
-        if self._cloud.survey_gap:
-            self._outcome.left.append(f"any NEG in {self._cloud.survey_gap}")
+        if self._cloud.project_gap:
+            self._outcome.left.append(f"any NEG in {self._cloud.project_gap}")
         config = self._cloud.config
         self._outcome.left += sorted(
             f"NEG {state.ref}, which is in {state.neg.network}; run this again with that --network"
-            for zones in self._cloud.known.negs.values()
-            for state in zones.values()
-            if state.neg and (marker := read_marker(state.neg.description))
-            if config.is_own_uid(marker.uid) and config.serves(marker.service.namespace)
-            if not config.is_network(state.neg.network)
+            for state in self._cloud.cache.all_negs()
+            if state.neg and (marker := own_marker(config, state.neg.description))
+            if config.serves(marker.service.namespace) and not config.is_network(state.neg.network)
         )
 
     def _note_out_of_reach(self, service: Service, plan: Plan) -> None:
         """With the Lease gone, the settings given may not be those that the controller had."""
         for name in sorted(set(read_status(service.annotations).names.values())):
-            states = self._cloud.known.negs.get(name, {}).values()
+            states = self._cloud.cache.observe({name}).negs[name].values()
             negs = [state.neg for state in states if state.neg]
             if not negs:
                 cause = f"it is not in project {self._cloud.config.project}; check --project-id"
@@ -144,20 +143,16 @@ class NegRelease:
                 continue
             self._outcome.left.append(f"NEG {name}, which the status of {service.key} names: {cause}")
 
-    def _plan_service(self, view: ClusterView, service: Service, memory: Memory, now: float) -> Plan:
+    def _plan_service(
+        self, view: ClusterView, service: Service, memory: Memory, now: float
+    ) -> tuple[ObservedState, Plan]:
         # The time spent at the prompt must not count towards the finalizer's timeout.
-        deleted = self._cloud.process.clock.wall() - (now - self._releasing.started)
-        return view.planning.plan(replace(service, deleted=deleted), self._cloud.known, memory, now)
-
-    def _plan_orphan(self, orphan: Orphan, memory: Memory, now: float) -> Plan:
-        return plan_orphan(Draft(self._cloud.config, self._cloud.known, now), orphan.name, orphan.owner)
-
-    def _exists(self, ref: NegRef) -> bool:
-        state = self._cloud.known.find(ref)
-        return bool(state and state.neg)
+        deleted = self._cloud.process.clock.wall() - (now - self._started)
+        return view.planner(replace(service, deleted=deleted))(memory, now)
 
     def _is_staying(self, ref: NegRef) -> bool:
-        return self._exists(ref) and not self._cloud.known.neg_state(ref).flying(Verb.DELETE)
+        state = self._cloud.cache.neg(ref)
+        return bool(state.neg) and not state.operations(Verb.DELETE)
 
 
 class ClusterCleanup:

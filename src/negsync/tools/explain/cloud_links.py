@@ -8,7 +8,7 @@ from negsync.annotations.status import read_status
 from negsync.model import keys
 from negsync.model.cloud import Backend, BackendServiceRef, Endpoint, NegRef
 from negsync.model.problems import Reason, some
-from negsync.plan.plan import NegPlan, Role
+from negsync.plan.result import NegPlan, Role
 from negsync.tools.explain.chain import BrokenError, UncheckedError
 from negsync.tools.explain.cluster_links import ClusterLinks
 
@@ -129,7 +129,7 @@ class CloudLinks:
             return own if own.conflict else None
         return next((neg for neg in self._negs if neg.conflict and neg.ref.name == own.ref.name), None)
 
-    def _require_contents(self) -> set[Endpoint]:
+    def _require_contents(self) -> frozenset[Endpoint]:
         contents = self._cloud.contents_of(self._neg.ref)
         if contents is None:
             raise UncheckedError(f"NEG {self._neg.ref} could not be read")

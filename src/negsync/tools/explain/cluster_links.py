@@ -12,7 +12,7 @@ from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Condition, Node, Pod, Service, ServicePort, Slice, SliceEndpoint
 from negsync.model.problems import some
-from negsync.plan.desired import Desired
+from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.tools.cluster_view import ClusterView
 from negsync.tools.explain.chain import BrokenError
 
@@ -115,7 +115,7 @@ class ClusterLinks:
         if source.unusable:
             cause, _, mend = source.unusable.partition("; ")
             raise BrokenError(cause, mend)
-        desired = Desired.of(source, self.view.config)
+        desired = DesiredEndpoints.of(source, self.view.config)
         found = self._node_addresses(port) if self._target == "node-port" else self._addresses(port)
         found = {address: zone for address, zone in found.items() if desired.zone_of(address)}
         if not found:

@@ -1,19 +1,16 @@
 """The writes that `run` would make: what `negsync plan` shows, and `cleanup` before it asks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
-from negsync.controllers.dry_run import preview
-from negsync.controllers.inputs import Orphan
+from negsync.controllers.inputs import for_orphan
 from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
-from negsync.plan.draft import Draft
-from negsync.plan.known import Known
-from negsync.plan.orphans import plan_orphan
-from negsync.plan.plan import Memory, Plan, Role
+from negsync.plan.lifecycle.orphans import Orphan
+from negsync.plan.preview import preview_orphan, preview_service
+from negsync.plan.result import Memory, Plan, Role
 from negsync.tools.cloud_view import CloudView
 from negsync.tools.cluster_view import ClusterView
 
@@ -37,7 +34,7 @@ class Unmanaged:
     neg: str
     zones: list[str]
     cause: str
-    # The value for --allow-adopt, if that mends it.
+    # The value for --allow-adopt, if that fixes it.
     allow_adopt: str | None
 
 
@@ -87,27 +84,22 @@ def require_whole(cloud: CloudView) -> None:
 
 
 def service_writes(view: ClusterView, service: Service, plan: Plan) -> list[PlannedWrite]:
-    replan = partial(view.planning.plan, service, now=view.cloud.process.clock.now())
-    return _planned(view.cloud, service.key, plan, replan, orphan=False)
+    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())
+    return _planned(view.cloud, service.key, plan, preview_service(given, plan), orphan=False)
 
 
 def orphan_writes(cloud: CloudView, orphan: Orphan, plan: Plan) -> list[PlannedWrite]:
-    now = cloud.process.clock.now()
-
-    def replan(known: Known, memory: Memory) -> Plan:
-        return plan_orphan(Draft(cloud.config, known, now), orphan.name, orphan.owner)
-
-    return _planned(cloud, orphan.owner, plan, replan, orphan=True)
+    context = for_orphan(cloud.cache, orphan, cloud.process.clock.now())
+    return _planned(cloud, orphan.owner, plan, preview_orphan(context, orphan, plan), orphan=True)
 
 
-def _of(service: Key, problems: list[Problem]) -> list[ServiceProblem]:
+def _of(service: Key, problems: Iterable[Problem]) -> list[ServiceProblem]:
     return [ServiceProblem(str(service), each.reason, each.message) for each in problems]
 
 
 def _planned(
-    cloud: CloudView, service: Key, plan: Plan, replan: Callable[[Known, Memory], Plan], orphan: bool
+    cloud: CloudView, service: Key, plan: Plan, writes: list[Write], orphan: bool
 ) -> list[PlannedWrite]:
-    writes = preview(plan, cloud.known, replan)
     cloud.read_contents(write.resource for write in writes if isinstance(write, Delete))
     roles: dict[Resource, Role] = {neg.ref: neg.role for neg in plan.negs}
     return [

@@ -1,0 +1,61 @@
+"""What the result of a read means for a NEG's entry. Each function returns the new entry."""
+
+from collections.abc import Mapping, Set
+
+from msgspec.structs import replace
+
+from negsync.model.cloud import Endpoint, Neg, Verb
+from negsync.plan.observed import LIST_LAG, FinishedWrite, Freshness, NegState
+
+
+def with_neg(state: NegState, neg: Neg | None) -> NegState:
+    """Another NEG, or none, now has this name, so what was known of the contents is dropped."""
+    return NegState(
+        ref=state.ref,
+        neg=neg,
+        size=neg.size if neg else 0,
+        pending=tuple(replace(each, endpoints=frozenset()) for each in state.pending),
+        drifts=state.drifts,
+        doubted_at=state.doubted_at,
+        unsettled_until=state.unsettled_until,
+    )
+
+
+def with_size(state: NegState, size: int, listed_at: float) -> NegState:
+    """Compares the size from the zone's list with the known contents."""
+    freshness, recent = state.freshness, recent_writes(state, listed_at)
+    if state.endpoints is not None and freshness < Freshness.SUSPECT:
+        # Whether the size counts draining endpoints is not documented, so both counts are accepted.
+        if size in (len(state.endpoints), len(state.staying())):
+            freshness = Freshness.FRESH
+        elif freshness is Freshness.FRESH and (recent or state.pending):
+            freshness = Freshness.LAGGING
+        else:
+            freshness = Freshness.SUSPECT
+    return replace(state, size=size, freshness=freshness, recent=recent)
+
+
+def with_members(
+    state: NegState, members: Mapping[Endpoint, tuple[str, ...]], expected: Set[Endpoint], now: float
+) -> NegState:
+    """A list that began soon after one of our writes may not show it, and is corrected by it."""
+    listed = set(members)
+    for write in recent_writes(state, now):
+        (listed.update if write.verb is Verb.ATTACH else listed.difference_update)(write.endpoints)
+    # A union keeps the objects of its left side, and those are in memory already.
+    endpoints = frozenset(each for each in expected if each in listed) | listed
+    health = {endpoint: states for endpoint, states in members.items() if states}
+    return replace(state, endpoints=endpoints, health=health, listed_at=now, freshness=Freshness.FRESH)
+
+
+def is_drift(before: NegState, after: NegState) -> bool:
+    """Whether a list showed a change that none of our writes explains."""
+    if before.endpoints is None or after.endpoints is None:
+        return False
+    return bool((before.endpoints ^ after.endpoints).difference(*(each.endpoints for each in before.pending)))
+
+
+def recent_writes(state: NegState, now: float) -> tuple[FinishedWrite, ...]:
+    """The finished writes that could be missing from the list that is under way, or from any later one."""
+    horizon = min(now, state.reading.started if state.reading else now) - LIST_LAG
+    return tuple(each for each in state.recent if each.time > horizon)

@@ -1,0 +1,115 @@
+"""The cache's storage: the entries, and who is told when one changes. The cache's lock guards it."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+
+from msgspec.structs import replace
+
+from negsync.annotations.marker import made_for
+from negsync.model.cloud import BackendServiceRef, NegRef, Resource
+from negsync.model.objects import Key
+from negsync.plan.observed import LONG_AGO, BackendState, Freshness, NegState, ResourceState
+
+# What can be subscribed to: the NEGs of one name, a backend service, or the NEGs made for one Service.
+Topic = str | BackendServiceRef | Key
+
+
+class Entries:
+    def __init__(self, wake: Callable[[Hashable], None]) -> None:
+        self.wake = wake
+        # By name, then by zone.
+        # The inner mappings are replaced and never changed, so snapshots can share them.
+        self.negs: dict[str, Mapping[str, NegState]] = {}
+        self.backends: dict[BackendServiceRef, BackendState] = {}
+        self.made_for: dict[Key, set[NegRef]] = {}
+        self.topics: dict[Hashable, Set[Topic]] = {}
+        # For each topic, its subscribers, and whether each one writes the NEGs or only looks at them.
+        self.subscribers: dict[Topic, dict[Hashable, bool]] = {}
+        self._revisions = itertools.count(1)
+
+    def neg(self, ref: NegRef) -> NegState:
+        return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)
+
+    def get(self, ref: Resource) -> ResourceState:
+        return self.neg(ref) if isinstance(ref, NegRef) else self.backends.get(ref) or BackendState(ref=ref)
+
+    def under(self, topic: Topic) -> Iterable[ResourceState]:
+        if isinstance(topic, str):
+            return self.negs.get(topic, {}).values()
+        return (
+            [self.backends[topic]] if isinstance(topic, BackendServiceRef) and topic in self.backends else []
+        )
+
+    def put(self, state: ResourceState) -> None:
+        """Stores a change that makes no plan out of date."""
+        if isinstance(state, BackendState):
+            self.backends[state.ref] = state
+        elif isinstance(state, NegState):
+            if state is (before := self.neg(state.ref)):
+                return
+            if state.neg is not before.neg:
+                self._index(before, state)
+            self.negs[state.ref.name] = {**self.negs.get(state.ref.name, {}), state.ref.zone: state}
+
+    def revise(self, state: ResourceState) -> None:
+        """Stores a change after which no write may start from an earlier snapshot of the entry."""
+        self.put(replace(state, revision=next(self._revisions)))
+
+    def publish(self, state: ResourceState) -> None:
+        """Stores a change for which the entry's subscribers have to plan again."""
+        self.revise(state)
+        self.notify(state.ref.name if isinstance(state.ref, NegRef) else state.ref)
+
+    def notify(self, topic: Topic) -> None:
+        for subscriber in self.subscribers.get(topic, ()):
+            self.wake(subscriber)
+        if topic not in self.subscribers:
+            self._forget(topic)
+
+    def subscribe(self, subscriber: Hashable, topics: Set[Topic]) -> None:
+        """Replaces the subscriber's topics."""
+        before = self.topics.pop(subscriber, frozenset())
+        for topic in topics - before:
+            self.subscribers.setdefault(topic, {})[subscriber] = False
+        for topic in before - topics:
+            del self.subscribers[topic][subscriber]
+            if not self.subscribers[topic]:
+                del self.subscribers[topic]
+                self._forget(topic)
+        if topics:
+            self.topics[subscriber] = topics
+
+    def _index(self, before: NegState, after: NegState) -> None:
+        if before.neg and (service := made_for(before.neg)):
+            self.made_for[service].discard(before.ref)
+            if not self.made_for[service]:
+                del self.made_for[service]
+        if after.neg and (service := made_for(after.neg)):
+            self.made_for.setdefault(service, set()).add(after.ref)
+            # The Service may have lost its record of this name, and then is not subscribed to it.
+            self.notify(service)
+
+    def _forget(self, topic: Topic) -> None:
+        """Nobody checks the contents of a resource that has no subscriber, so they would go stale."""
+        for state in [each for each in self.under(topic) if not each.pending]:
+            if isinstance(state, BackendState):
+                del self.backends[state.ref]
+            elif isinstance(state, NegState) and (state.neg or state.unconfirmed):
+                self.put(_without_contents(state))
+            elif isinstance(state, NegState):
+                zones = self.negs.pop(state.ref.name)
+                if others := {zone: each for zone, each in zones.items() if each is not state}:
+                    self.negs[state.ref.name] = others
+
+
+def _without_contents(state: NegState) -> NegState:
+    return replace(
+        state,
+        size=state.size if state.endpoints is None else len(state.endpoints),
+        freshness=Freshness.UNCONFIRMED if state.unconfirmed else Freshness.FRESH,
+        endpoints=None,
+        reading=None,
+        batches={},
+        drifts=(),
+        unsettled_until=LONG_AGO,
+    )

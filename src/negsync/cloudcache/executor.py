@@ -1,0 +1,87 @@
+"""Carries out plans. The Service controller, the garbage collector and the commands all use it.
+
+It never waits for the cloud. A plan's reads and writes are queued in the dispatcher, in place of whatever
+the same subscriber's last plan left waiting. Their results go to the cache, which wakes the subscriber.
+"""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+
+from negsync.cloudcache.cache import CloudCache
+from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
+from negsync.cloudcache.slots import Slots
+from negsync.cloudcache.writer import Origin, Writer
+from negsync.compute.api import Compute
+from negsync.compute.client import scope_of
+from negsync.kube.lease import Term
+from negsync.model.cloud import Resource
+from negsync.model.errors import CloudError, Fault
+from negsync.plan.observed import BackendState, NegState, ObservedState, ResourceState
+from negsync.plan.result import Plan, Read, Step
+from negsync.runtime.clock import Clock
+from negsync.runtime.metrics import Metrics
+from negsync.runtime.scheduler import Scheduler
+
+
+class Executor:
+    def __init__(
+        self,
+        cache: CloudCache,
+        compute: Compute,
+        term: Term,
+        scheduler: Scheduler,
+        clock: Clock,
+        metrics: Metrics,
+        *,
+        read_health: bool = False,
+    ) -> None:
+        """Writes are made only while `term` lasts. With `read_health`, lists ask for health too."""
+        self.dispatcher = Dispatcher(compute, scheduler, clock)
+        self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
+        self._cache = cache
+        self._read_health = read_health
+        # Routine reads are not in a hurry, so they leave most threads, and the CPU, to the rest.
+        self._routine_readers = Slots(8)
+
+    def execute(self, origin: Origin, observed: ObservedState, plan: Plan, steps: Sequence[Step]) -> None:
+        """`observed` is the snapshot behind the plan, and `steps` are those of its writes that may start."""
+        self._cache.planned(origin.subscriber, plan, observed)
+        by_resource: dict[Resource, list[Step]] = {}
+        for step in steps:
+            by_resource.setdefault(step.write.resource, []).append(step)
+        tasks = [self.read_task(origin, observed.state(read.resource), read) for read in plan.reads]
+        tasks += (
+            self.writer.task(origin, observed.state(ref), of_one) for ref, of_one in by_resource.items()
+        )
+        self.dispatcher.submit(origin.subscriber, tasks)
+
+    def forget(self, subscriber: Hashable) -> None:
+        """Drops the subscriber's waiting tasks, and its subscription. Writes in flight run to their end."""
+        self.dispatcher.cancel(subscriber)
+        self._cache.observe(frozenset(), subscriber=subscriber)
+
+    def read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
+        def begin() -> Work | None:
+            begun = self._cache.read_started(seen)
+            return partial(self._read, begun, read) if begun else None
+
+        threads = (self.dispatcher.readers, *([] if read.urgent else [self._routine_readers]))
+        return Task(
+            ("read", seen.ref), origin.service, scope_of(seen.ref), "read", read.urgent, begin, threads
+        )
+
+    def _read(self, begun: ResourceState, read: Read, compute: Compute) -> None:
+        cache = self._cache
+        try:
+            if isinstance(begun, BackendState):
+                cache.backend_service_read(begun, compute.get_backend_service(begun.ref))
+            elif isinstance(begun, NegState) and begun.neg and not begun.unconfirmed:
+                members = compute.list_endpoints(begun.neg, health=self._read_health)
+                cache.endpoints_listed(begun, members, read.expected)
+            elif isinstance(begun, NegState):
+                cache.neg_read(begun, compute.get_neg(begun.ref))
+        except CloudError as error:
+            cache.read_failed(begun, error)
+        except Exception:
+            cache.read_failed(begun, CloudError(Fault.UNAVAILABLE, "negsync failed; see its log"))
+            raise

@@ -1,0 +1,51 @@
+"""Problems of a Service as a whole, which do not depend on any one NEG."""
+
+from collections.abc import Iterator
+
+from negsync.model import keys
+from negsync.model.problems import Notice, Problem, Reason, some
+from negsync.plan.calls import cloud_problem
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.result import Flag, Item
+
+
+def reason_to_stop(given: ServiceInput) -> Problem | None:
+    """Why the Service's NEGs are not planned at all."""
+    if given.config.excludes(given.service.key.namespace):
+        fix = "name it in --namespaces, or set --exclude-system-namespaces=false"
+        return Problem(Reason.NAMESPACE_EXCLUDED, f"negsync skips namespaces that end in -system; {fix}")
+    if given.spec.paused:
+        return Problem(Reason.PAUSED, f"its NEGs are not being updated; remove {keys.PAUSED} to go on")
+    return None
+
+
+def check_annotations(given: ServiceInput) -> Iterator[Item]:
+    if given.spec.any:
+        yield from given.spec.problems()
+    for key, warning in given.spec.warnings:
+        yield Notice(Reason.UNKNOWN_KEY, f"{key}: {warning}")
+    for key in given.service.annotations:
+        if key.startswith(keys.PREFIX) and key not in keys.SERVICE_ANNOTATIONS:
+            yield Notice(Reason.UNKNOWN_KEY, f"{key}: there is no such annotation, so it is ignored")
+
+
+def check_ports(given: ServiceInput, supported: bool) -> Iterator[Item]:
+    service, spec = given.service, given.spec
+    if spec.any and not supported:
+        what = "an ExternalName Service has no endpoints" if service.ipv4 else "hybrid NEGs take only IPv4"
+        yield Problem(Reason.UNSUPPORTED_SERVICE, f"{what}; change the Service, or remove {keys.NEG}")
+    if lacking := [*spec.unresolved, *(port for port in spec.ports if not service.find_port(port))]:
+        message = f"the Service has no port {some(lacking)}; add it, or take it out of {keys.NEG}"
+        yield Problem(Reason.PORT_NOT_FOUND, message)
+
+
+def check_zones(given: ServiceInput) -> Iterator[Item]:
+    coverage = given.observed.coverage
+    for zone in given.config.zones:
+        if zone in coverage.errors:
+            yield cloud_problem(f"list the NEGs in {zone}", coverage.errors[zone], patient=True)
+        elif zone not in coverage.zones:
+            yield Flag.INCOMPLETE
+    # A Service that is leaving may have NEGs in zones that are no longer configured.
+    if not coverage.project_tried and (given.service.deleted or not given.spec.any):
+        yield Flag.INCOMPLETE

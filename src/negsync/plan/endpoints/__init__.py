@@ -1,0 +1,1 @@
+"""Which endpoints belong in each zonal NEG, and the attaches and detaches that get them there."""

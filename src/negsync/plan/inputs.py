@@ -1,0 +1,61 @@
+"""The planner's input. `controllers/inputs.py` gathers it from the caches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from negsync.annotations.spec import ServiceSpec
+from negsync.annotations.status import Status
+from negsync.config.cluster import ClusterConfig
+from negsync.model import keys
+from negsync.model.objects import Key, Service
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.observed import ObservedState
+from negsync.plan.result import Memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What every sub-planner needs."""
+
+    config: ClusterConfig
+    observed: ObservedState
+    # Monotonic seconds.
+    now: float
+    # A change in Kubernetes is waiting for this plan, so its reads are urgent.
+    changed: bool = False
+
+
+@dataclass(frozen=True)
+class OtherServices:
+    """The Services, of any shard, that have something to do with the observed NEGs."""
+
+    # By NEG name, the Services that want it, and those whose status lists it even while they release it.
+    wanting: Mapping[str, Sequence[Service]] = field(default_factory=dict)
+    listing: Mapping[str, Sequence[Service]] = field(default_factory=dict)
+    # The Services that the NEGs' markers name.
+    by_key: Mapping[Key, Service] = field(default_factory=dict)
+    # Whether every namespace has been listed, and whether the watch of this Service's namespace works.
+    loaded: bool = True
+    synced: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceInput(Context):
+    service: Service
+    spec: ServiceSpec
+    # The status that is stored on the Service, completed by what `memory` has.
+    status: Status
+    memory: Memory
+    # By port number. The key None stands for a port that the Service lacks.
+    desired: Mapping[int | None, DesiredEndpoints]
+    has_ipv4_slices: bool
+    others: OtherServices
+    # Unix time, to compare with the Service's deletion timestamp.
+    wall: float
+
+    @property
+    def has_finalizer(self) -> bool:
+        return keys.FINALIZER in self.service.finalizers
+
+    def desired_for(self, port: int) -> DesiredEndpoints:
+        return self.desired.get(port) or self.desired[None]

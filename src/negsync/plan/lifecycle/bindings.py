@@ -1,0 +1,117 @@
+"""The life cycle of a NEG name: the transition table, and which event applies to each name."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from negsync.annotations.names import generated_name
+from negsync.annotations.status import Binding, Phase
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.ownership import NegOwnership
+
+
+class Event(Enum):
+    # The annotation asks for this name.
+    EXPOSED = auto()
+    # The name's port is exposed under another name.
+    RENAMED = auto()
+    # The name's port is no longer exposed, or the Service is being deleted.
+    REMOVED = auto()
+    # No NEG of this name is left that concerns the Service.
+    GONE = auto()
+
+
+# None means that the binding is dropped. A released name comes back only when it is asked for.
+TRANSITIONS: Mapping[tuple[Phase, Event], Phase | None] = {
+    (Phase.ACTIVE, Event.EXPOSED): Phase.ACTIVE,
+    (Phase.ACTIVE, Event.RENAMED): Phase.REPLACED,
+    (Phase.ACTIVE, Event.REMOVED): Phase.RELEASING,
+    (Phase.ACTIVE, Event.GONE): None,
+    (Phase.REPLACED, Event.EXPOSED): Phase.ACTIVE,
+    (Phase.REPLACED, Event.RENAMED): Phase.REPLACED,
+    (Phase.REPLACED, Event.REMOVED): Phase.RELEASING,
+    (Phase.REPLACED, Event.GONE): None,
+    (Phase.RELEASING, Event.EXPOSED): Phase.ACTIVE,
+    (Phase.RELEASING, Event.RENAMED): Phase.RELEASING,
+    (Phase.RELEASING, Event.REMOVED): Phase.RELEASING,
+    (Phase.RELEASING, Event.GONE): None,
+}
+
+
+def asked_names(given: ServiceInput) -> dict[int, str]:
+    """The name that each exposed port gets if it has no NEG yet."""
+    cluster_id, key = given.config.cluster_id, given.service.key
+    return {port: name or generated_name(cluster_id, key, port) for port, name in given.spec.ports.items()}
+
+
+def recorded_bindings(given: ServiceInput) -> list[Binding]:
+    bindings, service = dict(given.status.bindings), given.service
+    if service.deleted:
+        # A NEG with no marker is known only from the annotation if the status has been lost.
+        for port, name in asked_names(given).items():
+            bindings.setdefault(name, Binding(name, port, Phase.ACTIVE))
+    # A port that is exposed by its name keeps its NEG when its number changes, if that is unambiguous.
+    bound = {each.port for each in bindings.values() if each.port and _may_stand(given, each)}
+    old = [port for port in bound if port not in given.spec.ports and not service.find_port(port)]
+    new = [port for port in given.spec.by_name if port not in bound]
+    renumbered = {old[0]: new[0]} if len(old) == len(new) == 1 else {}
+    return [each._replace(port=renumbered.get(each.port, each.port)) for each in bindings.values()]
+
+
+def advance(
+    given: ServiceInput, bindings: list[Binding], owners: Mapping[str, NegOwnership], *, recovering: bool
+) -> list[Binding]:
+    """Moves each binding through the table. While a lost name may yet be found, no name is generated."""
+    names = _names_by_port(given, bindings, owners, recovering)
+    exposed = {name: port for port, name in names.items() if name}
+    known = {name: Binding(name, port, Phase.ACTIVE) for name, port in exposed.items()}
+    known |= {each.name: each for each in bindings}
+    advanced = []
+    for name, port, phase in known.values():
+        if name in exposed:
+            event = Event.EXPOSED
+        elif owners[name].gone and not owners[name].appearing:
+            event = Event.GONE
+        else:
+            event = Event.RENAMED if port in names else Event.REMOVED
+        if next_phase := TRANSITIONS[phase, event]:
+            advanced.append(Binding(name, exposed.get(name, port), next_phase))
+    return advanced
+
+
+def _names_by_port(
+    given: ServiceInput, bindings: list[Binding], owners: Mapping[str, NegOwnership], recovering: bool
+) -> dict[int, str | None]:
+    """Every port that counts as exposed, with the name that it is to have if that can be told yet."""
+    spec, listed = given.spec, given.status.names.values()
+    if given.service.deleted:
+        return {}
+    explicit = {port: name for port, name in spec.ports.items() if name}
+    candidates = [
+        each
+        for each in bindings
+        if each.port and each.name not in explicit.values() and _may_stand(given, each)
+    ]
+    names: dict[int, str | None] = {each.port: None for each in candidates if _may_be_exposed(given, each)}
+    names |= dict.fromkeys(spec.ports) if spec.broken or recovering else asked_names(given)
+    # Where no name is given, the port keeps the one that it has. The name in the status comes last and wins.
+    for each in sorted(candidates, key=lambda each: (each.name in listed, each.phase is Phase.ACTIVE)):
+        if each.port in names and _is_usable(owners[each.name], listed=each.name in listed):
+            names[each.port] = each.name
+    return names | explicit
+
+
+def _is_usable(owner: NegOwnership, listed: bool) -> bool:
+    """A listed name whose NEGs have been deleted is created again, unless it has gone to another owner."""
+    return not owner.gone or (listed and not owner.anothers)
+
+
+def _may_stand(given: ServiceInput, binding: Binding) -> bool:
+    """Whether a port with no name in the annotation may keep this one."""
+    still_named = (*given.status.names.values(), *given.spec.unresolved.values())
+    return binding.phase is not Phase.RELEASING or binding.name in still_named
+
+
+def _may_be_exposed(given: ServiceInput, binding: Binding) -> bool:
+    """An annotation that is in error, or that names a port which the Service lacks, releases nothing."""
+    unresolved = given.spec.unresolved.values()
+    return given.spec.broken or binding.name in unresolved or None in unresolved

@@ -1,0 +1,108 @@
+"""Gives up NEGs: deletes them, or empties those that cannot be deleted."""
+
+from collections.abc import Iterator, Sequence
+
+from negsync.annotations.marker import read_marker
+from negsync.model.cloud import Delete, Verb
+from negsync.model.errors import Fault
+from negsync.model.problems import Notice, Reason
+from negsync.plan.backends import BackendView
+from negsync.plan.calls import create_or_delete, read, when_due
+from negsync.plan.endpoints.diff import plan_endpoints
+from negsync.plan.inputs import Context
+from negsync.plan.observed import DRAINING_AFTER, LIST_LAG, NEVER, NegState
+from negsync.plan.ownership import NegOwnership
+from negsync.plan.result import Difference, Flag, Item, Leave, Read, Requeue
+
+# Without permission to read operations, a refusal inside one looks like a delete that never ends.
+_SLOW_DELETE = 10.0
+# The garbage collector repairs a detach that fails after the Service has gone, but only in a marked NEG.
+_UNMARKED_DRAINING_AFTER = 15.0
+
+
+def plan_release(
+    context: Context, owner: NegOwnership, backends: Sequence[BackendView], leave_by: float = NEVER
+) -> Iterator[Item]:
+    """Yields `Flag.RELEASE_PENDING` while there is anything that the Service has to wait for.
+
+    At `leave_by`, the NEGs are taken out of their backend services whether or not they have drained.
+    """
+    if owner.appearing or owner.undecided:
+        yield Flag.RELEASE_PENDING
+    for zone, state in owner.held.items():
+        if any(view.may_hold(state.ref) for view in backends):
+            yield from _drain_and_leave(context, state, backends, leave_by)
+        elif zone in owner.borrowed:
+            yield from (items := list(_empty(context, state)))
+            if Flag.RELEASE_PENDING not in items:
+                yield Notice(Reason.LEFT_BEHIND, f"NEG {owner.name} was borrowed, so it is emptied and kept")
+        else:
+            yield from _delete(context, state)
+
+
+def holder_name(state: NegState) -> str:
+    return f"backend service {state.holder}" if state.holder else "a backend service"
+
+
+def _drain_and_leave(
+    context: Context, state: NegState, backends: Sequence[BackendView], leave_by: float
+) -> Iterator[Item]:
+    """Taking a NEG out of a backend service cuts its connections, whereas a detach drains them."""
+    yield Flag.RELEASE_PENDING
+    yield from _empty(context, state)
+    empty = state.contents_known and not state.endpoints and not state.pending
+    for view in backends:
+        if view.state.service and state.ref in view.ours:
+            # A detach's operation may end while the load balancer is still draining its connections.
+            drained_at = state.batch(Verb.DETACH).last_sent + view.state.service.drain_seconds
+            due = min(leave_by, drained_at if empty else NEVER)
+            yield from when_due(context, due, [Leave(view.state.ref, state.ref)])
+
+
+def _delete(context: Context, state: NegState) -> Iterator[Item]:
+    """The delete is tried first. Only a NEG that cannot be deleted has to be emptied."""
+    assert state.neg is not None
+    yield from create_or_delete(context, Delete(state.neg))
+    failure, deleting = state.failures.get(Verb.DELETE), state.operations(Verb.DELETE)
+    slow_at = min((each.accepted + _SLOW_DELETE for each in deleting), default=NEVER)
+    slow = slow_at <= context.now
+    yield from _empty(context, state) if slow or failure else ()
+    if not slow:
+        yield Requeue(slow_at)
+        if failure is None or failure.error.fault is not Fault.IN_USE:
+            yield from (Difference(state.ref, {Verb.DELETE}), Flag.RELEASE_PENDING)
+            return
+        # A refusal that is due for another try may date from before this release.
+        if deleting or failure.retry_at <= context.now:
+            yield Flag.RELEASE_PENDING
+    held = f"NEG {state.ref.name} is held by {holder_name(state)}; it is emptied now"
+    if read_marker(state.neg.description):
+        yield Notice(Reason.NEG_IN_USE, f"{held}, and deleted once it is removed from there")
+    else:
+        yield Notice(Reason.LEFT_BEHIND, f"{held}, but has no marker, so delete it by hand")
+
+
+def _empty(context: Context, state: NegState) -> Iterator[Item]:
+    """Detaches everything. This is finished once every endpoint is gone or draining."""
+    yield from plan_endpoints(context, state, frozenset(), state.endpoints or frozenset())
+    marked = bool(state.neg and read_marker(state.neg.description))
+    # A detach that is going to fail does so early, so one that stays open for a while is draining.
+    wait = DRAINING_AFTER if marked else _UNMARKED_DRAINING_AFTER
+    detaches = state.operations(Verb.DETACH)
+    draining_at = max((each.accepted + wait for each in detaches), default=context.now)
+    if not state.contents_known or state.operations(Verb.ATTACH) or state.staying():
+        yield Flag.RELEASE_PENDING
+    elif context.now < draining_at:
+        yield from (Requeue(draining_at), Flag.RELEASE_PENDING)
+    elif not marked:
+        yield from _confirm_empty(context, state, wait)
+
+
+def _confirm_empty(context: Context, state: NegState, wait: float) -> Iterator[Item]:
+    """Nothing will look at an unmarked NEG again, so no detach may fail unseen, and no attach be missed."""
+    trusted_from = max(context.now - LIST_LAG, state.doubted_at + LIST_LAG)
+    if any(each.seen_until < each.accepted + wait for each in state.operations(Verb.DETACH)):
+        yield Flag.RELEASE_PENDING
+    elif state.listed_at < trusted_from:
+        yield Flag.RELEASE_PENDING
+        yield from when_due(context, trusted_from, read(context, state, Read(state.ref, urgent=True)))

@@ -1,0 +1,185 @@
+"""The observed state: what is known of the cloud, and which writes are in flight.
+
+These values are immutable. `CloudCache` replaces them as things happen, and everyone else only reads them.
+"""
+
+from collections.abc import Mapping, Set
+from enum import IntEnum, auto
+
+from msgspec import Struct
+
+from negsync.model.cloud import (
+    BackendService,
+    BackendServiceRef,
+    Endpoint,
+    Neg,
+    NegRef,
+    Resource,
+    Verb,
+    Write,
+)
+from negsync.model.errors import CloudError
+
+NEVER = float("inf")
+LONG_AGO = float("-inf")
+# A detach that has been open for this long is taken to be draining connections.
+DRAINING_AFTER = 5.0
+# How far a list may lag behind a finished operation.
+LIST_LAG = 5.0
+
+
+class Freshness(IntEnum):
+    """How far an entry can be trusted, from most to least."""
+
+    FRESH = auto()
+    # The zone's list gave another size once, which our own recent writes could explain.
+    LAGGING = auto()
+    # The size keeps disagreeing. The NEG is listed again, and writes go on meanwhile.
+    SUSPECT = auto()
+    # The contents may be wrong, so nothing is written until they have been read again.
+    STALE = auto()
+    # Even whether the NEG exists, and whose it is, has to be read again.
+    UNCONFIRMED = auto()
+
+
+class PendingOperation(Struct, frozen=True):
+    write: Write
+    # The write's endpoints, less any that a later write has taken back.
+    endpoints: frozenset[Endpoint] = frozenset()
+    accepted: float = NEVER
+    # An opposite write overlapped this one, so its success says nothing about the result.
+    contested: bool = False
+    # The operation is known not to have failed up to this time. NEVER means that a long poll is open.
+    seen_until: float = LONG_AGO
+
+
+class PendingRead(Struct, frozen=True, eq=False):
+    started: float
+
+
+class FinishedWrite(Struct, frozen=True):
+    time: float
+    verb: Verb
+    endpoints: frozenset[Endpoint]
+
+
+class Failure(Struct, frozen=True):
+    error: CloudError
+    count: int
+    # The call will keep failing until a person does something.
+    lasting: bool
+    retry_at: float
+
+
+class BatchState(Struct, frozen=True):
+    """What decides how one NEG's attaches, or its detaches, are put into batches."""
+
+    last_sent: float = LONG_AGO
+    # Halves of refused batches. Each is sent alone, to find the endpoints that the cloud objects to.
+    suspects: tuple[frozenset[Endpoint], ...] = ()
+    # Endpoints that were refused on their own, with the cloud's reason. The longest untried comes first.
+    refused: Mapping[Endpoint, str] = {}
+    retry_refused_at: float = LONG_AGO
+
+
+class ResourceState(Struct, frozen=True, kw_only=True):
+    ref: Resource
+    # Changes whenever a write that was planned from this entry may no longer be right.
+    revision: int = 0
+    freshness: Freshness = Freshness.FRESH
+    pending: tuple[PendingOperation, ...] = ()
+    failures: Mapping[Verb, Failure] = {}
+    # The read that is under way. It is cleared, and its result ignored, if the entry is doubted meanwhile.
+    reading: PendingRead | None = None
+    # When the last read ended, and when the next routine one is due.
+    read_at: float = LONG_AGO
+    check_at: float = NEVER
+
+    @property
+    def stale(self) -> bool:
+        return self.freshness >= Freshness.STALE
+
+    def operations(self, verb: Verb) -> list[PendingOperation]:
+        return [each for each in self.pending if each.write.verb is verb]
+
+
+class NegState(ResourceState, frozen=True, kw_only=True):
+    ref: NegRef
+    # None if the NEG does not exist.
+    neg: Neg | None = None
+    size: int = 0
+    # None until the NEG has been listed.
+    endpoints: frozenset[Endpoint] | None = None
+    listed_at: float = LONG_AGO
+    # What load balancers showed for each endpoint, if the last list asked for that.
+    health: Mapping[Endpoint, tuple[str, ...]] = {}
+    batches: Mapping[Verb, BatchState] = {}
+    # Endpoints that became ready again during their detach, and whose attach the API refused.
+    # They are attached when the detach ends.
+    blocked_by_drain: frozenset[Endpoint] = frozenset()
+    # The backend service that a refused delete named.
+    holder: BackendServiceRef | None = None
+    # When each of the last few changes by someone else was found.
+    drifts: tuple[float, ...] = ()
+    # Writes that ended so recently that a list may not show them yet.
+    recent: tuple[FinishedWrite, ...] = ()
+    # When a write last ended with an unknown result, and until when it may still take effect.
+    doubted_at: float = LONG_AGO
+    unsettled_until: float = LONG_AGO
+
+    @property
+    def unconfirmed(self) -> bool:
+        return self.freshness is Freshness.UNCONFIRMED
+
+    @property
+    def contents_known(self) -> bool:
+        return self.endpoints is not None and not self.stale
+
+    def batch(self, verb: Verb) -> BatchState:
+        return self.batches.get(verb) or BatchState()
+
+    def in_flight(self, verb: Verb, accepted_by: float = NEVER) -> frozenset[Endpoint]:
+        batches = (each.endpoints for each in self.operations(verb) if each.accepted <= accepted_by)
+        return frozenset[Endpoint]().union(*batches)
+
+    def staying(self) -> frozenset[Endpoint]:
+        """The endpoints that are known to be attached, and that are not being detached."""
+        attached = self.endpoints or frozenset()
+        return attached - self.in_flight(Verb.DETACH) if self.pending else attached
+
+
+class BackendState(ResourceState, frozen=True, kw_only=True):
+    ref: BackendServiceRef
+    freshness: Freshness = Freshness.STALE
+    # None if the backend service does not exist, or has not been read.
+    service: BackendService | None = None
+    ever_read: bool = False
+
+
+class Coverage(Struct, frozen=True):
+    """Where a NEG that is not in the cache is known not to exist."""
+
+    zones: frozenset[str] = frozenset()
+    # The latest failure of each zone that has never been listed.
+    errors: Mapping[str, CloudError] = {}
+    # Whether every zone of the project has been listed, and whether that has at least been tried.
+    project: bool = False
+    project_tried: bool = False
+
+
+class ObservedState(Struct, frozen=True):
+    coverage: Coverage = Coverage()
+    # By name, then by zone. A name that was asked for is here even if no zone has it.
+    negs: Mapping[str, Mapping[str, NegState]] = {}
+    backends: Mapping[BackendServiceRef, BackendState] = {}
+    # The names of the NEGs that either controller made, in any cluster, for the Service being planned.
+    made_for_service: Set[str] = frozenset()
+
+    def neg(self, ref: NegRef) -> NegState:
+        return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)
+
+    def backend(self, ref: BackendServiceRef) -> BackendState:
+        return self.backends.get(ref) or BackendState(ref=ref)
+
+    def state(self, ref: Resource) -> ResourceState:
+        return self.neg(ref) if isinstance(ref, NegRef) else self.backend(ref)

@@ -1,0 +1,175 @@
+"""The planner's output. Each sub-planner yields items, and `Plan.of` gathers them into one frozen value."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from negsync.annotations.backends import Membership
+from negsync.annotations.status import Status
+from negsync.model.cloud import (
+    Backend,
+    BackendServiceRef,
+    Change,
+    Endpoint,
+    NegRef,
+    Patch,
+    Resource,
+    Verb,
+    Write,
+)
+from negsync.model.problems import Notice, Problem
+from negsync.plan.observed import NEVER
+
+
+class Step(Struct, frozen=True):
+    """A write to start now."""
+
+    write: Write
+    # Retries of what the cloud refused are not urgent, so that they cannot use up the rate limit.
+    urgent: bool = True
+    # The write must wait until the Service has the plan's finalizer and status, or a crash could leak it.
+    record_first: bool = False
+
+
+class Read(Struct, frozen=True):
+    resource: Resource
+    urgent: bool
+    # What the NEG should hold. The cache keeps these objects instead of equal copies, to save memory.
+    expected: Set[Endpoint] = frozenset()
+
+
+class Intent(Struct, frozen=True):
+    """What it is right to write, whether that write starts now, is in flight, or is held back."""
+
+    resource: Resource
+    verb: Verb
+    content: Set[Endpoint] | tuple[Backend, ...] = ()
+
+
+class Difference(Struct, frozen=True):
+    """Where the cloud is not as desired: some endpoints, or the verb that the resource itself needs."""
+
+    resource: Resource
+    what: Set[Endpoint | Verb]
+
+
+class Requeue(Struct, frozen=True):
+    """Something that is being held back falls due at this time."""
+
+    at: float
+
+
+class Join(Struct, frozen=True):
+    membership: Membership
+    neg: NegRef
+    # The capacity of the entry that this one replaces, if any.
+    inherited_capacity: float | None = None
+
+
+class Leave(Struct, frozen=True):
+    backend_service: BackendServiceRef
+    neg: NegRef
+
+
+class Flag(Enum):
+    # A first read is under way, so the plan may not have found every problem.
+    INCOMPLETE = auto()
+    # A release has not finished, so the Service has to keep its finalizer.
+    RELEASE_PENDING = auto()
+
+
+class Role(StrEnum):
+    """How commands describe a zonal NEG. These values appear in their JSON output."""
+
+    CURRENT = "current"
+    FORMER = "former"
+    # It is in a zone that is no longer configured.
+    RETIRED = "retired"
+    RELEASED = "released"
+
+
+class NegPlan(Struct, frozen=True):
+    """One zonal NEG that the Service has, or should have."""
+
+    ref: NegRef
+    port: int
+    role: Role
+    wanted: Set[Endpoint] = frozenset()
+    # Why negsync leaves the NEG alone.
+    conflict: str | None = None
+    borrowed: bool = False
+
+
+# `plan_backends` turns the joins and leaves into steps.
+Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What one plan hands to the next. It carries a Service over a wiped status, and may be lost."""
+
+    status: Status = field(default_factory=Status)
+    # The NEG names that the Service writes, or is about to create.
+    owned: Set[str] = frozenset()
+    # The last target that was not in error.
+    target: str | None = None
+    # When the finalizer's timeout began, once the Service is being deleted.
+    deleted_at: float = NEVER
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: tuple[Step, ...]
+    reads: tuple[Read, ...]
+    # Problems make the Synced condition false. Notices are only Events.
+    problems: tuple[Problem, ...]
+    notices: tuple[Notice, ...]
+    negs: tuple[NegPlan, ...]
+    differences: Mapping[Resource, Set[Endpoint | Verb]]
+    intents: tuple[Intent, ...]
+    requeue_at: float
+    incomplete: bool
+    # The status to store is `memory.status`.
+    memory: Memory
+    finalizer: bool
+    # Whether the Service should have a Synced condition at all.
+    active: bool
+
+    @classmethod
+    def of(cls, items: Iterable[Item], memory: Memory, *, finalizer: bool, active: bool) -> "Plan":
+        found = defaultdict[type, list[Any]](list)
+        for item in items:
+            found[type(item)].append(item)
+        differences: dict[Resource, Set[Endpoint | Verb]] = {}
+        for each in found[Difference]:
+            if each.what:
+                differences[each.resource] = each.what | differences.get(each.resource, frozenset())
+        # Where one resource is asked for twice, the urgent read wins.
+        reads = {each.resource: each for each in sorted(found[Read], key=lambda read: read.urgent)}
+        return cls(
+            tuple(found[Step]),
+            tuple(reads.values()),
+            tuple(dict.fromkeys(found[Problem])),
+            tuple(dict.fromkeys(found[Notice])),
+            tuple(found[NegPlan]),
+            differences,
+            tuple(found[Intent]),
+            min((each.at for each in found[Requeue]), default=NEVER),
+            Flag.INCOMPLETE in found[Flag],
+            memory,
+            finalizer,
+            active,
+        )
+
+    def permits(self, write: Write) -> bool:
+        """Whether a write from an earlier plan is still right."""
+        for intent in self.intents:
+            if (intent.resource, intent.verb) == (write.resource, write.verb):
+                if isinstance(write, Change):
+                    return write.endpoints.issubset(intent.content)
+                return not isinstance(write, Patch) or intent.content == write.backends
+        return False

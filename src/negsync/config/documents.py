@@ -1,6 +1,5 @@
 """Reads YAML and JSON as people save them, and refuses what would exhaust the process."""
 
-import codecs
 import os
 import sys
 from collections.abc import Iterator
@@ -15,14 +14,6 @@ _MAX_ALIASED_NODES = 100_000
 # A long text counts as many nodes, so that aliases add at most one more file's worth.
 _CHARACTERS_PER_NODE = MAX_FILE_BYTES // _MAX_ALIASED_NODES
 
-# UTF-32 first: its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 # The C parser is ten times as fast, and unlike the Python one it takes tabs in JSON.
 Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -32,6 +23,11 @@ class DocumentError(NegsyncError):
         super().__init__(f"line {line}: {cause}" if line else cause)
         self.cause = cause
         self.line = line
+
+
+class _TextReader(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """JSON allows characters that YAML does not. The caller escapes them before the text is parsed."""
 
 
 def read_text(path: str) -> str:
@@ -46,11 +42,13 @@ def read_text(path: str) -> str:
         raise DocumentError(f"cannot be read: {error.strerror}") from error
     if len(data) > MAX_FILE_BYTES:
         raise DocumentError("is larger than 16 MiB")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if b"\0\0" in data[:4]:
+        raise DocumentError("is UTF-32 or binary data; save it as UTF-8")
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        # PyYAML picks the encoding by the byte-order mark. It keeps the mark, and appends a NUL.
+        return str(_TextReader(data).prefix(len(data) + 1)).removeprefix("\ufeff").removesuffix("\0")
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
         raise DocumentError("is not UTF-8 text; save it as UTF-8", line) from None
 
 

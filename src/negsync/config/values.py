@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+import durationpy
+
 from negsync.model.address_map import AddressMap
 
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "f", "0", "no", "off"), False
 )
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,13 @@ def count(text: str, least: int = 1, most: int = 1_000_000) -> int:
 
 
 def duration(text: str) -> float:
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+    try:
+        seconds: float | None = durationpy.from_str(text).total_seconds()
+    except ValueError as error:
+        seconds = float("inf") if isinstance(error.__cause__, OverflowError) else None
+    # The library reads `mm` as months, but a user who types it has mistyped minutes.
+    if seconds is None or text.startswith("-") or "mm" in text:
         raise ValueError(f"{text!r} is not a duration such as 500ms, 30s or 5m")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
     if seconds > 365 * 86400:
         raise ValueError(f"{text!r} is more than a year")
     return seconds
@@ -77,13 +81,15 @@ def matching(pattern: str, what: str) -> Callable[[str], str]:
 
 
 zone = matching(r"[a-z]+(-[a-z0-9]+)+-[a-z0-9]+", "a Compute Engine zone such as us-west1-a")
-namespace = matching(_LABEL, "the name of a namespace")
-object_name = matching(rf"{_LABEL}(\.{_LABEL})*", "a name of lower-case letters, digits, dashes and dots")
+namespace = matching(DNS_LABEL, "the name of a namespace")
+object_name = matching(
+    rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a name of lower-case letters, digits, dashes and dots"
+)
 project = matching(r"[a-z0-9][-a-z0-9.:]*", "a project ID")
 cluster_id = matching(r"[a-z0-9][-a-z0-9]{0,62}", "an ID of lower-case letters, digits and dashes")
 uid = matching(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a cluster's UID, as a NEG's description has it")
 network = matching(
-    rf"((https://\S+/|/)?projects/[^/\s]+/global/networks/|global/networks/)?{_LABEL}",
+    rf"((https://\S+/|/)?projects/[^/\s]+/global/networks/|global/networks/)?{DNS_LABEL}",
     "a network's name, or a path such as projects/HOST/global/networks/NAME",
 )
 

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import sys
 
 import pytest
@@ -12,6 +13,24 @@ from negsync.model.errors import KubeError
 def edited(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return str(path)
+
+
+def kubeconfig_for(path, server, **context):
+    document = {
+        "current-context": "only",
+        "clusters": [{"name": "only", "cluster": {"server": server}}],
+        "users": [{"name": "only", "user": {}}],
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only", **context}}],
+    }
+    path.write_text(json.dumps(document))
+    return str(path)
+
+
+def test_the_sdks_private_timeout_argument_ends_a_request_that_gets_no_reply(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(KubeError, match="timed out"):
+            KubeClient(kubeconfig_for(tmp_path / "config", server)).request("GET", "/version", timeout=0.05)
 
 
 def test_the_flag_goes_before_kubeconfig_whose_first_file_names_the_context(

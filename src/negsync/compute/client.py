@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import requests
-from google.auth.credentials import AnonymousCredentials
-from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
 from requests.adapters import HTTPAdapter
 
 from negsync.compute import sdk
@@ -86,13 +85,7 @@ class ComputeClient:
         self._endpoint = endpoint
         self._credentials = credentials
         self._session = _Session(endpoint, credentials)
-        self._negs = sdk.NetworkEndpointGroupsClient(
-            credentials=AnonymousCredentials(), client_options={"api_endpoint": endpoint}
-        )
-        # The SDK's own session has ten connections, and refreshes tokens with no lock. It takes no other.
-        transport: Any = self._negs.transport
-        transport._session = self._session
-        transport._prep_wrapped_messages(sdk.DEFAULT_CLIENT_INFO)
+        self._negs = sdk.neg_client(endpoint, self._session)
 
     def authorize(self) -> None:
         """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""
@@ -121,7 +114,8 @@ class ComputeClient:
             wire = self.call(WireOperation, "PATCH", path_of(write.resource), {"requestId": request_id}, body)
         else:
             with self._transport_errors():
-                wire = _from_sdk(self._write_neg(write, request_id))
+                fields = MessageToDict(sdk.Operation.pb(self._write_neg(write, request_id)))
+                wire = msgspec.convert({"name": ""} | fields, WireOperation)
         if not wire.name:
             raise CloudError(Fault.UNAVAILABLE, "the Compute API answered with no operation")
         return Operation.of(wire, write.resource)
@@ -164,17 +158,3 @@ class ComputeClient:
             raise CloudError(
                 Fault.UNAVAILABLE, f"{self._endpoint} sent a reply that is unreadable"
             ) from error
-
-
-def _from_sdk(operation: sdk.Operation) -> WireOperation:
-    message = sdk.Operation.pb(operation)
-    fields = {
-        "name": message.name,
-        "status": "DONE" if message.status == sdk.Operation.Status.DONE else "RUNNING",
-        "httpErrorStatusCode": message.http_error_status_code,
-    }
-    if message.HasField("error"):
-        fields["error"] = {
-            "errors": [{"code": each.code, "message": each.message} for each in message.error.errors]
-        }
-    return msgspec.convert(fields, WireOperation)

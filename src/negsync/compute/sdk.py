@@ -1,14 +1,18 @@
-"""The part of google-cloud-compute that negsync uses.
+"""The part of google-cloud-compute that negsync uses, and every use of that SDK's private parts.
 
 The package's `__init__` imports a client for each of over a hundred services, which takes 40 MiB and half of
-the import time. So it is put off until someone asks the package itself for a name.
+the import time. So that import is deferred until someone asks the package itself for a name.
 """
 
 import importlib.util
 import sys
+from typing import Any
+
+import requests
+from google.auth.credentials import AnonymousCredentials
 
 
-def _put_off(package: str) -> None:
+def _defer_import(package: str) -> None:
     spec = None if package in sys.modules else importlib.util.find_spec(package)
     if spec is None or spec.loader is None:
         return
@@ -27,11 +31,23 @@ def _put_off(package: str) -> None:
     importlib.import_module(f"{package}.gapic_version")
 
 
-_put_off("google.cloud.compute_v1")
+_defer_import("google.cloud.compute_v1")
 
 # ruff: noqa: E402
 from google.cloud.compute_v1.services.network_endpoint_groups import NetworkEndpointGroupsClient
 from google.cloud.compute_v1.services.network_endpoint_groups.transports.base import DEFAULT_CLIENT_INFO
 from google.cloud.compute_v1.types import Operation
 
-__all__ = ["DEFAULT_CLIENT_INFO", "NetworkEndpointGroupsClient", "Operation"]
+__all__ = ["Operation", "neg_client"]
+
+
+def neg_client(endpoint: str, session: requests.Session) -> NetworkEndpointGroupsClient:
+    """A client that sends every request through `session`, which has to add the credentials."""
+    client = NetworkEndpointGroupsClient(
+        credentials=AnonymousCredentials(), client_options={"api_endpoint": endpoint}
+    )
+    # The SDK's own session has ten connections and refreshes tokens with no lock, and no option replaces it.
+    transport: Any = client.transport
+    transport._session = session
+    transport._prep_wrapped_messages(DEFAULT_CLIENT_INFO)
+    return client

@@ -47,7 +47,7 @@ def test_a_change_of_the_services_ports_is_followed(cluster, namespace, watch):
 
 def test_a_port_that_the_service_lacks_is_logged(cluster, namespace, watch, monkeypatch):
     log = CapturingLogger()
-    monkeypatch.setattr("negsync.endpoints.ports.log", log)
+    monkeypatch.setattr("negsync.endpoints.library.ports.log", log)
     cluster.create_service()
     updates = watch().subscribe(f"{namespace}/web", 8080)
     assert updates.poll() == [Update("no-endpoints")]

@@ -26,6 +26,12 @@ def kubeconfig_for(path, server, **context):
     return str(path)
 
 
+@pytest.mark.parametrize(("context", "namespace"), [({}, "default"), ({"namespace": "shop"}, "shop")])
+def test_the_namespace_is_the_one_that_kubectl_would_use(tmp_path, context, namespace):
+    path = kubeconfig_for(tmp_path / "config", "http://127.0.0.1:1", **context)
+    assert KubeClient(path).namespace == namespace
+
+
 def test_the_sdks_private_timeout_argument_ends_a_request_that_gets_no_reply(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         server = f"http://127.0.0.1:{silent.getsockname()[1]}"

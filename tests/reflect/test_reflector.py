@@ -8,7 +8,6 @@ import pytest
 from negsync.controllers.reflect.run import run
 from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.controllers.reflect.slices import SOURCE_SLICE
-from negsync.kube.lease import LeaseTimings
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
 from negsync.runtime.process import Process
@@ -42,7 +41,7 @@ class Link:
     def start(self, wait=True, **options):
         """Returns the way to stop it."""
         process = Process()
-        thread = threading.Thread(target=run, args=(self.settings(**options), process, LeaseTimings()))
+        thread = threading.Thread(target=run, args=(self.settings(**options), process))
         thread.start()
 
         def stop():
@@ -306,4 +305,4 @@ def test_a_namespace_whose_namesake_is_given_to_another_is_not_reflected(link):
 def test_a_failure_at_the_start_names_its_cluster(link, fault, complaint):
     fault(link)
     with pytest.raises(NegsyncError, match=complaint):
-        run(link.settings(), Process(), LeaseTimings())
+        run(link.settings(), Process())

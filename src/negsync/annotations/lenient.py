@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from negsync.config.documents import DocumentError, compose, is_null
+from negsync.config.values import DNS_LABEL
 
 _MAX_BYTES = 64 << 10
 _MAX_DEPTH = 10
@@ -65,7 +66,7 @@ def port_of(key: str) -> int | str:
     """A Service port's number or name."""
     if re.fullmatch(r"[0-9]{1,9}", key) and 1 <= int(key) <= 65535:
         return int(key)
-    if not key.isdigit() and re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", key.lower()):
+    if not key.isdigit() and re.fullmatch(DNS_LABEL, key.lower()):
         return key.lower()
     raise AnnotationError(f"{shown(key)} is not a port: use a Service port's number (1 to 65535) or name")
 

@@ -1,13 +1,19 @@
-"""Makes flags out of a settings class, and takes them in the spellings that Go programs do."""
+"""The flags that commands share: one for each setting, in the spellings of Go programs, and kubectl's -n."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import click
 
-from negsync.config.options import options_of
+from negsync.config import values
+from negsync.config.options import Given, S, build, gather, options_of
+from negsync.config.settings import Settings
+from negsync.model.errors import NegsyncError
+from negsync.model.objects import Key
 
 F = TypeVar("F", bound=Callable[..., Any])
+Flags = Mapping[str, str | None]
 
 _KLOG_SWITCHES = (
     "add_dir_header",
@@ -31,9 +37,20 @@ _KLOG_VALUES = (
 
 
 class SettingsCommand(click.Command):
-    """Takes `-flag` for `--flag`, and a boolean with no value for true."""
+    """Has `--config`, and a flag for each setting. The callback gets each as text, or None if not given."""
+
+    def __init__(self, settings: type[Any] = Settings, only: Collection[str] = (), **command: Any) -> None:
+        super().__init__(**command)
+        help = "A YAML file of settings, whose keys are these flags' names."
+        self.params.append(click.Option(["--config"], metavar="FILE", help=help))
+        for name, option in options_of(settings).items():
+            if not only or name in only:
+                metavar = "[=BOOL]" if option.metavar == "BOOL" else option.metavar
+                default = f" Default: {option.default}." if option.default else ""
+                self.params.append(click.Option([f"--{name}"], metavar=metavar, help=option.help + default))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Takes `-flag` for `--flag`, and a boolean flag with no value for true."""
         by_flag = {flag: param for param in self.params for flag in param.opts if flag.startswith("--")}
         spelled: list[str] = []
         for index, arg in enumerate(args):
@@ -48,21 +65,6 @@ class SettingsCommand(click.Command):
         return super().parse_args(ctx, spelled)
 
 
-def settings_flags(settings: type[Any], only: Collection[str] | None = None) -> Callable[[F], F]:
-    """Adds `--config`, and a flag for each setting. The command gets them as text, or None if not given."""
-
-    def decorate(command: F) -> F:
-        for name, option in reversed(options_of(settings).items()):
-            if only is None or name in only:
-                metavar = "[=BOOL]" if option.metavar == "BOOL" else option.metavar
-                default = f" Default: {option.default}." if option.default else ""
-                command = click.option(f"--{name}", metavar=metavar, help=option.help + default)(command)
-        help = "A YAML file of settings, whose keys are these flags' names."
-        return click.option("--config", metavar="FILE", help=help)(command)
-
-    return decorate
-
-
 def klog_flags(command: F) -> F:
     """The Go controller's logging flags. Only the verbosity has an effect."""
     for name in (*_KLOG_SWITCHES, *_KLOG_VALUES):
@@ -72,5 +74,44 @@ def klog_flags(command: F) -> F:
     return command
 
 
-def by_flag_name(values: Mapping[str, str | None]) -> dict[str, str | None]:
-    return {name.replace("_", "-"): value for name, value in values.items()}
+def read_settings(
+    kind: type[S], flags: Flags, environ: Mapping[str, str] = os.environ, *, bare_names: bool = False
+) -> tuple[S, Given]:
+    """Reads a `SettingsCommand`'s flags, the environment and the settings file."""
+    by_name = {name.replace("_", "-"): value for name, value in flags.items()}
+    given = gather(kind, by_name, environ, bare_names=bare_names)
+    return build(kind, given), given
+
+
+def require_lease_name(given: Given, shard_flags: str) -> None:
+    if not given.get("leader-election-id", ("", ""))[0].strip():
+        reason = "shards that share a Lease would wait for each other"
+        raise NegsyncError(f"with {shard_flags}, set --leader-election-id too: {reason}")
+
+
+def namespace_flags(default: str) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        help = "Every namespace that the controller serves."
+        command = click.option("-A", "--all-namespaces", is_flag=True, help=help)(command)
+        return click.option("-n", "--namespace", metavar="NAME", help=f"Default: {default}.")(command)
+
+    return decorate
+
+
+def read_scope(
+    name: str | None, namespace: str | None, all_namespaces: bool, kinds: Collection[str] = ()
+) -> Key:
+    """`name` is NAME or NAMESPACE/NAME, or beside -n kubectl's KIND/NAME. What is not given is empty."""
+    key = Key.parse(name or "")
+    if namespace and key.namespace in kinds:
+        key = Key(namespace, key.name)
+    if key.namespace and namespace and key.namespace != namespace:
+        raise NegsyncError(f"{name} is not in namespace {namespace}; leave out -n")
+    key = Key(key.namespace or namespace or "", key.name)
+    if all_namespaces and any(key):
+        raise NegsyncError("-A cannot be used with -n, or with the name of one object")
+    if key.namespace:
+        values.checked(values.namespace, key.namespace)
+    if name is not None:
+        values.checked(values.object_name, key.name)
+    return key

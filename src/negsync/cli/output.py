@@ -3,9 +3,16 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
+
+from negsync.model.cloud import Verb
+
+if TYPE_CHECKING:
+    from negsync.tools.plan.report import PlannedWrite
+
+_VERB_COLORS = {Verb.CREATE: "green", Verb.ATTACH: "green", Verb.DETACH: "red", Verb.DELETE: "red"}
 
 output_flag = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
@@ -56,6 +63,22 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_writes(writes: Sequence["PlannedWrite"]) -> None:
+    if writes:
+        print_table(["SERVICE", "WRITE", "RESOURCE", "DETAIL"], map(_write_row, writes))
+
+
+def _write_row(write: "PlannedWrite") -> list[Cell]:
+    endpoints = " ".join(write.endpoints)
+    details = [
+        "orphan" if write.orphan else "",
+        f"holds {endpoints}" if endpoints and write.verb is Verb.DELETE else endpoints,
+        write.remark,
+    ]
+    verb = Colored(write.verb, _VERB_COLORS.get(write.verb, "yellow"))
+    return [write.service, verb, write.resource, "; ".join(filter(None, details))]
 
 
 def _cell(cell: Cell) -> Colored:

@@ -3,22 +3,20 @@
 This imports the Kubernetes SDK, so commands import it inside their function.
 """
 
-import os
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from negsync.cli.flags import by_flag_name
+from negsync.cli.flags import Flags, read_settings
 from negsync.cli.output import note
-from negsync.config.options import Given, build, gather
+from negsync.config.options import Given, build
 from negsync.config.settings import Settings
 from negsync.kube.client import KubeClient
-from negsync.kube.context_namespace import context_namespace
 from negsync.kube.lease import lease_key
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
 from negsync.model.problems import some
 from negsync.runtime.logs import configure_logging
+from negsync.tools.cluster_view import Connection, connect
 from negsync.tools.leases import Lease, get_lease, leases_with_settings
 
 
@@ -37,25 +35,30 @@ class Session:
         where = f"context {self.kube.context}, project {project or 'unknown'}, cluster {cluster or 'unknown'}"
         note(f"Looking at {where}; {self.source}")
 
+    def connect(self, *, need_cloud: bool) -> Connection:
+        """Connects to Google Cloud, and tells the user which project and cluster were found."""
+        connection = connect(self.settings, self.kube, need_cloud=need_cloud)
+        self.announce(connection.config.project, connection.config.cluster_id)
+        return connection
 
-def own_settings(flags: Mapping[str, str | None]) -> tuple[Settings, Given]:
+
+def own_settings(flags: Flags) -> tuple[Settings, Given]:
     """From the flags, the environment and the file alone."""
-    given = gather(Settings, by_flag_name(flags), os.environ)
-    settings = build(Settings, given)
+    settings, given = read_settings(Settings, flags)
     # These commands print what they find, and a log would say it twice.
     configure_logging(settings.log_level if "log-level" in given else "error", settings.log_format)
     return settings, given
 
 
-def start_session(flags: Mapping[str, str | None], namespace: str | None = "") -> Session:
-    """`flags` come from `settings_flags(Settings)`. Among shards, it takes the one serving `namespace`.
+def start_session(flags: Flags, namespace: str | None = "") -> Session:
+    """`flags` come from a `SettingsCommand`. Among shards, it takes the one serving `namespace`.
 
     An empty namespace stands for all, and None for that of the kubeconfig's context.
     """
     own, given = own_settings(flags)
     kube = KubeClient(own.kubeconfig, own.context or None)
     if namespace is None:
-        namespace = context_namespace(own.kubeconfig, kube.context)
+        namespace = kube.namespace
     key = lease_key(own.leader_election_id, own.leader_election_namespace)
     try:
         lease = _find_lease(kube, key, namespace, named="leader-election-id" in given)
@@ -79,9 +82,10 @@ def start_session(flags: Mapping[str, str | None], namespace: str | None = "") -
 
 def _find_lease(kube: KubeClient, key: Key, namespace: str, named: bool) -> Lease | None:
     lease = get_lease(kube, key)
+    own = lease if lease and lease.settings else None
     if named:
-        return lease if lease and lease.settings else None
-    found = leases_with_settings(kube, key.namespace) or ([lease] if lease and lease.settings else [])
+        return own
+    found = leases_with_settings(kube, key.namespace)
     shards = [each for each in found if each.serves(namespace)] or found
     # A Lease outlives its controller, and after a crash so does the holder's name.
     shards = [each for each in shards if each.is_live(time.time())] or shards
@@ -90,7 +94,7 @@ def _find_lease(kube: KubeClient, key: Key, namespace: str, named: bool) -> Leas
         raise NegsyncError(
             f"several shards have a Lease in {key.namespace}: {names}; choose one with --leader-election-id"
         )
-    return shards[0] if shards else None
+    return shards[0] if shards else own
 
 
 def _no_lease(kube: KubeClient, key: Key, given: Given) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from negsync.compute.wire import ErrorReply
 from negsync.model.cloud import BackendServiceRef
 from negsync.model.errors import CloudError, Fault
 
@@ -48,19 +49,6 @@ class TokenRefusedError(CredentialsError):
     """Worth one more try, with a new token."""
 
 
-class _Detail(msgspec.Struct):
-    reason: str = ""
-
-
-class _Error(msgspec.Struct):
-    message: str = ""
-    errors: list[_Detail] = []
-
-
-class _Reply(msgspec.Struct):
-    error: _Error
-
-
 def classify(status: int, reasons: Iterable[str], message: str) -> CloudError:
     faults = (_BY_REASON.get(reason.replace("_", "").lower()) for reason in reasons)
     fault = next(filter(None, faults), _BY_STATUS.get(status, Fault.UNAVAILABLE))
@@ -69,7 +57,7 @@ def classify(status: int, reasons: Iterable[str], message: str) -> CloudError:
 
 def error_from_reply(status: int, body: bytes) -> CloudError:
     try:
-        error = msgspec.json.decode(body, type=_Reply).error
+        error = msgspec.json.decode(body, type=ErrorReply).error
     except msgspec.DecodeError:
         # Something on the way answered, so even a 404 says nothing about the resource.
         fault = Fault.THROTTLED if status == 429 else Fault.UNAVAILABLE

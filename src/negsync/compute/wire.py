@@ -116,17 +116,24 @@ class BackendServicePage(Page):
     items: dict[str, _BackendServiceScope] = {}
 
 
-class _OperationError(_Wire):
+class _ErrorDetail(_Wire):
+    # A failed request gives a `reason`, and a failed operation gives a `code`.
+    reason: str = ""
     code: str = ""
     message: str = ""
 
 
-class _OperationErrors(_Wire):
-    errors: list[_OperationError] = []
+class _Error(_Wire):
+    message: str = ""
+    errors: list[_ErrorDetail] = []
+
+
+class ErrorReply(_Wire):
+    error: _Error
 
 
 class WireOperation(_Wire):
     name: str
     status: str = ""
     http_error_status_code: int = 0
-    error: _OperationErrors | None = None
+    error: _Error | None = None

@@ -7,6 +7,11 @@ from negsync.config.settings import Settings
 from negsync.model.cloud import NegRef, link_path
 from negsync.model.objects import Service
 
+EXCLUDED = (
+    "negsync skips namespaces that end in -system;"
+    " name it in --namespaces, or set --exclude-system-namespaces=false"
+)
+
 
 @dataclass(frozen=True)
 class ClusterConfig:

@@ -27,7 +27,7 @@ class ProcessSettings:
     """What every long-running command has."""
 
     namespaces: tuple[str, ...] = option(
-        "NAME,...", values.list_of(values.namespace), "", "Serve only these namespaces.", unset=()
+        "NAME,...", values.list_of(values.namespace), "", "Serve only these namespaces."
     )
     endpoint_source: str = option(
         "slices|endpoints", values.one_of("slices", "endpoints"), "slices", "Where endpoints are read from."
@@ -37,7 +37,6 @@ class ProcessSettings:
         values.address_map,
         "",
         "Translate addresses one to one, for a cluster behind static NAT.",
-        unset=AddressMap(),
     )
     leader_elect: bool = option("BOOL", values.boolean, "true", "Act only while holding the Lease.")
     leader_election_id: str = option(
@@ -90,14 +89,12 @@ class _CloudSettings:
         values.mapping("us-east-1a=us-east4-a", values.zone),
         "",
         "The Compute Engine zone for each Kubernetes zone.",
-        unset={},
     )
     neg_zones: tuple[str, ...] = go_option(
         "ZONE,...",
         values.list_of(values.zone),
         "",
         "The zones that get NEGs. Default: the mapping's targets, or on Google Cloud this region's zones.",
-        unset=(),
     )
     default_neg_zone: str = go_option(
         "ZONE", values.zone, "", "For endpoints whose zone is not mapped. Default: the first NEG zone."
@@ -141,24 +138,16 @@ class Settings(ProcessSettings, _CloudSettings):
         "BOOL", values.boolean, "true", "Skip namespaces that end in -system, unless --namespaces names them."
     )
     service_selector: Selector = option(
-        "SELECTOR", Selector.parse, "", "Serve only Services with these labels.", unset=Selector()
+        "SELECTOR", Selector.parse, "", "Serve only Services with these labels."
     )
     allow_adopt: Grants = option(
-        "NAMESPACE=NAME,...",
-        values.grants,
-        "",
-        "Globs of unmarked NEGs that may be borrowed.",
-        unset=Grants(),
+        "NAMESPACE=NAME,...", values.grants, "", "Globs of unmarked NEGs that may be borrowed."
     )
     allow_backend_service: Grants = option(
-        "NAMESPACE=NAME,...",
-        values.grants,
-        "",
-        "Globs of backend services that may be joined.",
-        unset=Grants(),
+        "NAMESPACE=NAME,...", values.grants, "", "Globs of backend services that may be joined."
     )
     take_over: tuple[str, ...] = option(
-        "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's.", unset=()
+        "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's."
     )
     orphans: str = option(
         "delete|report",

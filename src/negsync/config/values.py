@@ -5,11 +5,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import durationpy
 
 from negsync.model.address_map import AddressMap
+from negsync.model.errors import NegsyncError
+
+V = TypeVar("V")
 
 _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "f", "0", "no", "off"), False
@@ -27,6 +32,17 @@ class Grants:
         return any(fnmatchcase(namespace, space) and fnmatchcase(name, glob) for space, glob in self.pairs)
 
 
+def checked(parse: Callable[[str], V], text: str, prefix: str = "") -> V:
+    """Parses a user's text. A failure becomes a `NegsyncError`, whose `prefix` says where the text was."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        # The message starts with the value, which may be of any length, and ends with the right form.
+        message = str(error)
+        shortened = message if len(message) <= 300 else f"{message[:100]}...{message[-200:]}"
+        raise NegsyncError(prefix + shortened) from None
+
+
 def boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise ValueError(f"{text!r} is not true or false")
@@ -37,6 +53,9 @@ def count(text: str, least: int = 1, most: int = 1_000_000) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= most:
         raise ValueError(f"{text!r} is not a whole number from {least} to {most}")
     return int(text)
+
+
+port = partial(count, most=65535)
 
 
 def duration(text: str) -> float:

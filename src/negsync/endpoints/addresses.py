@@ -13,15 +13,9 @@ from negsync.model.objects import Key, Slice, SliceEndpoint
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
 _PADDING = re.compile(r"(?<![0-9])0+(?=[0-9])")
-_UNUSABLE = re.compile(
-    r"(?P<in_0_8>0\.)|(?P<loopback>127\.)|(?P<link_local>169\.254\.)|(?P<multicast>2(?:2[4-9]|3\d)\.)"
-)
-_WHY = {
-    "in_0_8": "in 0.0.0.0/8",
-    "loopback": "loopback",
-    "link_local": "link-local",
-    "multicast": "multicast",
-}
+_UNUSABLE = {"0.": "in 0.0.0.0/8", "127.": "loopback", "169.254.": "link-local"}
+_UNUSABLE |= {f"{octet}.": "multicast" for octet in range(224, 240)}
+_UNUSABLE_PREFIX = re.compile("|".join(map(re.escape, _UNUSABLE)))
 
 
 def by_service(slice: Slice) -> list[Key]:
@@ -35,8 +29,8 @@ def usable_ip(text: str) -> str:
         text = intern(_PADDING.sub("", text))
         if not _IPV4.fullmatch(text):
             raise ValueError("malformed")
-    if unusable := _UNUSABLE.match(text):
-        raise ValueError(_WHY[str(unusable.lastgroup)])
+    if unusable := _UNUSABLE_PREFIX.match(text):
+        raise ValueError(_UNUSABLE[unusable[0]])
     return text
 
 

@@ -130,7 +130,7 @@ class KubeClient:
                 yield from filter(None, whole)
 
     def _connect(self) -> ApiClient:
-        configuration, self.context = load_configuration(*self._source)
+        configuration, self.context, self.namespace = load_configuration(*self._source)
         configuration.retries = False
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = 32

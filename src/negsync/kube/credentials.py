@@ -11,10 +11,16 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from negsync.model.errors import KubeError
 
 _PLUGIN_KEYS = ("exec", "auth-provider")
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
-    """Returns the SDK's configuration, and the name of the context that it came from."""
+def own_namespace() -> str:
+    mounted = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else ""
+    return os.environ.get("POD_NAMESPACE") or mounted or "hybrid-neg-system"
+
+
+def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str, str]:
+    """Returns the SDK's configuration, the context's name, and the namespace that kubectl would use."""
     configuration = Configuration()
     paths = kubeconfig or os.environ.get("KUBECONFIG")
     in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -22,8 +28,8 @@ def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Con
     try:
         if in_cluster:
             load_incluster_config(client_configuration=configuration)
-            return configuration, "in-cluster"
-        return configuration, _load_kubeconfig(configuration, paths, context)
+            return configuration, "in-cluster", own_namespace()
+        return configuration, *_load_kubeconfig(configuration, paths, context)
     except KubeError:
         raise
     except yaml.YAMLError:
@@ -34,7 +40,7 @@ def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Con
         raise KubeError(0, f"cannot use {source}: {error}; check --kubeconfig and --context") from error
 
 
-def _load_kubeconfig(configuration: Configuration, paths: str, context: str | None) -> str:
+def _load_kubeconfig(configuration: Configuration, paths: str, context: str | None) -> tuple[str, str]:
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
     documents = [yaml.safe_load(file.read_bytes()) or {} for file in files if file.exists()]
     if not documents:
@@ -46,9 +52,10 @@ def _load_kubeconfig(configuration: Configuration, paths: str, context: str | No
     loader.load_and_set(configuration)
 
     # The SDK only logs a failed plugin, and would go on to send requests with no credentials.
-    user_name = loader.current_context["context"].get("user")
+    active = loader.current_context
+    user_name = active["context"].get("user")
     user = merged["users"].get_with_name(user_name, safe=True)
     uses_plugin = user and any(key in user["user"] for key in _PLUGIN_KEYS)
     if uses_plugin and not configuration.api_key and not configuration.cert_file:
         raise KubeError(0, f"the credential plugin of kubeconfig user {user_name} failed; log in again")
-    return str(loader.current_context["name"])
+    return str(active["name"]), str(active["context"].get("namespace") or "default")

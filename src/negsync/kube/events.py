@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from negsync.kube.client import MERGE_PATCH, KubeClient
-from negsync.model.errors import KubeError
+from negsync.model.errors import KubeError, suppress_status
 from negsync.model.objects import Key, Service
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
@@ -88,13 +88,10 @@ class Events:
 
     def _fold(self, path: str, count: int, now: datetime) -> bool:
         patch = {"count": count, "lastTimestamp": f"{now:%Y-%m-%dT%H:%M:%SZ}"}
-        try:
+        with suppress_status(404):
             self._client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
-        except KubeError as error:
-            if error.status != 404:
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _create(self, service: Service, type: str, reason: str, message: str, now: datetime) -> str:
         namespace, name = service.key

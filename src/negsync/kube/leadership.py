@@ -1,8 +1,8 @@
 """Runs a piece of work for each term as the leader, and stands by in between."""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from negsync.kube.lease import Elector, Term
 from negsync.model.errors import KubeError, NegsyncError
@@ -32,11 +32,8 @@ def lead(
     leading = metrics.leader.labels(elector.key.name)
     leading.set_function(lambda: bool(elector.term and elector.term.held()))
     _first_attempt(elector)
-    finished = threading.Event()
-    campaign = threading.Thread(target=_campaign, args=(elector, finished), name="elector", daemon=True)
-    campaign.start()
-    health.set("lease", lambda: None if campaign.is_alive() or finished.is_set() else "the elector has died")
-    try:
+    with campaigning(elector, clock) as is_running:
+        health.set("lease", lambda: None if is_running() else "the elector has died")
         while not stop.is_set():
             if (term := elector.term) and term.held():
                 log.info("Leading", lease=str(elector.key), identity=elector.identity)
@@ -46,6 +43,16 @@ def lead(
                     term.end()
                 log.info("No longer leading", lease=str(elector.key))
             stop.wait(_POLL)
+
+
+@contextmanager
+def campaigning(elector: Elector, clock: Clock) -> Iterator[Callable[[], bool]]:
+    """Takes and renews the Lease on a thread, then releases it. Yields a check that the thread is alive."""
+    finished = threading.Event()
+    campaign = threading.Thread(target=_campaign, args=(elector, finished), name="elector", daemon=True)
+    campaign.start()
+    try:
+        yield lambda: campaign.is_alive() or finished.is_set()
     finally:
         finished.set()
         campaign.join()

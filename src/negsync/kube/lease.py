@@ -5,26 +5,25 @@ the holder's own lease duration from when they last saw the Lease change. Both a
 clocks, so wall clocks need not agree. A write that has already left the process cannot be called back.
 """
 
-import os
 import socket
 import threading
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from negsync.kube.client import KubeClient
-from negsync.model.errors import KubeError, NegsyncError
+from negsync.kube.credentials import own_namespace
+from negsync.model.errors import KubeError, NegsyncError, suppress_status
 from negsync.model.objects import Key
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 
 LEASES_API = "/apis/coordination.k8s.io/v1"
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
@@ -58,24 +57,17 @@ class Term:
 
 
 def lease_key(name: str, namespace: str) -> Key:
-    own = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else ""
-    return Key(namespace or os.environ.get("POD_NAMESPACE") or own or "hybrid-neg-system", name)
+    return Key(namespace or own_namespace(), name)
 
 
 def read_lease(client: KubeClient, key: Key, timeout: float = 30.0) -> dict[str, Any] | None:
-    try:
+    with suppress_status(404):
         data = client.request("GET", f"{_leases(key)}/{key.name}", timeout=timeout)
-    except KubeError as error:
-        if error.status == 404:
-            return None
-        raise
-    try:
-        lease = msgspec.json.decode(data, type=dict[str, Any])
-    except msgspec.DecodeError:
-        lease = {}
-    if "metadata" not in lease:
+        with suppress(msgspec.DecodeError):
+            if "metadata" in (lease := msgspec.json.decode(data, type=dict[str, Any])):
+                return lease
         raise KubeError(0, f"the reply to a read of the Lease {key} is not a Lease")
-    return lease
+    return None
 
 
 class Elector:

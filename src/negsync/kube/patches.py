@@ -7,7 +7,7 @@ from negsync.kube.client import MERGE_PATCH, STRATEGIC_PATCH, KubeClient
 from negsync.kube.decode.objects import decode_meta
 from negsync.kube.resources import PODS, SERVICES
 from negsync.model import keys
-from negsync.model.errors import KubeError
+from negsync.model.errors import KubeError, suppress_status
 from negsync.model.objects import Condition, Pod, Service
 
 
@@ -62,13 +62,10 @@ class Patches:
 
     def _live(self, pod: Pod) -> bytes | None:
         """The pod as it is now, or None if it is gone or replaced."""
-        try:
+        with suppress_status(404):
             raw = self._client.request("GET", PODS.path_of(pod.key))
-        except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
-        return raw if decode_meta(raw).uid == pod.uid else None
+            return raw if decode_meta(raw).uid == pod.uid else None
+        return None
 
 
 def _entry(type: str, condition: Condition) -> dict[str, str]:

@@ -27,9 +27,10 @@ class Kind(Generic[T]):
     def get(self, client: KubeClient, key: Key) -> T:
         return client.read(self.path_of(key), self.decode)
 
-    def list(self, client: KubeClient, namespace: str = "") -> Iterator[T]:
+    def list(self, client: KubeClient, namespace: str = "", field_selector: str = "") -> Iterator[T]:
         """A live, consistent list."""
-        for items, _ in client.pages(self.path(namespace), {"labelSelector": self.label_selector}):
+        query = {"labelSelector": self.label_selector, "fieldSelector": field_selector}
+        for items, _ in client.pages(self.path(namespace), query):
             yield from map(self.decode, items)
 
 

@@ -13,9 +13,6 @@ class AddressMap:
     # (source, target), longest prefix first.
     ranges: tuple[tuple[IPv4Network, IPv4Network], ...] = ()
 
-    def __bool__(self) -> bool:
-        return bool(self.ranges)
-
     def translate(self, ip: str) -> str:
         """`ip` is a well-formed IPv4 address. One that is in no range passes unchanged."""
         if not self.ranges:

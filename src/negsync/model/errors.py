@@ -1,5 +1,6 @@
 """The errors that cross layers, so that no caller has to know an SDK's exceptions."""
 
+from contextlib import suppress
 from enum import StrEnum
 
 
@@ -13,6 +14,16 @@ class KubeError(NegsyncError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class suppress_status(suppress):
+    """Like `contextlib.suppress`, for a `KubeError` that has one of these HTTP statuses."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> bool:
+        return isinstance(error, KubeError) and error.status in self._statuses
 
 
 class Fault(StrEnum):

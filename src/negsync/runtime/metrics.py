@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-_PASS_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120)
+_RECONCILE_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120)
 _CLOUD_BUCKETS = (0.1, 0.5, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300, 900, 3600)
 _COMPUTE_METHODS = (
     *("list", "aggregatedList", "get", "listEndpoints", "getBackendService", "wait"),
@@ -21,7 +22,9 @@ Samples = Iterable[tuple[Sequence[str], float]]
 class SampledGauge(Collector):
     """A gauge that is read from its source at each scrape, so that a series goes when its subject does."""
 
-    def __init__(self, name: str, help: str, labels: Sequence[str], registry: CollectorRegistry) -> None:
+    def __init__(
+        self, name: str, help: str, labels: Sequence[str] = (), *, registry: CollectorRegistry
+    ) -> None:
         self.name, self.help, self.labels = name, help, labels
         self.source: Callable[[], Samples] = tuple
         registry.register(self)
@@ -47,89 +50,80 @@ class QueueMetrics:
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         self.registry = registry
+        counter, gauge = partial(Counter, registry=registry), partial(Gauge, registry=registry)
+        cloud_histogram = partial(Histogram, buckets=_CLOUD_BUCKETS, registry=registry)
+        histogram = partial(Histogram, buckets=_RECONCILE_BUCKETS, registry=registry)
+        sampled = partial(SampledGauge, registry=registry)
 
-        def counter(name: str, help: str, *labels: str) -> Counter:
-            return Counter(name, help, labels, registry=registry)
-
-        def gauge(name: str, help: str, *labels: str) -> Gauge:
-            return Gauge(name, help, labels, registry=registry)
-
-        def histogram(name: str, help: str, buckets: Sequence[float], *labels: str) -> Histogram:
-            return Histogram(name, help, labels, buckets=buckets, registry=registry)
-
-        def sampled(name: str, help: str, *labels: str) -> SampledGauge:
-            return SampledGauge(name, help, labels, registry)
-
-        service = ("namespace", "service")
+        service = ["namespace", "service"]
         self.out_of_sync = sampled(
             "negsync_out_of_sync_seconds",
             "How long a Service's NEGs have differed from what is wanted; 0 in sync.",
-            *service,
+            service,
         )
         self.service_synced = sampled(
-            "negsync_service_synced", "The Synced condition, 1 or 0, with its reason.", *service, "reason"
+            "negsync_service_synced", "The Synced condition, 1 or 0, with its reason.", [*service, "reason"]
         )
         self.endpoints = sampled(
             "negsync_endpoints",
             "Endpoints by state: attached, attaching, detaching or refused.",
-            *service,
-            *("port", "zone", "state"),
+            [*service, "port", "zone", "state"],
         )
         self.orphans = sampled("negsync_orphan_negs", "Zonal NEGs of this cluster that no Service wants.")
-        self.programming = histogram(
+        self.programming = cloud_histogram(
             "negsync_programming_seconds",
             "From seeing a change in Kubernetes to the end of the operation that carries it out.",
-            _CLOUD_BUCKETS,
-            "operation",
+            ["operation"],
         )
         self.compute_requests = counter(
-            "negsync_compute_requests_total", "Compute API requests.", "method", "result"
+            "negsync_compute_requests_total", "Compute API requests.", ["method", "result"]
         )
         self.operations = gauge("negsync_operations_in_flight", "Compute operations that have not ended.")
         self.throttled = counter(
             "negsync_throttled_seconds_total",
             "Time in which urgent calls were held back, by Google (cloud) or by negsync's own budget.",
-            *("kind", "cause"),
+            ["kind", "cause"],
         )
         self.drift = counter(
-            "negsync_drift_repairs_total", "Changes made by someone else that were found, by kind.", "kind"
+            "negsync_drift_repairs_total", "Changes made by someone else that were found, by kind.", ["kind"]
         )
-        self.gate_wait = histogram(
+        self.gate_wait = cloud_histogram(
             "negsync_gate_wait_seconds",
             "From a pod's containers being ready to its gate opening.",
-            _CLOUD_BUCKETS,
-            "outcome",
+            ["outcome"],
         )
         self.gates_waiting = sampled(
-            "negsync_gates_waiting", "Pods whose containers are ready and whose gate is closed.", "namespace"
+            "negsync_gates_waiting",
+            "Pods whose containers are ready and whose gate is closed.",
+            ["namespace"],
         )
         self.gate_longest_wait = sampled(
-            "negsync_gate_longest_wait_seconds", "The longest wait among those pods.", "namespace"
+            "negsync_gate_longest_wait_seconds", "The longest wait among those pods.", ["namespace"]
         )
         self.watch_age = sampled(
-            "negsync_watch_age_seconds", "Time since the API server last answered a watch.", "resource"
+            "negsync_watch_age_seconds", "Time since the API server last answered a watch.", ["resource"]
         )
         self.subscribers = sampled("negsync_watcher_subscribers", "Followers of the watcher core's changes.")
         self.updates = counter("negsync_watcher_updates_total", "Changes that the watcher core passed on.")
         self.addresses = sampled("negsync_watcher_addresses", "Addresses in the watcher core's slices.")
 
         # These carry the names and labels of Go controllers, so that existing dashboards work.
-        self.leader = gauge("leader_election_master_status", "1 while this process holds the Lease.", "name")
-        prefix = "controller_runtime_reconcile"
-        self.reconciles = counter(f"{prefix}_total", "Passes, by outcome.", "controller", "result")
-        self.reconcile_errors = counter(f"{prefix}_errors_total", "Passes that failed.", "controller")
-        self.reconcile_seconds = histogram(
-            f"{prefix}_time_seconds", "Duration of a pass.", _PASS_BUCKETS, "controller"
+        self.leader = gauge(
+            "leader_election_master_status", "1 while this process holds the Lease.", ["name"]
         )
+        prefix = "controller_runtime_reconcile"
+        self.reconciles = counter(f"{prefix}_total", "Passes, by outcome.", ["controller", "result"])
+        self.reconcile_errors = counter(f"{prefix}_errors_total", "Passes that failed.", ["controller"])
+        self.reconcile_seconds = histogram(f"{prefix}_time_seconds", "Duration of a pass.", ["controller"])
         queue = ("name", "controller")
         self._queues = (
-            gauge("workqueue_depth", "Keys that wait for a worker.", *queue),
-            counter("workqueue_adds_total", "Keys queued.", *queue),
-            counter("workqueue_retries_total", "Keys queued again after a failure.", *queue),
-            histogram("workqueue_queue_duration_seconds", "Wait for a worker.", _PASS_BUCKETS, *queue),
-            histogram("workqueue_work_duration_seconds", "Time with a worker.", _PASS_BUCKETS, *queue),
-            gauge("workqueue_unfinished_work_seconds", "Total age of the passes in progress.", *queue),
-            gauge("workqueue_longest_running_processor_seconds", "Age of the oldest of those.", *queue),
+            gauge("workqueue_depth", "Keys that wait for a worker.", queue),
+            counter("workqueue_adds_total", "Keys queued.", queue),
+            counter("workqueue_retries_total", "Keys queued again after a failure.", queue),
+            histogram("workqueue_queue_duration_seconds", "Wait for a worker.", queue),
+            histogram("workqueue_work_duration_seconds", "Time with a worker.", queue),
+            gauge("workqueue_unfinished_work_seconds", "Total age of the passes in progress.", queue),
+            gauge("workqueue_longest_running_processor_seconds", "Age of the oldest of those.", queue),
         )
 
         # Prometheus sees no increase in a series that is born above 0.

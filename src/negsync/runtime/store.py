@@ -139,17 +139,18 @@ class Store(Generic[T]):
     def _notify(self, changes: list[tuple[T | None, T | None]]) -> None:
         for old, new in changes:
             for handler in self._handlers:
-                try:
-                    handler(old, new)
-                except Exception:
-                    log.exception("A change handler failed")
+                _call(handler, old, new)
 
     def _notify_synced(self) -> None:
         for handler in self._sync_handlers:
-            try:
-                handler()
-            except Exception:
-                log.exception("A sync handler failed")
+            _call(handler)
+
+
+def _call(handler: Callable[..., None], *arguments: object) -> None:
+    try:
+        handler(*arguments)
+    except Exception:
+        log.exception("A change handler failed")
 
 
 def by_namespace(stored: Keyed) -> tuple[str]:

@@ -1,9 +1,8 @@
 """The controllers' Leases: the settings published there, and whether anyone still holds them."""
 
 import json
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,10 +10,11 @@ from typing import Any
 from negsync.config.options import shareable
 from negsync.config.settings import DEFAULT_LEASE, Settings
 from negsync.kube.client import KubeClient
-from negsync.kube.decode.objects import decode_meta
+from negsync.kube.leadership import campaigning
 from negsync.kube.lease import LEASES_API, Elector, LeaseTimings, Term, read_lease
+from negsync.kube.resources import Kind
 from negsync.model import keys
-from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.errors import NegsyncError, suppress_status
 from negsync.model.objects import Key
 from negsync.runtime.clock import Clock
 
@@ -46,17 +46,10 @@ def get_lease(kube: KubeClient, key: Key) -> Lease | None:
 
 def leases_with_settings(kube: KubeClient, namespace: str = "") -> list[Lease]:
     """In that namespace, or in all. There are none for one who may not list them."""
-    scope = f"/namespaces/{namespace}" if namespace else ""
-    pages = kube.pages(
-        f"{LEASES_API}{scope}/leases", {"fieldSelector": "metadata.namespace!=kube-node-lease"}
-    )
-    try:
-        found = [_lease(json.loads(bytes(item))) for items, _ in pages for item in items]
-    except KubeError as error:
-        if error.status != 403:
-            raise
-        return []
-    return [lease for lease in found if lease.settings]
+    with suppress_status(403):
+        found = _LEASES.list(kube, namespace, "metadata.namespace!=kube-node-lease")
+        return [lease for lease in found if lease.settings]
+    return []
 
 
 def controller_leases(kube: KubeClient, own: Key) -> tuple[list[Lease], bool]:
@@ -64,15 +57,11 @@ def controller_leases(kube: KubeClient, own: Key) -> tuple[list[Lease], bool]:
 
     With them comes whether every namespace could be searched.
     """
-    try:
-        pages = kube.pages(f"{LEASES_API}/leases", {"fieldSelector": f"metadata.name={DEFAULT_LEASE}"})
-        named, everywhere = {decode_meta(item).key for items, _ in pages for item in items}, True
-    except KubeError as error:
-        if error.status != 403:
-            raise
-        named, everywhere = set(), False
+    named, everywhere = [], False
+    with suppress_status(403):
+        named, everywhere = list(_LEASES.list(kube, "", f"metadata.name={DEFAULT_LEASE}")), True
     published = leases_with_settings(kube, "" if everywhere else own.namespace)
-    return [*published, *filter(None, (get_lease(kube, key) for key in {own, *named}))], everywhere
+    return [*published, *filter(None, [*named, get_lease(kube, own)])], everywhere
 
 
 def _lease(raw: dict[str, Any]) -> Lease:
@@ -84,6 +73,9 @@ def _lease(raw: dict[str, Any]) -> Lease:
         texts = {}
     key = Key(metadata["namespace"], metadata["name"])
     return Lease(key, raw.get("spec") or {}, shareable(Settings, texts))
+
+
+_LEASES = Kind(LEASES_API, "leases", lambda raw: _lease(json.loads(bytes(raw))))
 
 
 def refuse_if_live(kube: KubeClient, key: Key, namespaces: Sequence[str], clock: Clock) -> None:
@@ -130,21 +122,8 @@ def holding(kube: KubeClient, key: Key, clock: Clock) -> Iterator[Term]:
         if (latest := get_lease(kube, key)) and latest.holder and latest.spec != first.spec:
             raise _live(latest)
         elector.attempt()
-    done = threading.Event()
-
-    def renew() -> None:
-        while not done.wait(elector.next_attempt_in()):
-            with suppress(KubeError):
-                elector.attempt()
-
-    renewer = threading.Thread(target=renew, name="lease", daemon=True)
-    renewer.start()
-    try:
+    with campaigning(elector, clock):
         yield elector.term
-    finally:
-        done.set()
-        renewer.join()
-        elector.release()
 
 
 def _live(lease: Lease) -> NegsyncError:

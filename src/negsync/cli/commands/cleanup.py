@@ -1,14 +1,14 @@
 """`negsync cleanup`: what is left to do once the controller has been removed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
-from negsync.cli.output import Colored, note, output_flag, print_json, say
+from negsync.cli.flags import Flags, SettingsCommand
+from negsync.cli.output import Colored, note, output_flag, print_json, print_writes, say
 from negsync.config import values
 from negsync.config.settings import Settings
 from negsync.model.errors import KubeError, NegsyncError
@@ -17,9 +17,8 @@ from negsync.model.problems import some
 if TYPE_CHECKING:
     from negsync.tools.cleanup.uninstall import Outcome
 
-Flags = Mapping[str, str | None]
-# The settings, and the function that does what was planned.
-Prepared = tuple[Settings, Callable[[], None]]
+# The settings, the planned outcome, and the function that carries the plan out.
+Prepared = tuple[Settings, "Outcome", Callable[[], None]]
 
 
 @click.command(cls=SettingsCommand)
@@ -33,7 +32,6 @@ Prepared = tuple[Settings, Callable[[], None]]
 )
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @output_flag
-@settings_flags(Settings)
 def cleanup(
     keep_negs: bool,
     release: bool,
@@ -49,34 +47,17 @@ def cleanup(
     if keep_negs and (force or cluster_uid):
         raise NegsyncError("--force and --cluster-uid go with --release")
 
-    from negsync.tools.cleanup.uninstall import Outcome
+    def prepare() -> Prepared:
+        return _prepare_gone(flags, cluster_uid, stack) if cluster_uid else _prepare(flags, release, stack)
 
-    def prepare(outcome: Outcome) -> Prepared:
-        if cluster_uid:
-            return _prepare_gone(flags, cluster_uid, outcome, stack)
-        return _prepare(flags, release, outcome, stack)
-
-    outcome = Outcome()
     with ExitStack() as stack:
-        settings, carry_out = prepare(outcome)
+        settings, outcome, _ = prepared = prepare()
         if output == "text":
             _show_plan(outcome)
         elif not yes and not settings.dry_run:
             raise NegsyncError("-o json shows no plan to agree to; add --dry-run to see it, or --yes")
         if not settings.dry_run:
-            if outcome.occupied() and not force:
-                occupied = some(outcome.occupied())
-                raise NegsyncError(f"there are endpoints in {occupied}; to stop their traffic, add --force")
-            agreed = not outcome.has_work or yes
-            if not agreed and (agreed := _agrees(outcome)):
-                # The question may have stood open for a long time.
-                shown, outcome = outcome, Outcome()
-                _, carry_out = prepare(outcome)
-                if outcome != shown:
-                    raise NegsyncError("the plan has changed meanwhile, so nothing was done; run this again")
-            outcome.done = agreed
-            if agreed and outcome.has_work:
-                carry_out()
+            outcome = _confirm_and_run(prepared, prepare, force, yes)
     if output == "json":
         print_json(asdict(outcome))
     else:
@@ -84,19 +65,38 @@ def cleanup(
     return 1 if outcome.left or (outcome.has_work and not outcome.done) else 0
 
 
-def _prepare(flags: Flags, release: bool, outcome: "Outcome", stack: ExitStack) -> Prepared:
+def _confirm_and_run(
+    prepared: Prepared, prepare: Callable[[], Prepared], force: bool, yes: bool
+) -> "Outcome":
+    _, outcome, carry_out = prepared
+    if (occupied := outcome.occupied()) and not force:
+        raise NegsyncError(f"there are endpoints in {some(occupied)}; to stop their traffic, add --force")
+    if outcome.has_work and not yes:
+        if not _agrees(outcome):
+            return outcome
+        # The user may have taken a long time to answer, so the plan is made again.
+        shown = outcome
+        _, outcome, carry_out = prepare()
+        if outcome != shown:
+            raise NegsyncError("the plan has changed meanwhile, so nothing was done; run this again")
+    outcome.done = True
+    if outcome.has_work:
+        carry_out()
+    return outcome
+
+
+def _prepare(flags: Flags, release: bool, stack: ExitStack) -> Prepared:
     from negsync.cli.session import start_session
     from negsync.runtime.clock import Clock
-    from negsync.tools.cleanup.uninstall import ClusterCleanup, NegRelease
-    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.cleanup.uninstall import ClusterCleanup, NegRelease, Outcome
+    from negsync.tools.cluster_view import view_cluster
     from negsync.tools.leases import holding, refuse_if_live
 
-    session, clock, negs = start_session(flags), Clock(), None
+    session, clock, outcome, negs = start_session(flags), Clock(), Outcome(), None
     settings, kube = session.settings, session.kube
     refuse_if_live(kube, session.lease, settings.namespaces, clock)
     if release:
-        connection = connect(settings, kube, need_cloud=True)
-        session.announce(connection.config.project, connection.config.cluster_id)
+        connection = session.connect(need_cloud=True)
         if settings.take_over:
             note(f"By --take-over, this includes the NEGs of {', '.join(settings.take_over)}")
         view = stack.enter_context(view_cluster(connection, ""))
@@ -117,10 +117,10 @@ def _prepare(flags: Flags, release: bool, outcome: "Outcome", stack: ExitStack) 
                 # Even after an interruption, no status may name a NEG that is gone.
                 cluster.run()
 
-    return settings, carry_out
+    return settings, outcome, carry_out
 
 
-def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) -> Prepared:
+def _prepare_gone(flags: Flags, uid: str, stack: ExitStack) -> Prepared:
     from negsync.cli.session import own_settings
     from negsync.config.cluster import ClusterConfig
     from negsync.controllers.discovery import connect_compute
@@ -128,7 +128,7 @@ def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) 
     from negsync.kube.identity import read_cluster_uid
     from negsync.kube.lease import Term
     from negsync.runtime.process import Process
-    from negsync.tools.cleanup.uninstall import NegRelease
+    from negsync.tools.cleanup.uninstall import NegRelease, Outcome
     from negsync.tools.cloud_view import CloudView
     from negsync.tools.leases import refuse_if_inherited
 
@@ -140,7 +140,7 @@ def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) 
         refuse_if_inherited(kube, uid)
     except KubeError as error:
         note(f"Could not check that no cluster uses those NEGs, as its own or by --take-over: {error}")
-    process = Process()
+    process, outcome = Process(), Outcome()
     compute = connect_compute(settings, process.clock, process.metrics)
     config = ClusterConfig(
         settings, settings.cluster_id, uid, compute.client.project, settings.configured_zones
@@ -148,7 +148,7 @@ def _prepare_gone(flags: Flags, uid: str, outcome: "Outcome", stack: ExitStack) 
     note(f"Looking at project {config.project}, for the NEGs of the cluster with UID {uid}")
     negs = NegRelease(stack.enter_context(CloudView(config, compute, process)), outcome)
     negs.plan_gone_cluster()
-    return settings, lambda: negs.run(Term(process.clock))
+    return settings, outcome, lambda: negs.run(Term(process.clock))
 
 
 def _agrees(outcome: "Outcome") -> bool:
@@ -162,8 +162,6 @@ def _agrees(outcome: "Outcome") -> bool:
 
 
 def _show_plan(outcome: "Outcome") -> None:
-    from negsync.cli.planned import print_writes
-
     print_writes(outcome.writes)
     for service in outcome.services:
         say(f"Let go of Service {service}")

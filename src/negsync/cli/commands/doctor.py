@@ -4,10 +4,9 @@ from dataclasses import asdict
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
+from negsync.cli.flags import SettingsCommand
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table
 from negsync.config import values
-from negsync.config.settings import Settings
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
 from negsync.tools.doctor.checks import Result
@@ -22,7 +21,6 @@ _COLORS = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red", R
     help="Check this ServiceAccount's RBAC, not your own. You need to be allowed SubjectAccessReviews.",
 )
 @output_flag
-@settings_flags(Settings)
 @click.pass_context
 def doctor(ctx: click.Context, /, service_account: str | None, output: str, **flags: str | None) -> None:
     """Check the cluster and the project before installing.

@@ -5,11 +5,9 @@ from ipaddress import IPv4Address
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
+from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
 from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_table, say
-from negsync.cli.scope import namespace_flags, read_scope
 from negsync.config import values
-from negsync.config.settings import Settings
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
@@ -22,7 +20,6 @@ _COLORS = {Verdict.OK: "green", Verdict.BROKEN: "red", Verdict.UNCHECKED: "yello
 @click.argument("subject", metavar="[NAMESPACE/]POD|IP:PORT")
 @namespace_flags("the context's for a pod, and all for an address")
 @output_flag
-@settings_flags(Settings)
 def explain(
     subject: str, namespace: str | None, all_namespaces: bool, output: str, **flags: str | None
 ) -> int:
@@ -31,13 +28,11 @@ def explain(
     scope = read_scope(None if address else subject, namespace, all_namespaces, ("po", "pod", "pods"))
 
     from negsync.cli.session import start_session
-    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.cluster_view import view_cluster
     from negsync.tools.explain.explainer import Explainer
 
     session = start_session(flags, scope.namespace or ("" if address else None))
-    connection = connect(session.settings, session.kube, need_cloud=False)
-    session.announce(connection.config.project, connection.config.cluster_id)
-    with view_cluster(connection, session.namespace) as view:
+    with view_cluster(session.connect(need_cloud=False), session.namespace) as view:
         explainer = Explainer(view)
         traces = explainer.address(address) if address else explainer.pod(Key(view.namespace, scope.name))
     note_unchecked(view.cloud.unchecked())
@@ -58,7 +53,7 @@ def _address(subject: str) -> Endpoint | None:
         return None
     ip, _, port = subject.rpartition(":")
     try:
-        return Endpoint(str(IPv4Address(ip)), values.count(port, most=65535))
+        return Endpoint(str(IPv4Address(ip)), values.port(port))
     except ValueError:
         raise NegsyncError(
             f"{subject!r} is neither a pod such as shop/web-0, nor an address such as 10.0.0.1:8080"

@@ -1,14 +1,12 @@
 """`negsync lint`: mistakes in manifests, found offline."""
 
-import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, by_flag_name, settings_flags
+from negsync.cli.flags import SettingsCommand, read_settings
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table, say
-from negsync.config.options import build, gather
 from negsync.config.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-n", "--namespace", default="", metavar="NAME", help="For manifests that name none.")
 @output_flag
-@settings_flags(Settings)
 @click.pass_context
 def lint(
     ctx: click.Context, /, files: tuple[str, ...], namespace: str, output: str, **flags: str | None
@@ -34,7 +31,7 @@ def lint(
     from negsync.config.manifests import ManifestError, read_manifests
     from negsync.tools.lint.services import lint as lint_manifests
 
-    settings = build(Settings, gather(Settings, by_flag_name(flags), os.environ))
+    settings, _ = read_settings(Settings, flags)
     manifests, unreadable = [], []
     for file in dict.fromkeys(files):
         try:

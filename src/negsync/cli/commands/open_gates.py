@@ -1,23 +1,19 @@
 """`negsync open-gates`: lets rollouts go on while negsync is down."""
 
-import os
-
 import click
 
-from negsync.cli.flags import SettingsCommand, by_flag_name, settings_flags
-from negsync.config.options import build, gather
+from negsync.cli.flags import SettingsCommand, read_settings
 from negsync.config.settings import Settings
 
 
-@click.command("open-gates", cls=SettingsCommand)
-@settings_flags(Settings, only=("kubeconfig", "context", "namespaces", "dry-run"))
+@click.command("open-gates", cls=SettingsCommand, only=("kubeconfig", "context", "namespaces", "dry-run"))
 def open_gates(**flags: str | None) -> None:
     """Open every waiting readiness gate.
 
     It needs no cloud access and no running controller. The pods become Ready whether or not a load balancer
     knows them, so a rollout may then stop the only pods that get traffic.
     """
-    settings = build(Settings, gather(Settings, by_flag_name(flags), os.environ))
+    settings, _ = read_settings(Settings, flags)
 
     from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
     from negsync.kube.client import KubeClient

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
-from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, say
-from negsync.cli.scope import namespace_flags, read_scope
+from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
+from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_writes, say
 from negsync.config.settings import Settings
 from negsync.model.errors import NegsyncError
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 )
 @namespace_flags("all")
 @output_flag
-@settings_flags(Settings)
 def plan(
     files: tuple[str, ...], namespace: str | None, all_namespaces: bool, output: str, **flags: str | None
 ) -> int:
@@ -36,19 +34,16 @@ def plan(
 
     from negsync.cli.session import start_session
     from negsync.config.manifests import read_services
-    from negsync.kube.context_namespace import context_namespace
-    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.cluster_view import view_cluster
     from negsync.tools.plan.applied import pretend_applied
     from negsync.tools.plan.report import plan_report
 
     session = start_session(flags, scope.namespace)
-    default = scope.namespace or context_namespace(session.settings.kubeconfig, session.kube.context)
+    default = scope.namespace or session.kube.namespace
     manifests = [manifest for file in files for manifest in read_services(file, default)]
     if files and not manifests:
         raise NegsyncError(f"there is no Service in {', '.join(files)}")
-    connection = connect(session.settings, session.kube, need_cloud=True)
-    session.announce(connection.config.project, connection.config.cluster_id)
-    with view_cluster(connection, scope.namespace) as view:
+    with view_cluster(session.connect(need_cloud=True), scope.namespace) as view:
         assumptions = pretend_applied(view, manifests)
         found = plan_report(view)
     note_unchecked(view.cloud.unchecked())
@@ -60,8 +55,6 @@ def plan(
 
 
 def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> None:
-    from negsync.cli.planned import print_writes
-
     print_writes(found.writes)
     if not found.writes:
         say("No write is pending.")

@@ -5,17 +5,15 @@ import os
 
 import click
 
-from negsync.cli.flags import SettingsCommand, by_flag_name, klog_flags, settings_flags
-from negsync.config.options import build, gather, shareable, variable_of
+from negsync.cli.flags import SettingsCommand, klog_flags, read_settings, require_lease_name
+from negsync.config.options import shareable, variable_of
 from negsync.config.settings import Settings
-from negsync.config.values import count
-from negsync.model.errors import NegsyncError
+from negsync.config.values import checked, count
 
 _DEBUG_VERBOSITY = 4
 
 
 @click.command(cls=SettingsCommand)
-@settings_flags(Settings)
 @klog_flags
 def run(**flags: str | None) -> None:
     """Run the controller.
@@ -28,14 +26,9 @@ def run(**flags: str | None) -> None:
     # So short a name may be there for another program, and then it is no number.
     if not flags["v"] and environ.get("V", "").isdecimal() and _asks_for_debug("V", environ["V"]):
         environ.setdefault(variable_of("log-level"), "debug")
-    given = gather(Settings, by_flag_name(flags), environ, bare_names=True)
-    settings = build(Settings, given)
-    lease_name, _ = given.get("leader-election-id", ("", ""))
-    if settings.is_shard and settings.leader_elect and not settings.dry_run and not lease_name.strip():
-        raise NegsyncError(
-            "with --namespaces or --service-selector, set --leader-election-id too: shards that share a Lease"
-            " would wait for each other"
-        )
+    settings, given = read_settings(Settings, flags, environ, bare_names=True)
+    if settings.is_shard and settings.leader_elect and not settings.dry_run:
+        require_lease_name(given, "--namespaces or --service-selector")
 
     from negsync.cli.daemon import daemon
 
@@ -50,7 +43,4 @@ def run(**flags: str | None) -> None:
 
 
 def _asks_for_debug(origin: str, verbosity: str | None) -> bool:
-    try:
-        return count(verbosity or "0", least=0) >= _DEBUG_VERBOSITY
-    except ValueError as error:
-        raise NegsyncError(f"{origin}: {error}") from None
+    return checked(lambda text: count(text, least=0), verbosity or "0", f"{origin}: ") >= _DEBUG_VERBOSITY

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
+from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
 from negsync.cli.output import Cell, Colored, note, note_unchecked, output_flag, print_json, print_table, say
-from negsync.cli.scope import namespace_flags, read_scope
 from negsync.config import values
-from negsync.config.settings import Settings
 from negsync.model.errors import KubeError
 
 if TYPE_CHECKING:
@@ -27,7 +25,6 @@ _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "T
 @click.option(
     "--interval", metavar="DURATION", type=values.period, default="10s", help="For --watch. Default: 10s."
 )
-@settings_flags(Settings)
 def status(
     service: str | None,
     namespace: str | None,
@@ -41,12 +38,10 @@ def status(
     scope = read_scope(service, namespace, all_namespaces, ("svc", "service", "services"))
 
     from negsync.cli.session import start_session
-    from negsync.tools.cluster_view import connect
     from negsync.tools.status import status_report
 
     session = start_session(flags, "" if all_namespaces else scope.namespace or None)
-    connection = connect(session.settings, session.kube, need_cloud=False)
-    session.announce(connection.config.project, connection.config.cluster_id)
+    connection = session.connect(need_cloud=False)
     found = status_report(connection, session.namespace, scope.name)
     _show(found, output, watch)
     if not found.services and not found.incomplete:

@@ -56,11 +56,12 @@ def watch(
         raise NegsyncError(f"{target!r} is not a target such as shop/web:80 or 10.0.0.1:8080")
     service = bool(match["service"])
     host, _, port = target.rpartition(":")
-    if hostname and not service:
+    if service:
+        if namespace not in (None, host.partition("/")[0]):
+            raise NegsyncError(f"{host} is not in --namespace {namespace}")
+        namespace = host.partition("/")[0]
+    elif hostname:
         raise NegsyncError("--hostname is for a Service, not for an IP")
-    if service and namespace not in (None, host.partition("/")[0]):
-        raise NegsyncError(f"{host} is not in --namespace {namespace}")
-    namespaces = [host.partition("/")[0]] if service else [namespace] if namespace else []
 
     try:
         from negsync.endpoints import Cluster
@@ -68,7 +69,7 @@ def watch(
 
         configure_logging("warning", "text")
         with Cluster(
-            kubeconfig, context, namespaces=namespaces, endpoint_source=endpoint_source, details=True
+            kubeconfig, context, namespaces=namespace or (), endpoint_source=endpoint_source, details=True
         ) as cluster:
             if service:
                 updates = cluster.subscribe(host, port, hostname or None)

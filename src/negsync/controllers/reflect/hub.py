@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from negsync.controllers.reflect import slices
 from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.endpoints.addresses import by_service
 from negsync.endpoints.sources import SLICES_WITH_METADATA
 from negsync.kube.client import APPLY_PATCH, KubeClient
 from negsync.kube.informers import Informers
 from negsync.kube.resources import SERVICES, SLICES
-from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.errors import KubeError, NegsyncError, suppress_status
 from negsync.model.objects import Key, Service, Slice
 from negsync.runtime.logs import log
 
@@ -34,7 +35,10 @@ class Hub:
         """Why it cannot be read. A watch that has merely expired is no failure."""
         return next((error for error in self._informers.errors() if error.status != 410), None)
 
-    def manages(self, slice: Slice) -> bool:
+    def slices_of(self, service: Key) -> list[Slice]:
+        return [each for each in self.slices.lookup(by_service, service) if self._manages(each)]
+
+    def _manages(self, slice: Slice) -> bool:
         """Another shard of the same source may write to the same Service."""
         return (
             slices.is_reflection(slice)
@@ -44,15 +48,11 @@ class Hub:
 
     def read(self, key: Key) -> Slice | None:
         """A live read. The cache holds only this source's slices, so it cannot tell that a name is free."""
-        try:
-            found = SLICES_WITH_METADATA.get(self._client, key)
-        except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
-        if not self.manages(found):
+        with suppress_status(404):
+            if self._manages(found := SLICES_WITH_METADATA.get(self._client, key)):
+                return found
             raise NegsyncError(f"the hub's EndpointSlice {key} is not negsync's; delete it to free the name")
-        return found
+        return None
 
     def apply(self, wanted: Slice, service: Service, stored: Slice | None) -> None:
         body = slices.manifest(wanted, service)
@@ -66,9 +66,6 @@ class Hub:
 
     def delete(self, stored: Slice) -> None:
         body = {"preconditions": {"resourceVersion": stored.version}}
-        try:
+        with suppress_status(404):
             self._client.request("DELETE", SLICES.path_of(stored.key), body=body)
-        except KubeError as error:
-            if error.status != 404:
-                raise
         log.info("Removed", slice=str(stored.key))

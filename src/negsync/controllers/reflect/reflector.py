@@ -1,6 +1,7 @@
 """One pass over one hub Service: makes this source's slices of it equal to what should be reflected."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from negsync.controllers.reflect import slices
 from negsync.controllers.reflect.hub import Hub
@@ -17,50 +18,42 @@ from negsync.runtime.workqueue import WorkQueue
 _CACHE_LAG_SECONDS = 1.0
 
 
+@dataclass
 class Reflector:
-    def __init__(
-        self,
-        settings: ReflectSettings,
-        watcher: Watcher,
-        hub: Hub,
-        events: Events,
-        term: Term,
-        queue: WorkQueue[Key],
-    ) -> None:
-        self._settings = settings
-        self._watcher = watcher
-        self._hub = hub
-        self._events = events
-        self._term = term
-        self._queue = queue
-        # What each source Service was last told, by its hub Service and its own UID.
-        self._told: dict[Key, dict[str, Verdict]] = {}
+    settings: ReflectSettings
+    watcher: Watcher
+    hub: Hub
+    events: Events
+    term: Term
+    queue: WorkQueue[Key]
+    # The last Event of each source Service, by the key of its hub Service and then by its own UID.
+    _told: dict[Key, dict[str, Verdict]] = field(default_factory=dict)
 
     def follow_changes(self) -> list[Callable[[], None]]:
         """Queues everything, and from then on whatever changes. Returns the ways to stop."""
         stops = [
-            self._watcher.follow(self._on_source),
-            self._watcher.services.subscribe(self._on_source_service),
-            self._hub.services.subscribe(self._on_hub_service, self._queue_all),
-            self._hub.slices.subscribe(self._on_hub_slice, self._queue_all),
+            self.watcher.follow(self._on_source),
+            self.watcher.services.subscribe(self._on_source_service),
+            self.hub.services.subscribe(self._on_hub_service, self._queue_all),
+            self.hub.slices.subscribe(self._on_hub_slice, self._queue_all),
         ]
         self._queue_all()
         return stops
 
     def reconcile(self, key: Key) -> float | None:
         namespaces = self._source_namespaces(key)
-        stored = [each for each in self._hub.slices.lookup(by_service, key) if self._hub.manages(each)]
+        stored = self.hub.slices_of(key)
         if not self._is_readable({*namespaces, *(slices.origin(each) for each in stored)}):
             return None
-        found = (self._watcher.services.get(Key(namespace, key.name)) for namespace in namespaces)
+        found = (self.watcher.services.get(Key(namespace, key.name)) for namespace in namespaces)
         sources = [each for each in found if each and asks(each)]
-        if not self._hub.synced(key.namespace):
-            if failure := self._hub.failure():
+        if not self.hub.synced(key.namespace):
+            if failure := self.hub.failure():
                 verdict = ("HubUnreachable", f"changes are not reflected: {failure}")
                 self._tell(key, sources, {each.key: verdict for each in sources})
             return None
 
-        plan = Plan(self._settings, self._watcher, key, self._hub.services.get(key), stored)
+        plan = Plan(self.settings, self.watcher, key, self.hub.services.get(key), stored)
         verdicts = {source.key: plan.add(source) for source in sources}
         try:
             self._write(plan)
@@ -77,7 +70,7 @@ class Reflector:
         for key, told in list(self._told.items()):
             if any(reason != REFLECTED for reason, _ in told.values()):
                 self._told.pop(key, None)
-                self._queue.add(key, urgent=False)
+                self.queue.add(key, urgent=False)
 
     def _write(self, plan: Plan) -> None:
         """Gains go first and deletions last, so that an endpoint that changes slices is always in one."""
@@ -96,40 +89,40 @@ class Reflector:
             stranded |= _beyond(wanted, stored)
         for stale in before.values():
             known = slices.origin(stale) not in plan.unknown
-            if known and stranded.isdisjoint(_beyond(stale, None)) and self._term.held():
-                self._hub.delete(stale)
+            if known and stranded.isdisjoint(_beyond(stale, None)) and self.term.held():
+                self.hub.delete(stale)
         if failures:
             raise failures[0]
 
     def _put(self, wanted: Slice, service: Service, cached: Slice | None) -> None:
-        stored = cached or self._hub.read(wanted.key)
+        stored = cached or self.hub.read(wanted.key)
         if stored and slices.is_current(stored, wanted):
             return
         if stored and not cached and stored.service == wanted.service:
             raise KubeError(409, f"{wanted.key} was written since this pass was planned")
         # A slice's address type cannot be changed.
-        if stored and stored.address_type != wanted.address_type and self._term.held():
-            self._hub.delete(stored)
+        if stored and stored.address_type != wanted.address_type and self.term.held():
+            self.hub.delete(stored)
             stored = None
-        if self._term.held():
-            self._hub.apply(wanted, service, stored)
+        if self.term.held():
+            self.hub.apply(wanted, service, stored)
 
     def _tell(self, key: Key, sources: list[Service], verdicts: dict[Key, Verdict]) -> None:
-        if not self._term.held():
+        if not self.term.held():
             return
         before = self._told.pop(key, {})
         for source in sources:
             reason, message = verdict = verdicts[source.key]
             if before.get(source.uid) != verdict:
-                self._events.record(source, reason, message, warning=reason != REFLECTED)
+                self.events.record(source, reason, message, warning=reason != REFLECTED)
             self._told.setdefault(key, {})[source.uid] = verdict
 
     def _is_readable(self, namespaces: Iterable[str]) -> bool:
-        stores = (self._watcher.services, self._watcher.slices)
+        stores = (self.watcher.services, self.watcher.slices)
         return all(store.synced(namespace) for store in stores for namespace in namespaces)
 
     def _source_namespaces(self, key: Key) -> list[str]:
-        settings = self._settings
+        settings = self.settings
         return [
             namespace
             for namespace in sorted({key.namespace, *settings.namespace_map})
@@ -137,31 +130,31 @@ class Reflector:
         ]
 
     def _hub_key(self, source: Key) -> Key:
-        return Key(self._settings.hub_namespace(source.namespace), source.name)
+        return Key(self.settings.hub_namespace(source.namespace), source.name)
 
     def _queue_all(self) -> None:
-        asking = {self._hub_key(each.key) for each in self._watcher.services.all() if asks(each)}
-        for key in asking.union(*map(by_service, self._hub.slices.all())):
-            self._queue.add(key, urgent=False)
+        asking = {self._hub_key(each.key) for each in self.watcher.services.all() if asks(each)}
+        for key in asking.union(*map(by_service, self.hub.slices.all())):
+            self.queue.add(key, urgent=False)
 
     def _on_source(self, key: Key | None) -> None:
         if key is None:
             self._queue_all()
-        elif (service := self._watcher.services.get(key)) and asks(service):
-            self._queue.add(self._hub_key(key))
+        elif (service := self.watcher.services.get(key)) and asks(service):
+            self.queue.add(self._hub_key(key))
 
     def _on_source_service(self, old: Service | None, new: Service | None) -> None:
         for each in (old, new):
             if each and asks(each):
-                self._queue.add(self._hub_key(each.key))
+                self.queue.add(self._hub_key(each.key))
 
     def _on_hub_service(self, old: Service | None, new: Service | None) -> None:
         for key in {each.key for each in (old, new) if each}:
-            self._queue.add(key)
+            self.queue.add(key)
 
     def _on_hub_slice(self, old: Slice | None, new: Slice | None) -> None:
         for key in {key for each in (old, new) if each for key in by_service(each)}:
-            self._queue.add(key)
+            self.queue.add(key)
 
 
 def _beyond(slice: Slice | None, other: Slice | None) -> set[tuple[str, ...]]:

@@ -27,7 +27,7 @@ from negsync.runtime.workqueue import WorkQueue
 _REMINDER_SECONDS = 1800.0
 
 
-def run(settings: ReflectSettings, process: Process, timings: LeaseTimings) -> None:
+def run(settings: ReflectSettings, process: Process) -> None:
     """Returns once the process is told to stop."""
     clock, metrics = process.clock, process.metrics
     source = _connect("source", settings.source_kubeconfig, settings.source_context)
@@ -40,7 +40,7 @@ def run(settings: ReflectSettings, process: Process, timings: LeaseTimings) -> N
     watcher = Watcher(sources, AddressMap())
     hub = Hub(target, hub_informers, settings)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
-    elector = Elector(source, lease, clock, timings, {}) if settings.leader_elect else None
+    elector = Elector(source, lease, clock, LeaseTimings(), {}) if settings.leader_elect else None
 
     @contextmanager
     def work(term: Term) -> Iterator[None]:

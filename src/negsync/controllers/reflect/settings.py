@@ -11,9 +11,7 @@ from negsync.model.errors import NegsyncError
 DEFAULT_LEASE = "negsync-reflect"
 
 # It becomes a label's value, which cannot end in a dash.
-_cluster_id = values.matching(
-    r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "an ID of lower-case letters, digits and inner dashes"
-)
+_cluster_id = values.matching(values.DNS_LABEL, "an ID of lower-case letters, digits and inner dashes")
 
 
 def _namespace_map(text: str) -> dict[str, str]:
@@ -33,14 +31,13 @@ class ReflectSettings(ProcessSettings):
     target_kubeconfig: str = option("FILE", str, "", "The hub's. It has the same default.", local=True)
     target_context: str = option("NAME", str, "", "The hub's context.", local=True)
     namespace_map: Mapping[str, str] = option(
-        "SOURCE=HUB,...", _namespace_map, "", "Namespaces that have another name in the hub.", unset={}
+        "SOURCE=HUB,...", _namespace_map, "", "Namespaces that have another name in the hub."
     )
     skip_node: tuple[str, ...] = option(
         "NAME,...",
         values.list_of(values.object_name),
         "",
         "Leave out the endpoints on these Nodes, such as a virtual one that stands for the hub.",
-        unset=(),
     )
     leader_election_id: str = option(
         "NAME", values.object_name, DEFAULT_LEASE, "The name of the Lease, in the source.", local=True

@@ -1,6 +1,6 @@
 """The watcher core's public entry point."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from ipaddress import ip_address
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
@@ -18,7 +18,7 @@ from negsync.kube.informers import Informers
 from negsync.kube.resources import PODS, Kind
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
-from negsync.model.errors import KubeError, NegsyncError
+from negsync.model.errors import NegsyncError, suppress_status
 from negsync.model.objects import Key
 from negsync.runtime.clock import Clock
 from negsync.runtime.store import Store, T
@@ -43,8 +43,8 @@ class Cluster:
         With `details` it also watches Pods and Linkerd's Servers, where they exist and it is allowed to.
         """
         listed = [namespaces] if isinstance(namespaces, str) else dict.fromkeys(namespaces)
-        self._namespaces = [_checked(values.namespace, each) for each in listed]
-        endpoint_source = _checked(values.one_of("slices", "endpoints"), endpoint_source)
+        self._namespaces = [values.checked(values.namespace, each) for each in listed]
+        endpoint_source = values.checked(values.one_of("slices", "endpoints"), endpoint_source)
         self._kube = KubeClient(kubeconfig, context)
         self._informers = Informers(self._kube, Clock())
         self._subscriptions: WeakSet[Subscription[Any]] = WeakSet()
@@ -66,14 +66,14 @@ class Cluster:
 
     def subscribe_to_address(self, ip: str, port: int) -> Subscription[Update]:
         """That one address, for as long as the pod behind it is running and ready."""
-        endpoint = Endpoint(str(_checked(ip_address, ip)), _port_number(port))
+        endpoint = Endpoint(str(values.checked(ip_address, ip)), _port_number(port))
         self._load_pods()
         return self._kept(AddressSubscription(self._watcher, endpoint, self._details))
 
     def subscribe_to_pod(self, host: str, port: int, service: str | None = None) -> Subscription[PodUpdate]:
         """The pod behind an IP and port, or with `service` the pod that has the hostname `host` in it."""
         key = self._key(service) if service else None
-        host, port = host if key else str(_checked(ip_address, host)), _port_number(port)
+        host, port = host if key else str(values.checked(ip_address, host)), _port_number(port)
         self._load_pods()
         return self._kept(PodSubscription(self._watcher, host, port, key))
 
@@ -100,13 +100,9 @@ class Cluster:
     def _optional(self, versions: Iterable[Kind[T]]) -> Store[T]:
         """The store of the first version that is served and may be listed, else one that stays empty."""
         for kind in versions:
-            try:
+            with suppress_status(403, 404):
                 for namespace in self._namespaces or [""]:
                     self._kube.request("GET", kind.path(namespace), query={"limit": 1})
-            except KubeError as error:
-                if error.status not in (403, 404):
-                    raise
-            else:
                 return self._informers.store(kind, self._namespaces)
         return Store()
 
@@ -114,19 +110,12 @@ class Cluster:
         key = Key.parse(service)
         if not key.namespace or not key.name:
             raise NegsyncError(f"{service!r} is not a Service such as shop/web")
-        _checked(values.namespace, key.namespace)
-        _checked(values.object_name, key.name)
+        values.checked(values.namespace, key.namespace)
+        values.checked(values.object_name, key.name)
         if self._namespaces and key.namespace not in self._namespaces:
             raise NegsyncError(f"namespace {key.namespace} is not among those that are watched")
         return key
 
 
 def _port_number(port: int | str) -> int:
-    return _checked(lambda text: values.count(text, most=65535), str(port), "the port ")
-
-
-def _checked(parse: Callable[[str], U], text: str, subject: str = "") -> U:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise NegsyncError(f"{subject}{error}") from None
+    return values.checked(values.port, str(port), "the port ")

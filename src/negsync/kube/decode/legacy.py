@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from negsync.kube.decode.objects import Raw, decode_meta
-from negsync.kube.decode.wire import Meta, Wire
+from negsync.kube.decode.wire import Meta, Reference, Wire, WirePort
 from negsync.kube.resources import Kind
 from negsync.model.objects import Key, Slice, SliceEndpoint, SlicePort
 
@@ -22,29 +22,17 @@ class Endpoints(Struct, frozen=True):
     slices: tuple[Slice, ...]
 
 
-class _Reference(Wire):
-    kind: str = ""
-    name: str = ""
-
-
 class _Address(Wire):
     ip: str = ""
     hostname: str = ""
     node_name: str | None = None
-    target_ref: _Reference | None = None
-
-
-class _Port(Wire):
-    name: str = ""
-    port: int | None = None
-    protocol: str = "TCP"
-    app_protocol: str | None = None
+    target_ref: Reference | None = None
 
 
 class _Subset(Wire):
     addresses: list[_Address] | None = None
     not_ready_addresses: list[_Address] | None = None
-    ports: list[_Port] | None = None
+    ports: list[WirePort] | None = None
 
 
 class _Endpoints(Wire):
@@ -58,16 +46,6 @@ def decode_endpoints(raw: Raw, *, with_metadata: bool = False) -> Endpoints:
         incomplete = (wire.metadata.annotations or {}).get(_OVER_CAPACITY) == "truncated"
     except msgspec.ValidationError:
         wire, incomplete = _Endpoints(decode_meta(raw)), True
-    groups: dict[tuple[str, tuple[SlicePort, ...]], list[SliceEndpoint]] = {}
-    for subset in wire.subsets or ():
-        ports = tuple(
-            SlicePort(each.name, each.port, each.protocol, each.app_protocol)
-            for each in sorted(subset.ports or (), key=lambda each: each.name)
-        )
-        for ready, addresses in ((True, subset.addresses), (False, subset.not_ready_addresses)):
-            for address in addresses or ():
-                family = "IPv6" if ":" in address.ip else "IPv4"
-                groups.setdefault((family, ports), []).append(_endpoint(address, ready))
     meta = wire.metadata
     slices = (
         Slice(
@@ -80,9 +58,20 @@ def decode_endpoints(raw: Raw, *, with_metadata: bool = False) -> Endpoints:
             annotations=(meta.annotations or {}) if with_metadata else {},
             partial=incomplete,
         )
-        for (family, ports), endpoints in (groups or {("IPv4", ()): []}).items()
+        for (family, ports), endpoints in _by_family_and_ports(wire).items()
     )
     return Endpoints(meta.key, tuple(slices))
+
+
+def _by_family_and_ports(wire: _Endpoints) -> dict[tuple[str, tuple[SlicePort, ...]], list[SliceEndpoint]]:
+    groups: dict[tuple[str, tuple[SlicePort, ...]], list[SliceEndpoint]] = {}
+    for subset in wire.subsets or ():
+        ports = tuple(sorted((each.of_slice() for each in subset.ports or ()), key=lambda each: each.name))
+        for ready, addresses in ((True, subset.addresses), (False, subset.not_ready_addresses)):
+            for address in addresses or ():
+                family = "IPv6" if ":" in address.ip else "IPv4"
+                groups.setdefault((family, ports), []).append(_endpoint(address, ready))
+    return groups or {("IPv4", ()): []}
 
 
 def _endpoint(address: _Address, ready: bool) -> SliceEndpoint:

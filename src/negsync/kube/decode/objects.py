@@ -19,17 +19,7 @@ from negsync.kube.decode.wire import (
     WireSlice,
 )
 from negsync.model import keys
-from negsync.model.objects import (
-    Condition,
-    Node,
-    Pod,
-    PodPort,
-    Service,
-    ServicePort,
-    Slice,
-    SliceEndpoint,
-    SlicePort,
-)
+from negsync.model.objects import Condition, Node, Pod, Service, ServicePort, Slice, SliceEndpoint
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
@@ -75,16 +65,12 @@ def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:
         wire, partial = WireSlice(decode_meta(raw)), True
     meta = wire.metadata
     owners = (owner.name for owner in meta.owner_references or () if owner.kind == "Service")
-    ports = (
-        SlicePort(each.name or "", each.port, each.protocol or "TCP", each.app_protocol)
-        for each in wire.ports or ()
-    )
     return Slice(
         key=meta.key,
         service=intern((meta.labels or {}).get(SERVICE_NAME_LABEL) or next(owners, "")),
         version=meta.resource_version,
         address_type=intern(wire.address_type),
-        ports=_shared(ports),
+        ports=_shared(each.of_slice() for each in wire.ports or ()),
         endpoints=tuple(map(_endpoint, wire.endpoints or ())),
         labels=_shared_map(meta.labels if with_metadata else None),
         annotations=_shared_map(meta.annotations if with_metadata else None),
@@ -95,11 +81,6 @@ def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:
 def decode_pod(raw: Raw) -> Pod:
     wire = msgspec.json.decode(raw, type=WirePod)
     meta, spec, status = wire.metadata, wire.spec, wire.status
-    ports = (
-        PodPort(port.container_port, port.name or "", port.protocol or "TCP", port.host_port)
-        for container in (*(spec.containers or ()), *(spec.init_containers or ()))
-        for port in container.ports or ()
-    )
     gated = any(gate.condition_type == keys.GATE for gate in spec.readiness_gates or ())
     ips = [each.ip for each in status.pod_ips or ()] or [status.pod_ip]
     return Pod(
@@ -116,7 +97,7 @@ def decode_pod(raw: Raw) -> Pod:
         node=intern(spec.node_name),
         hostname=spec.hostname,
         subdomain=intern(spec.subdomain),
-        ports=_shared(ports),
+        ports=_shared(spec.ports()),
         ready=status.condition("Ready") or _NOT_YET,
         containers_ready=status.condition("ContainersReady") or _NOT_YET,
         gate=(status.condition(keys.GATE) or _NOT_YET) if gated else None,

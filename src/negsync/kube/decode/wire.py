@@ -1,19 +1,20 @@
 """The shapes of the API server's JSON. Fields that are not declared here are never built."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from sys import intern
 
 import msgspec
 from msgspec import Struct
 
-from negsync.model.objects import Condition, Key
+from negsync.model.objects import Condition, Key, PodPort, SlicePort
 
 
 class Wire(Struct, rename="camel", gc=False):
     """The base of structs that mirror the API's JSON."""
 
 
-class _Owner(Wire):
+class Reference(Wire):
     kind: str = ""
     name: str = ""
     controller: bool | None = None
@@ -29,7 +30,7 @@ class Meta(Wire):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     finalizers: tuple[str, ...] | None = None
-    owner_references: list[_Owner] | None = None
+    owner_references: list[Reference] | None = None
 
     @property
     def key(self) -> Key:
@@ -81,7 +82,7 @@ class WireObject(Wire):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Port(Wire):
+class WirePort(Wire):
     name: str | None = None
     port: int | None = None
     protocol: str | None = None
@@ -91,11 +92,14 @@ class _Port(Wire):
     container_port: int = 0
     host_port: int = 0
 
+    def of_slice(self) -> SlicePort:
+        return SlicePort(self.name or "", self.port, self.protocol or "TCP", self.app_protocol)
+
 
 class _ServiceSpec(Wire):
     type: str = "ClusterIP"
     selector: dict[str, str] | None = None
-    ports: list[_Port] | None = None
+    ports: list[WirePort] | None = None
     ip_families: list[str] | None = None
     external_traffic_policy: str = ""
 
@@ -111,7 +115,7 @@ class WireConditions(Wire):
 
 
 class _Hints(Wire):
-    for_zones: list[_Owner] | None = None
+    for_zones: list[Reference] | None = None
 
 
 class WireEndpoint(Wire):
@@ -120,19 +124,19 @@ class WireEndpoint(Wire):
     zone: str | None = None
     hostname: str | None = None
     node_name: str | None = None
-    target_ref: _Owner | None = None
+    target_ref: Reference | None = None
     hints: _Hints | None = None
 
 
 class WireSlice(Wire):
     metadata: Meta
     address_type: str = "IPv4"
-    ports: list[_Port] | None = None
+    ports: list[WirePort] | None = None
     endpoints: list[WireEndpoint] | None = None
 
 
 class _Container(Wire):
-    ports: list[_Port] | None = None
+    ports: list[WirePort] | None = None
 
 
 class _Gate(Wire):
@@ -147,6 +151,11 @@ class _PodSpec(Wire):
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
     readiness_gates: list[_Gate] | None = None
+
+    def ports(self) -> Iterator[PodPort]:
+        for container in (*(self.containers or ()), *(self.init_containers or ())):
+            for port in container.ports or ():
+                yield PodPort(port.container_port, port.name or "", port.protocol or "TCP", port.host_port)
 
 
 class WirePod(WireObject):

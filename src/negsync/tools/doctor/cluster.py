@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
 
 from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build
@@ -45,7 +44,7 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
         leases, everywhere = controller_leases(kube, own)
     except KubeError as error:
         return _unreadable(name, error)
-    live = {lease.key: lease for lease in leases if _is_live(lease, now)}
+    live = {lease.key: lease for lease in leases if lease.is_live(now - _SKEW)}
     # With no election, not even the same Lease keeps two controllers apart.
     shared = live.pop(own, None) if settings.leader_elect else None
     overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
@@ -60,14 +59,6 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     if not everywhere:
         return Check(name, Result.UNCHECKED, f"you may not list the Leases of all namespaces{held}")
     return Check(name, Result.OK, f"none serves the same Services from another Lease{held}")
-
-
-def _is_live(lease: Lease, now: float) -> bool:
-    renewed = lease.spec.get("renewTime")
-    if not lease.holder or not renewed:
-        return False
-    duration: int = lease.spec.get("leaseDurationSeconds") or 0
-    return now < datetime.fromisoformat(renewed).timestamp() + duration + _SKEW
 
 
 def _overlap(ours: Settings, lease: Lease) -> bool | None:

@@ -56,11 +56,9 @@ def parse_backend_annotation(text: str) -> BackendAnnotation:
         for entry in [entries] if isinstance(entries, Pairs | str) else entries or []:
             try:
                 membership = _membership(port_of(key), fields_of(entry, "an entry"))
-                if (
-                    memberships.setdefault((membership.port, membership.service), membership)
-                    is not membership
-                ):
+                if (identity := (membership.port, membership.service)) in memberships:
                     raise AnnotationError(f"{membership.service.name} is listed twice")
+                memberships[identity] = membership
             except AnnotationError as error:
                 errors.append(f"port {key[:70]}: {error}")
     return BackendAnnotation(tuple(memberships.values()), tuple(errors))
@@ -69,26 +67,25 @@ def parse_backend_annotation(text: str) -> BackendAnnotation:
 def _membership(port: int | str, fields: dict[str, Any]) -> Membership:
     if unknown := [key for key in fields if key not in _KEYS]:
         raise AnnotationError(f"an entry has the unknown key {shown(unknown[0])}")
-    name, region = fields.get("name"), fields.get("region") or ""
-    if name is None:
-        raise AnnotationError('an entry has no "name"')
-    for value in (name, region or "global"):
-        if not isinstance(value, str) or not RESOURCE_NAME.fullmatch(value):
-            raise AnnotationError(f"{shown(value)} is an invalid name: use {NAME_RULE}")
+    service = _backend_service(fields)
     # gke-autoneg-controller writes 0 for the one that is not used.
     rate, connections = _number(fields, _RATE) or None, _number(fields, _CONNECTIONS) or None
     if (rate is None) == (connections is None):
-        raise AnnotationError(f"{name} needs either {_RATE} or {_CONNECTIONS}")
+        raise AnnotationError(f"{service.name} needs either {_RATE} or {_CONNECTIONS}")
     if connections and not connections.is_integer():
         raise AnnotationError(f"{_CONNECTIONS} must be a whole number")
-    return Membership(
-        port,
-        BackendServiceRef(name, "" if region == "global" else region),
-        rate,
-        int(connections) if connections else None,
-        _capacity(fields, "initial_capacity"),
-        _capacity(fields, "capacity_scaler"),
-    )
+    capacities = _capacity(fields, "initial_capacity"), _capacity(fields, "capacity_scaler")
+    return Membership(port, service, rate, int(connections) if connections else None, *capacities)
+
+
+def _backend_service(fields: dict[str, Any]) -> BackendServiceRef:
+    name, region = fields.get("name"), fields.get("region") or "global"
+    if name is None:
+        raise AnnotationError('an entry has no "name"')
+    for value in (name, region):
+        if not isinstance(value, str) or not RESOURCE_NAME.fullmatch(value):
+            raise AnnotationError(f"{shown(value)} is an invalid name: use {NAME_RULE}")
+    return BackendServiceRef(name, "" if region == "global" else region)
 
 
 def _number(fields: dict[str, Any], key: str) -> float | None:

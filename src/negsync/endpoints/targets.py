@@ -1,5 +1,6 @@
 """Snapshots for clusters whose pods cannot be reached directly: node ports and host ports."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from negsync.endpoints.addresses import members, usable_ip
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.model.cloud import Endpoint
-from negsync.model.objects import Key, Node, ServicePort, Slice, SliceEndpoint
+from negsync.model.objects import Key, Node, ServicePort, Slice, SliceEndpoint, SlicePort
 from negsync.runtime.clock import Clock
 
 # Heartbeats are staggered, so Nodes that are lost at one moment turn NotReady over several seconds.
@@ -51,25 +52,28 @@ class NodePortSnapshot(Snapshot):
         if not port.node_port:
             found.unusable = f"port {port.port} has no node port; make the Service a NodePort or LoadBalancer"
             return found
-        everywhere = not self.service.local_traffic
-        slices = () if everywhere else self.slices
-        local = {(each.node, readiness_of(each)) for slice in slices for each in slice.endpoints}
+        pods = self._local_pods()
         ready = [node for node in self.nodes if node.ready]
+        # When every Node is lost, Kubernetes marks their pods as not ready too.
+        usable = {Readiness.READY} if ready else {Readiness.READY, Readiness.UNREADY}
         # The failures come one event at a time, so all but the last may have been detached already.
         for node in ready or [node for node in self.nodes if node.key in self.failed_together]:
             address = _address(self, node.internal_ip, port.node_port, found)
             if address is None:
                 continue
-            # A lost Node's pods are marked as not ready too.
-            if (
-                everywhere
-                or (node.key.name, Readiness.READY) in local
-                or (not ready and (node.key.name, Readiness.UNREADY) in local)
-            ):
+            if not self.service.local_traffic or pods[node.key.name] & usable:
                 found.ready[node.zone].add(address)
-            elif (node.key.name, Readiness.SERVING) in local:
+            elif Readiness.SERVING in pods[node.key.name]:
                 found.serving.add(address)
         return found
+
+    def _local_pods(self) -> defaultdict[str, set[Readiness]]:
+        """The states of the Service's pods on each Node. They matter only if traffic stays on its Node."""
+        states = defaultdict[str, set[Readiness]](set)
+        for slice in self.slices if self.service.local_traffic else ():
+            for each in slice.endpoints:
+                states[each.node].add(readiness_of(each))
+        return states
 
 
 @dataclass(frozen=True)
@@ -84,21 +88,18 @@ class HostPortSnapshot(Snapshot):
         found = PortEndpoints(unknown=self.unknown)
         pod_side = Snapshot.port(self, port)
         ready = set[Endpoint]().union(*pod_side.ready.values())
-        starting = set[Endpoint]().union(*pod_side.starting.values())
-        for slice in self.slices:
-            for each in slice.ports:
-                mine = port is not None and each.name == port.name
-                for address, endpoint in members(slice, each.name, self.address_map, []):
-                    wanted = mine and (address in ready or address in starting)
-                    host = self._host_side(
-                        address, endpoint, each.protocol, found if wanted else PortEndpoints()
-                    )
-                    if host and wanted:
-                        (found.ready if address in ready else found.starting)[endpoint.zone].add(host)
-                    elif host and address in pod_side.serving:
-                        found.serving.add(host)
-                    elif host and address in pod_side.doubtful:
-                        found.doubtful.add(host)
+        attachable = ready.union(*pod_side.starting.values())
+        for each, address, endpoint in self._members_of_every_port():
+            wanted = port is not None and each.name == port.name and address in attachable
+            host = self._host_side(address, endpoint, each.protocol, found if wanted else PortEndpoints())
+            if host is None:
+                continue
+            if wanted:
+                (found.ready if address in ready else found.starting)[endpoint.zone].add(host)
+            elif address in pod_side.serving:
+                found.serving.add(host)
+            elif address in pod_side.doubtful:
+                found.doubtful.add(host)
         if port and found.skipped and not (found.unknown or found.ready or found.starting):
             found.unusable = (
                 f"no ready pod has a hostPort for port {port.port}; set one on the container port"
@@ -109,6 +110,11 @@ class HostPortSnapshot(Snapshot):
         for address, endpoint, slice in Snapshot.members(self, port):
             if host := self._host_side(address, endpoint, port.protocol, PortEndpoints()):
                 yield host, endpoint, slice
+
+    def _members_of_every_port(self) -> Iterator[tuple[SlicePort, Endpoint, SliceEndpoint]]:
+        for slice in self.slices:
+            for port in slice.ports:
+                yield from ((port, *member) for member in members(slice, port.name, self.address_map, []))
 
     def _host_side(
         self, address: Endpoint, endpoint: SliceEndpoint, protocol: str, found: PortEndpoints

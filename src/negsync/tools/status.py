@@ -110,15 +110,7 @@ def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> N
     elif neg.role is Role.RELEASED:
         troubles.append("to be released")
     elif contents is not None:
-        pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
-        draining = {each for each, states in healths.items() if "DRAINING" in states}
-        unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
-        found = {
-            "not attached": (pending - contents) | (draining & set(neg.wanted)),
-            "not detached": (pending & contents) - draining,
-            "unhealthy": unhealthy - pending,
-        }
-        troubles += [f"{words}: {some(endpoints, 3)}" for words, endpoints in found.items() if endpoints]
+        troubles += _endpoint_troubles(view, neg, plan, contents)
     if empty and neg.role is Role.CURRENT:
         troubles.append("no ready endpoint in any zone")
     health = Counter(state.lower() for states in healths.values() for state in set(states))
@@ -132,3 +124,16 @@ def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> N
         dict(sorted(health.items())),
         "; ".join(troubles),
     )
+
+
+def _endpoint_troubles(view: ClusterView, neg: NegPlan, plan: Plan, contents: set[Endpoint]) -> list[str]:
+    healths = view.cloud.health_of(neg.ref)
+    pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
+    draining = {each for each, states in healths.items() if "DRAINING" in states}
+    unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
+    found = {
+        "not attached": (pending - contents) | (draining & set(neg.wanted)),
+        "not detached": (pending & contents) - draining,
+        "unhealthy": unhealthy - pending,
+    }
+    return [f"{words}: {some(endpoints, 3)}" for words, endpoints in found.items() if endpoints]

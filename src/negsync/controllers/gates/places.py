@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from negsync.annotations.spec import is_managed, read_spec
-from negsync.annotations.status import read_status
+from negsync.annotations.status import Status, read_status
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.snapshot import Snapshot
 from negsync.model.cloud import Endpoint, NegRef
@@ -38,17 +38,20 @@ def places_of(
     """`services` are those that select the pod, or whose slices name it. The order is stable."""
     if config.excludes(pod.key.namespace):
         return []
-    managed = sorted(filter(is_managed, services), key=lambda service: service.key)
+    managed = sorted(filter(_attaches_pods, filter(is_managed, services)), key=lambda service: service.key)
     return [place for service in managed for place in _places_in(pod, service, take_snapshot, config)]
+
+
+def _attaches_pods(service: Service) -> bool:
+    spec = read_spec(service)
+    released = service.deleted and not spec.paused
+    return not (released or spec.target == "node-port" or service.type == "ExternalName")
 
 
 def _places_in(
     pod: Pod, service: Service, take_snapshot: Callable[[Service, str], Snapshot], config: ClusterConfig
 ) -> Iterator[Place]:
     spec, status = read_spec(service), read_status(service.annotations)
-    released = service.deleted and not spec.paused
-    if released or spec.target == "node-port" or service.type == "ExternalName":
-        return
     snapshot = take_snapshot(service, spec.target or "pod")
     if not service.ipv4 and not snapshot.slices:
         return
@@ -59,17 +62,25 @@ def _places_in(
         if port is None or not _has_port(pod, port, snapshot):
             continue
         addresses = (address for address, entry, _ in snapshot.members(port) if snapshot.pod_of(entry))
-        name = status.names.get(number)
-        negs = tuple(NegRef(zone, name) for zone in status.zones) if name else ()
         endpoint = min(addresses, default=None)
-        recorded = {each for of, each in status.on_record() if of == number}
-        others = sorted({*recorded, given or name} - {name}) if name else []
-        # Another shard may have other zones than this one.
-        zones = sorted({*status.zones, *config.zones})
-        groups = [negs, *(tuple(NegRef(zone, other) for zone in zones) for other in others)]
+        groups = _negs_by_name(status, number, given, config)
         for group in groups:
             twins = tuple(ref for each in groups if each is not group for ref in each)
             yield Place(service.key.name, number, spec.readiness, group, endpoint, twins)
+
+
+def _negs_by_name(
+    status: Status, port: int, given: str | None, config: ClusterConfig
+) -> list[tuple[NegRef, ...]]:
+    """The zonal NEGs of the name that the status lists, and then those of each other name in a rename."""
+    name = status.names.get(port)
+    if not name:
+        return [()]
+    others = {given or name, *(each for of, each in status.on_record() if of == port)} - {name}
+    # Another shard may have other zones than this shard.
+    zones = sorted({*status.zones, *config.zones})
+    listed = tuple(NegRef(zone, name) for zone in status.zones)
+    return [listed, *(tuple(NegRef(zone, other) for zone in zones) for other in sorted(others))]
 
 
 def _has_port(pod: Pod, port: ServicePort, snapshot: Snapshot) -> bool:

@@ -64,6 +64,9 @@ class Reading:
     members: Mapping[Endpoint, tuple[str, ...]] = field(default_factory=dict)
     fault: Fault | None = None
 
+    def is_current(self, now: float) -> bool:
+        return not self.fault and now < self.expires
+
     @cached_property
     def shows_health(self) -> bool:
         return any(self.members.values())
@@ -78,6 +81,15 @@ class _Sighting:
     quiet_since: float | None = None
     # It was seen absent or not healthy, so a HEALTHY is this pod's, not an earlier one's at its address.
     seen_down: bool = False
+
+    def observe(self, when: float, healthy: bool, shown: bool) -> float:
+        """Records a reading that holds the endpoint. Returns since when the endpoint has been attached."""
+        self.seen_down |= not healthy
+        if shown or self.quiet_since is None:
+            self.quiet_since = None if shown else when
+        if self.attached_since is None:
+            self.attached_since = when
+        return self.attached_since
 
 
 class Wait:
@@ -123,67 +135,73 @@ class Wait:
                 f"Port {place.port} of Service {place.service} has no NEG yet; see that Service's Events."
             )
             return Verdict(Waiting.NEG, message)
-        neg = f"NEG {place.negs[0].name} of Service {place.service}"
-        advice = "finish that Service's NEG rename" if place.twins else "see that Service's Events"
-        absent = f"It is not attached to {neg} yet; if this lasts, {advice}."
         if place.endpoint is None:
-            return Verdict(Waiting.ATTACH, absent)
-
-        found = {ref: readings[ref] for ref in place.negs if ref in readings}
-        current = {ref: each for ref, each in found.items() if not each.fault and now < each.expires}
+            return _not_attached(place)
+        found = ((ref, readings.get(ref)) for ref in place.negs)
+        current = {ref: each for ref, each in found if each and each.is_current(now)}
         shown = any(each.shows_health for each in current.values())
         verdicts = [
             verdict
             for ref, reading in current.items()
-            if (verdict := self._judge_zone(place, place.endpoint, ref, reading, shown, neg))
+            if (verdict := self._judge_zone(place, place.endpoint, ref, reading, shown))
         ]
         best = max(verdicts, key=lambda each: (each.opens, each.reason is not Waiting.DRAIN), default=None)
         # A zone that was not read may hold the pod, or be the one that shows health.
         needs_all = best is None or (place.readiness == "auto" and not shown)
-        if needs_all and (faults := [(ref, each.fault) for ref, each in found.items() if each.fault]):
-            ref, fault = faults[0]
-            return Verdict(Waiting.UNREADABLE, f"{neg} cannot be read in {ref.zone} ({fault}); see the log.")
         if needs_all and len(current) < len(place.negs):
-            return Verdict(Waiting.ATTACH, absent, provisional=True)
-        if best and best.provisional:
-            return Verdict(Waiting.ATTACH, absent, provisional=True)
-        return best or Verdict(Waiting.ATTACH, absent)
+            return _not_read(place, readings)
+        return best or _not_attached(place)
 
     def _judge_zone(
-        self, place: Place, endpoint: Endpoint, ref: NegRef, reading: Reading, shown: bool, neg: str
+        self, place: Place, endpoint: Endpoint, ref: NegRef, reading: Reading, shown: bool
     ) -> Verdict | None:
         """None if the endpoint is not in this zone. `shown` is whether any zone shows health."""
-        states = reading.members.get(endpoint)
+        states, neg = reading.members.get(endpoint), _title(place)
         if states is None or "DRAINING" in states or self._detaching(ref, endpoint):
             self._sightings[ref, endpoint] = _Sighting(seen_down=True)
             draining = Verdict(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
             return None if states is None else draining
         if reading.started < self._began:
-            return Verdict(Waiting.ATTACH, "", provisional=True)
+            return _not_attached(place, provisional=True)
 
         sighting = self._sightings[ref, endpoint]
         # Of several load balancers, each would lose the old pods.
         healthy = set(states) == {"HEALTHY"}
-        sighting.seen_down |= not healthy
-        if sighting.attached_since is None:
-            sighting.attached_since = reading.ended
-        if shown or sighting.quiet_since is None:
-            sighting.quiet_since = None if shown else reading.ended
+        attached_since = sighting.observe(reading.ended, healthy, shown)
 
         if place.readiness == "attached":
-            outcome, since = Outcome.ATTACHED, sighting.attached_since
+            outcome, since = Outcome.ATTACHED, attached_since
         elif place.readiness == "auto" and sighting.quiet_since is not None:
             outcome, since = Outcome.ATTACHED, sighting.quiet_since
         elif healthy and sighting.seen_down:
             return Verdict(Outcome.HEALTHY, "")
         elif healthy:
-            outcome, since = Outcome.HEALTHY, sighting.attached_since
+            outcome, since = Outcome.HEALTHY, attached_since
         else:
             says = f"says {some(set(states) - {'HEALTHY'})}" if states else "shows no health for it"
             return Verdict(Waiting.HEALTH, f"It is attached to {neg}, and the load balancer {says}.")
         if reading.started >= since + self._settle:
             return Verdict(outcome, "")
         return Verdict(Waiting.SETTLE, f"It is attached to {neg}, and waits for --gate-settle to pass.")
+
+
+def _title(place: Place) -> str:
+    return f"NEG {place.negs[0].name} of Service {place.service}"
+
+
+def _not_attached(place: Place, provisional: bool = False) -> Verdict:
+    advice = "finish that Service's NEG rename" if place.twins else "see that Service's Events"
+    message = f"It is not attached to {_title(place)} yet; if this lasts, {advice}."
+    return Verdict(Waiting.ATTACH, message, provisional)
+
+
+def _not_read(place: Place, readings: Mapping[NegRef, Reading]) -> Verdict:
+    """Explains a zone that has no current reading: either its read failed, or the read is still to come."""
+    for ref in place.negs:
+        if ref in readings and (fault := readings[ref].fault):
+            message = f"{_title(place)} cannot be read in {ref.zone} ({fault}); see the log."
+            return Verdict(Waiting.UNREADABLE, message)
+    return _not_attached(place, provisional=True)
 
 
 def _eased(place: Place, readings: Mapping[NegRef, Reading], now: float) -> Place:

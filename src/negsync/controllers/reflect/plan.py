@@ -51,8 +51,7 @@ class Plan:
         if unknown := self._reflect(source, hub):
             self.unknown.add(namespace)
             return "EndpointsUnknown", f"{unknown}, so none is removed from the hub"
-        names = {each.name for each in source.ports}
-        if names and hub.ports and names.isdisjoint(each.name for each in hub.ports):
+        if names := _unmatched_ports(source, hub):
             return "PortNotFound", f"the hub's Service {self.key} needs a port named {some(map(repr, names))}"
         return typo or (REFLECTED, f"the endpoints are reflected to the hub's Service {self.key}")
 
@@ -65,6 +64,12 @@ class Plan:
         for each in own:
             self.wanted += slices.reflect(each, hub, self.stored, self.settings, keep=bool(unknown))
         return unknown
+
+
+def _unmatched_ports(source: Service, hub: Service) -> set[str]:
+    """The source's port names, if the hub's Service has ports and none of them has such a name."""
+    names = {each.name for each in source.ports}
+    return names if hub.ports and names.isdisjoint(each.name for each in hub.ports) else set()
 
 
 def _wish(service: Service) -> bool | None:

@@ -52,11 +52,7 @@ def reflect(
         for each in stored
         if (origin(each), each.annotations.get(SOURCE_SLICE), each.address_type) == identity
     ]
-    pending: dict[tuple[str, ...], SliceEndpoint] = {}
-    for entry in _translated(source, settings):
-        # A new pod can have the address of one that is still listed as terminating.
-        if entry.addresses not in pending or readiness_of(entry) is Readiness.READY:
-            pending[entry.addresses] = entry
+    pending = _translated(source, settings)
     # An endpoint stays in the slice that it is in: between the two writes of a move, the hub could miss it.
     parts: dict[str, list[SliceEndpoint]] = {}
     for each in sorted(mine, key=lambda each: each.key):
@@ -116,14 +112,19 @@ def manifest(slice: Slice, hub: Service) -> dict[str, Any]:
     }
 
 
-def _translated(source: Slice, settings: ReflectSettings) -> Iterator[SliceEndpoint]:
+def _translated(source: Slice, settings: ReflectSettings) -> dict[tuple[str, ...], SliceEndpoint]:
+    """The endpoints as the hub should list them, by their addresses."""
+    found: dict[tuple[str, ...], SliceEndpoint] = {}
     for each in source.endpoints:
         addresses = each.addresses
         if source.address_type == "IPv4":
             addresses = tuple(map(settings.address_map.translate, _usable(addresses)))
-        if addresses and each.node not in settings.skip_node:
-            # The hub would take a Node or a pod of that name for its own, and has other zones to route by.
-            yield replace(each, addresses=addresses, node="", pod="", zone_hints=())
+        # A new pod can have the address of an old pod that is still listed as terminating.
+        superseded = addresses in found and readiness_of(each) is not Readiness.READY
+        if addresses and each.node not in settings.skip_node and not superseded:
+            # The source's Node names, pod names and zone hints would mean other things in the hub.
+            found[addresses] = replace(each, addresses=addresses, node="", pod="", zone_hints=())
+    return found
 
 
 def _usable(addresses: Iterable[str]) -> Iterator[str]:

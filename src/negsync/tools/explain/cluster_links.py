@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from negsync.annotations.spec import read_spec
+from negsync.config.cluster import EXCLUDED
 from negsync.endpoints.addresses import usable_ip
 from negsync.endpoints.readiness import Readiness, is_finished, is_starting, readiness_of, waits_at_gate
 from negsync.model import keys
@@ -46,8 +47,7 @@ class ClusterLinks:
         if cause := self.view.outside_shard(service.key.namespace, service):
             raise BrokenError(cause, "add it to this shard, or choose its own with --leader-election-id")
         if self.view.config.excludes(service.key.namespace):
-            mend = "name it in --namespaces, or set --exclude-system-namespaces=false"
-            raise BrokenError("negsync skips namespaces that end in -system", mend)
+            raise BrokenError(*EXCLUDED.split("; "))
         if service.deleted:
             raise BrokenError(f"Service {service.key} is being deleted", "create it again once it is gone")
         if spec.broken:
@@ -92,18 +92,17 @@ class ClusterLinks:
         what = "the pod" if pod else "the endpoint"
         if Readiness.UNREADY not in states:
             raise BrokenError(f"{what} is terminating", "none is needed, once its replacement is ready")
-        if pod and is_starting(pod) and self._snapshot.gates:
+        if pod is None:
+            raise BrokenError("the endpoint is not ready", "check whatever writes the Service's slices")
+        if is_starting(pod) and self._snapshot.gates:
             return "its containers are ready, so it is attached ahead of its gate"
-        if pod and waits_at_gate(pod) and pod.containers_ready.holds:
+        if waits_at_gate(pod) and pod.containers_ready.holds:
             if pod.gate and pod.gate.message:
                 raise _closed(pod.gate)
             mend = "run the controller with --readiness-gates, or use `negsync open-gates`"
             raise BrokenError("the pod is not ready: nothing has opened its gate", mend)
-        detail = pod and (pod.containers_ready.message or pod.ready.message)
-        raise BrokenError(
-            f"{what} is not ready" + (f": {detail}" if detail else ""),
-            _describe(pod) if pod else "check whatever writes the Service's slices",
-        )
+        detail = pod.containers_ready.message or pod.ready.message
+        raise BrokenError("the pod is not ready" + (f": {detail}" if detail else ""), _describe(pod))
 
     def port(self) -> str:
         port = self._port

@@ -38,9 +38,8 @@ class Explainer:
             pod for ip in originals or [address.ip] for pod in pods_at(self._watcher.pods, ip, address.port)
         ]
         traces = [self._walk(links) for links in self._leftovers_at(address)]
-        if traces := traces + [
-            each for pod in pods for each in self._of_pod(pod, address if originals else None)
-        ]:
+        traces += [each for pod in pods for each in self._of_pod(pod, address if originals else None)]
+        if traces:
             return traces
         text = f"no endpoint, pod or NEG of this controller has the address {address}"
         mend = "if a pod had it, that pod is gone; else check --context and --address-map"

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from negsync.config.manifests import FieldPath, Manifest
+from negsync.config.values import DNS_LABEL
 from negsync.kube.decode.objects import decode_service
 from negsync.model import keys
 from negsync.model.objects import Service
 
 ANNOTATIONS = ("metadata", "annotations")
-_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _STRING_MAPS = (ANNOTATIONS, ("metadata", "labels"), ("spec", "selector"))
 # Other kinds, such as a Helm release, may hold a Service's annotations somewhere inside by right.
 _SEARCHED_KINDS = ("Service", "Deployment", "StatefulSet", "DaemonSet", "Pod")
@@ -52,15 +52,7 @@ def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:
         Mistake(path, f"{path[-1]} is given twice, and the first is lost") for path in manifest.repeated
     ]
     body = _without_nulls(manifest.body)
-    for section, name in _STRING_MAPS:
-        written = manifest.body.get(section)
-        if isinstance(written, dict) and isinstance(written.get(name), dict):
-            for key, value in written[name].items():
-                if value is None and key in keys.USER_KEYS:
-                    mistakes.append(Mistake((section, name, key), f"{key} has no value"))
-                elif not isinstance(value, str | None):
-                    mistakes.append(Mistake((section, name, key), _not_a_string(key, value)))
-                    body[section][name][key] = json.dumps(value)
+    mistakes += _make_strings(manifest, body)
     try:
         service = decode_service(json.dumps(body).encode())
     except msgspec.DecodeError as error:
@@ -70,10 +62,23 @@ def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:
     if not service.key.name:
         return None, [*mistakes, Mistake(("metadata",), "the Service has no metadata.name")]
     for field, text in service.key._asdict().items():
-        if text and not _LABEL.fullmatch(text):
+        if text and not re.fullmatch(DNS_LABEL, text):
             rule = "up to 63 lower-case letters, digits and inner dashes"
             mistakes.append(Mistake(("metadata", field), f"Kubernetes would refuse this {field}; use {rule}"))
     return service, mistakes
+
+
+def _make_strings(manifest: Manifest, body: dict[str, Any]) -> Iterator[Mistake]:
+    """Reports each annotation, label or selector value that is not a string, and corrects it in `body`."""
+    for section, name in _STRING_MAPS:
+        written = manifest.body.get(section)
+        if isinstance(written, dict) and isinstance(written.get(name), dict):
+            for key, value in written[name].items():
+                if value is None and key in keys.USER_KEYS:
+                    yield Mistake((section, name, key), f"{key} has no value")
+                elif not isinstance(value, str | None):
+                    yield Mistake((section, name, key), _not_a_string(key, value))
+                    body[section][name][key] = json.dumps(value)
 
 
 def _not_a_string(key: str, value: object) -> str:

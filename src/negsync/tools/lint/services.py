@@ -7,7 +7,7 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.spec import ServiceSpec, read_spec
 from negsync.annotations.status import read_status
 from negsync.config import values
-from negsync.config.cluster import ClusterConfig
+from negsync.config.cluster import EXCLUDED, ClusterConfig
 from negsync.config.manifests import Manifest
 from negsync.config.settings import Settings
 from negsync.model import keys
@@ -109,10 +109,13 @@ def _against_the_service(manifest: Manifest, service: Service, spec: ServiceSpec
         found = service.find_port(membership.port)
         if not found or found.port not in spec.ports:
             yield _at(keys.BACKENDS, f"port {membership.port} is not exposed, so it has no NEG to add")
+    yield from _against_the_target(service, spec, written.get("allocateLoadBalancerNodePorts") is not False)
 
+
+def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_ports: bool) -> Iterator[Mistake]:
     if spec.target == "node-port" and service.type not in ("NodePort", "LoadBalancer"):
         yield _at(keys.TARGET, f"node-port needs a NodePort or LoadBalancer Service, not {service.type}")
-    elif spec.target == "node-port" and written.get("allocateLoadBalancerNodePorts") is False:
+    elif spec.target == "node-port" and not allocates_node_ports:
         for found in filter(None, map(service.find_port, spec.ports)):
             if not found.node_port:
                 mend = "set its nodePort, or allocateLoadBalancerNodePorts"
@@ -132,8 +135,7 @@ def _port_hint(service: Service, port: int | str) -> str:
 def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
     namespace, grants = service.key.namespace, config.settings.allow_backend_service
     if spec.any and config.excludes(namespace):
-        mend = "name it in --namespaces, or set --exclude-system-namespaces=false"
-        yield _at(keys.NEG, f"negsync skips namespaces that end in -system; {mend}", "warning")
+        yield _at(keys.NEG, EXCLUDED, "warning")
     # With no grant given here, the controller's are not known.
     if namespace and grants.pairs:
         for name in sorted({each.service.name for each in spec.backends.memberships}):

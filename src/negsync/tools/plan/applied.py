@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -15,7 +15,7 @@ from negsync.endpoints.readiness import is_finished
 from negsync.kube.decode.objects import decode_service
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
-from negsync.model.objects import Key, Pod, Service, ServicePort, Slice, SliceEndpoint, SlicePort
+from negsync.model.objects import Key, Pod, Service, Slice, SliceEndpoint, SlicePort
 from negsync.runtime.store import by_namespace
 from negsync.tools.cluster_view import ClusterView
 
@@ -119,29 +119,23 @@ def _routing(service: Service) -> object:
 def _slices(view: ClusterView, service: Service, old: list[Slice], publish_all: bool) -> list[Slice]:
     zones = {entry.node: entry.zone for each in old for entry in each.endpoints if entry.node}
     by_ports: defaultdict[tuple[SlicePort, ...], list[SliceEndpoint]] = defaultdict(list, {(): []})
-    for pod in view.watcher.pods.lookup(by_namespace, service.key.namespace):
+    for pod in filter(service.selects, view.watcher.pods.lookup(by_namespace, service.key.namespace)):
         addresses = tuple(ip for ip in pod.ips if ":" not in ip)
-        if not service.selects(pod) or is_finished(pod) or not addresses:
+        if is_finished(pod) or not addresses:
             continue
         if pod.node and pod.node not in zones:
             node = view.watcher.nodes.get(Key("", pod.node))
             zones[pod.node] = node.zone if node else ""
-        ports = tuple(
-            SlicePort(port.name, number, port.protocol)
-            for port in service.ports
-            if (number := _target_port(port, pod))
+        entry = SliceEndpoint(
+            addresses,
+            ready=publish_all or (pod.ready.holds and not pod.terminating),
+            serving=pod.ready.holds,
+            terminating=pod.terminating,
+            zone=zones.get(pod.node, ""),
+            node=pod.node,
+            pod=pod.key.name,
         )
-        by_ports[ports].append(
-            SliceEndpoint(
-                addresses,
-                ready=publish_all or (pod.ready.holds and not pod.terminating),
-                serving=pod.ready.holds,
-                terminating=pod.terminating,
-                zone=zones.get(pod.node, ""),
-                node=pod.node,
-                pod=pod.key.name,
-            )
-        )
+        by_ports[tuple(_slice_ports(service, pod))].append(entry)
     namespace, name = service.key
     return [
         Slice(Key(namespace, f"{name} predicted {index}"), name, ports=ports, endpoints=tuple(entries))
@@ -149,8 +143,10 @@ def _slices(view: ClusterView, service: Service, old: list[Slice], publish_all: 
     ]
 
 
-def _target_port(port: ServicePort, pod: Pod) -> int:
-    if isinstance(port.target_port, int):
-        return port.target_port
-    named = (each for each in pod.ports if (each.name, each.protocol) == (port.target_port, port.protocol))
-    return next((each.container_port for each in named), 0)
+def _slice_ports(service: Service, pod: Pod) -> Iterator[SlicePort]:
+    # Reversed, so that the first of two container ports with one name wins.
+    named = {(each.name, each.protocol): each.container_port for each in reversed(pod.ports)}
+    for port in service.ports:
+        target = port.target_port
+        if number := target if isinstance(target, int) else named.get((target, port.protocol)):
+            yield SlicePort(port.name, number, port.protocol)

@@ -101,7 +101,7 @@ def test_an_external_name_is_one_line_of_error_and_the_google_sdk_is_not_importe
     assert [line for line in errors.splitlines() if not line.startswith("import time:")] == [
         f"negsync: {namespace}/web is an ExternalName Service, which has no endpoints"
     ]
-    assert " negsync.endpoints.cluster" in errors
+    assert " negsync.endpoints.library.cluster" in errors
     assert " google.cloud" not in errors
     assert " negsync.compute" not in errors
 

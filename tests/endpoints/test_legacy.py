@@ -96,7 +96,7 @@ def test_a_list_that_is_still_being_applied_does_not_vouch_for_the_slices_from_b
     caches.endpoints.update({applied_first.key: applied_first, SERVICE.key: decoded(subset([(POD_A, "n1")]))})
     caches.endpoints.set_synced("", False)
     views = []
-    caches.watcher.follow(lambda key: views.append(caches.view()))
+    caches.watcher.subscribe(lambda key: views.append(caches.view()))
     caches.endpoints.replace("", [decoded(subset([(POD_B, "n1")]))])
     assert views[0] == views[-1] == ({A: {POD_B}}, True)
 

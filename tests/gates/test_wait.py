@@ -23,7 +23,7 @@ class Pod:
         for ref, found in ((A, a), (B, b or {})):
             result = {"fault": found} if isinstance(found, Fault) else {"members": found}
             readings[ref] = Reading(when, when, when + LIFETIME, **result)
-        return self.wait.judge(self.places, readings, when + age).reason
+        return self.wait.decide(self.places, readings, when + age).reason
 
 
 def test_twenty_seconds_without_health_then_unhealthy_opens_only_at_healthy():
@@ -100,7 +100,7 @@ def test_in_a_rename_healthy_mode_needs_health_under_at_least_one_name():
     def sees(when, old):
         shown = {A: old, NEXT: ()}
         readings = {ref: Reading(when, when, when + LIFETIME, {POD: shown[ref]}) for ref in shown}
-        return wait.judge(places, readings, when).reason
+        return wait.decide(places, readings, when).reason
 
     assert sees(100, ()) is sees(900, ()) is Waiting.HEALTH
     assert sees(902, HEALTHY) is Outcome.ATTACHED
@@ -117,7 +117,7 @@ def test_health_that_may_be_an_earlier_pods_must_last_for_the_settle_time(mode):
 
 def test_the_wait_for_a_service_starts_over_once_one_has_come_and_gone():
     pod = Pod("auto")
-    assert pod.wait.judge([], {}, 100).reason is Waiting.SERVICE
+    assert pod.wait.decide([], {}, 100).reason is Waiting.SERVICE
     pod.sees(110, {})
-    assert pod.wait.judge([], {}, 140).reason is Waiting.SERVICE
-    assert pod.wait.judge([], {}, 170).reason is Outcome.NO_NEG
+    assert pod.wait.decide([], {}, 140).reason is Waiting.SERVICE
+    assert pod.wait.decide([], {}, 170).reason is Outcome.NO_NEG

@@ -101,7 +101,7 @@ BREAKS = [
 
 
 @pytest.mark.parametrize(("link", "words", "break_it"), BREAKS, ids=[each[1] for each in BREAKS])
-def test_a_broken_link_is_named_with_its_mend(serving, link, words, break_it):
+def test_a_broken_link_is_named_with_its_fix(serving, link, words, break_it):
     break_it(serving)
     code, trace = explain(serving, readiness_gates=True)
     *sound, last = trace["links"]
@@ -127,12 +127,12 @@ def test_a_pod_that_gets_traffic_passes_every_link_and_nothing_is_written(servin
     assert serving.cloud.writes() == []
 
 
-def test_the_text_ends_with_the_break_and_the_mend(serving):
+def test_the_text_ends_with_the_break_and_the_fix(serving):
     close_gate(serving)
     result = negsync(serving, "explain", "web-0", "-n", serving.namespace)
-    *_, broken, mend = result.out.splitlines()
+    *_, broken, fix = result.out.splitlines()
     assert broken.split()[:2] == ["readiness", "broken"]
-    assert mend.startswith("Mend: run the controller with --readiness-gates")
+    assert fix.startswith("Fix: run the controller with --readiness-gates")
 
 
 def test_an_address_is_translated_back_through_the_address_map(world):
@@ -206,7 +206,7 @@ def test_a_service_of_another_shard_is_named_as_such(serving):
         assert words in detail(trace, "annotation")
 
 
-def test_what_only_the_controller_can_know_becomes_the_mend(world):
+def test_what_only_the_controller_can_know_becomes_the_fix(world):
     world.cloud.behaviour.refused_ips.add(POD_A)
     world.cluster.create_pod("web-0", ip=POD_A)
     world.web(endpoints=[pod_entry()])

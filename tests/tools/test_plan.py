@@ -114,7 +114,7 @@ def test_a_delete_says_what_becomes_of_it_if_a_backend_service_refuses(world):
     assert (code, found["writes"], found["kept_orphans"]) == (0, [], [f"{A}/web", f"{B}/web"])
 
 
-def test_each_neg_that_would_not_be_managed_is_named_with_the_grant_that_mends_it(world):
+def test_each_neg_that_would_not_be_managed_is_named_with_the_grant_that_fixes_it(world):
     for name in ("web", "api"):
         world.web(name)
         for zone, ip in ((A, POD_A), (B, POD_B)):

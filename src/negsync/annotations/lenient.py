@@ -53,7 +53,7 @@ def pairs_of(value: Any, what: str) -> Pairs:
 
 
 def fields_of(value: Any, what: str) -> dict[str, Any]:
-    """By key in lower case."""
+    """Returns an object's fields, with their keys in lower case."""
     fields = {}
     for key, field in pairs_of(value, what):
         if key.lower() in fields:

@@ -12,7 +12,7 @@ _VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Marker:
-    # For people. Only `uid` says which cluster it is.
+    # The cluster ID is only for people to read. `uid` identifies the cluster.
     cluster: str
     # Empty if the marker is damaged or of a later version, so that it matches no cluster.
     uid: str
@@ -44,6 +44,6 @@ def go_service(neg: Neg) -> Key | None:
 
 
 def made_for(neg: Neg) -> Key | None:
-    """By either controller, in any cluster."""
+    """The Service that negsync or the Go controller made this NEG for, in any cluster."""
     marker = read_marker(neg.description)
     return marker.service if marker else go_service(neg)

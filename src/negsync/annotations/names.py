@@ -16,6 +16,6 @@ def generated_name(cluster_id: str, service: Key, port: int) -> str:
 
 
 def was_generated_for(name: str, service: Key, port: int) -> bool:
-    """Under any cluster ID: the ID may have changed since the NEG was made."""
+    """Tries every cluster ID that the name could hold, since the ID may have changed after it was made."""
     after_prefix = name.removeprefix("k8s1-")
     return any(generated_name(after_prefix[:length], service, port) == name for length in range(1, 9))

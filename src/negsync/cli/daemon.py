@@ -13,7 +13,7 @@ from negsync.config.settings import ProcessSettings
 from negsync.runtime.logs import configure_logging, log
 from negsync.runtime.process import Process
 
-# A pod has 30 s to end. Handing over takes under one, unless the API server hangs.
+# A pod has 30 s to end. Handing over the Lease takes under a second, unless the API server hangs.
 _SHUTDOWN_SECONDS = 10
 
 

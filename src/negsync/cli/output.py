@@ -1,4 +1,4 @@
-"""What commands print. Text from the cluster or the cloud passes through here, and stays text."""
+"""What commands print. Text from the cluster or the cloud is escaped, so it cannot control a terminal."""
 
 import json
 import sys

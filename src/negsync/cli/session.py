@@ -1,4 +1,4 @@
-"""The start of every command that looks at a cluster: its settings, and the word on where it is looking.
+"""Finds the settings for a command that inspects a cluster, and tells the user which cluster that is.
 
 This imports the Kubernetes SDK, so commands import it inside their function.
 """
@@ -28,7 +28,7 @@ class Session:
     lease: Key
     # Where the settings that were not given came from, in words.
     source: str
-    # Empty for all.
+    # Empty for all namespaces.
     namespace: str
 
     def announce(self, project: str, cluster: str) -> None:
@@ -43,7 +43,7 @@ class Session:
 
 
 def own_settings(flags: Flags) -> tuple[Settings, Given]:
-    """From the flags, the environment and the file alone."""
+    """Reads the settings from the flags, the environment and the file, without those on a Lease."""
     settings, given = read_settings(Settings, flags)
     # These commands print what they find, and a log would say it twice.
     configure_logging(settings.log_level if "log-level" in given else "error", settings.log_format)
@@ -51,7 +51,7 @@ def own_settings(flags: Flags) -> tuple[Settings, Given]:
 
 
 def start_session(flags: Flags, namespace: str | None = "") -> Session:
-    """`flags` come from a `SettingsCommand`. Among shards, it takes the one serving `namespace`.
+    """`flags` come from a `SettingsCommand`. Among shards, the one that serves `namespace` is used.
 
     An empty namespace stands for all, and None for that of the kubeconfig's context.
     """
@@ -99,7 +99,7 @@ def _find_lease(kube: KubeClient, key: Key, namespace: str, named: bool) -> Leas
 
 def _no_lease(kube: KubeClient, key: Key, given: Given) -> str:
     words = f"no controller has published settings on Lease {key}, so only those given apply"
-    # Any tenant can make a Lease in its own namespace, so those elsewhere are named and never used.
+    # Any tenant can make a Lease in its own namespace, so Leases elsewhere are mentioned but never used.
     if "leader-election-namespace" not in given and (elsewhere := leases_with_settings(kube)):
         found = some(each.key for each in elsewhere)
         return f"{words} (to use {found}, set --leader-election-namespace and --leader-election-id)"

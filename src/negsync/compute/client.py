@@ -1,4 +1,4 @@
-"""One Compute API request a method, with a deadline and no retry. Every failure is a `CloudError`.
+"""Sends single Compute API requests, with a deadline and no retry. Every failure is a `CloudError`.
 
 NEG writes go through google-cloud-compute's `*_unary` calls: its operation objects ignore the configured
 endpoint. The rest is raw JSON on the same session. The SDK takes ten times the CPU to parse a page, and
@@ -59,7 +59,7 @@ def path_of(resource: Resource) -> str:
 
 
 class _Session(requests.Session):
-    """Raises our own errors, before the SDK can turn a reply into one of its."""
+    """Raises negsync's errors for failed replies, before the SDK can raise its own."""
 
     def __init__(self, endpoint: str, credentials: Credentials | None) -> None:
         super().__init__()

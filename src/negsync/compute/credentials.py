@@ -21,10 +21,10 @@ from negsync.runtime.logs import log
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TOKEN_TIMEOUT = 15
-# The library wants a new token some minutes early. Until the old one is nearly over, it is asked this rarely.
+# The library renews a token some minutes early. Until it nearly expires, renewals are this far apart.
 _EARLY_REFRESH_GAP = 30.0
 _NEARLY_OVER = 10.0
-# Of an object in memory. It would make each failure's text, and so the Service's condition, a new one.
+# A memory address in an error would make each failure's text, and so the Service's condition, differ.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -40,7 +40,7 @@ class _TokenSession(requests.Session):
 
 class Credentials:
     def __init__(self, clock: Clock) -> None:
-        # With GOOGLE_SDK_PYTHON_LOGGING_SCOPE set, it would log each exchange, with the subject token.
+        # With GOOGLE_SDK_PYTHON_LOGGING_SCOPE set, the library logs each exchange, with the subject token.
         logging.getLogger(google.auth.transport.requests.__name__).disabled = True
         self._clock = clock
         self._lock = threading.Lock()
@@ -98,7 +98,7 @@ class Credentials:
         except Exception as error:
             # The later arguments are whole replies.
             cause = redact(_ADDRESS.sub("", str(error.args[0] if error.args else error)))
-            fault = Fault.UNAVAILABLE if _is_passing(error) else Fault.DENIED
+            fault = Fault.UNAVAILABLE if _is_transient(error) else Fault.DENIED
             self._failure = fault, f"cannot get a Google access token: {cause}"
             if self._usable():
                 log.warning("The access token could not be renewed, and ends soon", error=cause)
@@ -107,7 +107,7 @@ class Credentials:
         self._exchanged = self._clock.now()
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     """The token exchange reports an outage and a refusal alike, but only a refusal has an OAuth code."""
     if isinstance(error, google.auth.exceptions.OAuthError):
         return not any(word in str(error) for word in ("invalid_", "unauthorized_", "access_denied"))

@@ -19,7 +19,7 @@ class ClusterConfig:
     cluster_id: str
     cluster_uid: str
     project: str
-    # Sorted.
+    # The NEG zones, sorted.
     zones: tuple[str, ...]
 
     @cached_property

@@ -55,7 +55,7 @@ class Manifest:
         return self.body.get("kind") == "Service" and self.body.get("apiVersion") in ("v1", None)
 
     def line(self, *path: str | int) -> int:
-        """Of that field, or else of the nearest one around it."""
+        """The line of that field, or else of the nearest field that contains it."""
         return self.lines.get(path) or self.line(*path[:-1])
 
 
@@ -82,7 +82,7 @@ def read_manifests(path: str, default_namespace: str) -> list[Manifest]:
 
 
 def _documents(text: str) -> Iterator[tuple[yaml.Node, int]]:
-    """Each with the number of lines before the piece of text that it was read from."""
+    """Yields each document, with the number of lines before the piece of text that it was read from."""
     offset = 0
     for piece in _json_pieces(text) or [text]:
         try:

@@ -17,9 +17,9 @@ class Option:
     parse: Callable[[str], Any]
     default: str
     help: str
-    # The Go controller has it too, so `run` also reads it from the variable with no prefix.
+    # The Go controller has this setting too, so `run` also reads it from the variable with no prefix.
     from_go: bool
-    # It describes this process's surroundings, so it is never published to, or taken from, the Lease.
+    # The setting is specific to this machine, so it is never published to, or taken from, the Lease.
     local: bool
 
     def default_value(self) -> Any:
@@ -92,6 +92,6 @@ def build(settings: type[S], given: Given) -> S:
 
 
 def shareable(settings: type[Any], texts: Mapping[str, str]) -> dict[str, str]:
-    """Those of the settings that mean the same on any machine."""
+    """Returns the settings that mean the same on any machine."""
     options = options_of(settings)
     return {name: text for name, text in texts.items() if name in options and not options[name].local}

@@ -186,7 +186,7 @@ class Settings(ProcessSettings, _CloudSettings):
 
     @property
     def configured_zones(self) -> tuple[str, ...]:
-        """Sorted. Empty if they have to be discovered."""
+        """The NEG zones, sorted. Empty if they have to be discovered."""
         return tuple(sorted(set(self.neg_zones or self.zone_mapping.values())))
 
     @property

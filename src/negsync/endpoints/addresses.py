@@ -58,7 +58,7 @@ class SliceView:
     # By Kubernetes zone.
     ready: Mapping[str, frozenset[Endpoint]]
     serving: tuple[Endpoint, ...]
-    # Those with a pod, which may turn out to be waiting at its gate.
+    # Unready endpoints that name a pod. That pod may only be waiting for its readiness gate.
     unready: tuple[tuple[Endpoint, SliceEndpoint], ...]
     skipped: tuple[str, ...]
 

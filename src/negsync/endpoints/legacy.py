@@ -12,7 +12,7 @@ from negsync.runtime.store import ALL_NAMESPACES, Indexer, Store
 
 
 class LegacySlices(Store[Slice]):
-    """It stays unloaded until the Nodes are listed: without them every endpoint would change its zone."""
+    """The store stays unloaded until the Nodes are listed, or every endpoint would change its zone."""
 
     def __init__(self, endpoints: Store[Endpoints], nodes: Store[Node]) -> None:
         super().__init__(endpoints.scopes)

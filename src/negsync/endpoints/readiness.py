@@ -24,7 +24,7 @@ def readiness_of(endpoint: SliceEndpoint) -> Readiness:
 
 
 def is_finished(pod: Pod) -> bool:
-    """Its address may belong to another pod already."""
+    """A finished pod's address may belong to another pod already."""
     return pod.phase in ("Succeeded", "Failed")
 
 

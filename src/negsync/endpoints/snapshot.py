@@ -31,10 +31,10 @@ class PortEndpoints:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The pods' own addresses. `targets` has the other kinds."""
+    """A snapshot of the pods' own addresses. `targets` has the snapshots of node ports and host ports."""
 
     service: Service
-    # Its IPv4 slices.
+    # The Service's IPv4 slices.
     slices: tuple[Slice, ...]
     slices_synced: bool
     address_map: AddressMap
@@ -93,7 +93,7 @@ class Snapshot:
         found.serving.update(view.serving)
         found.skipped += view.skipped
         for address, endpoint in view.unready if self.gates else ():
-            # In this order: a list that lands in between must not vouch for a pod that was missing before it.
+            # Check the sync first. If a list finishes in between, a pod missing before it is not really gone.
             if not self.pods_synced:
                 found.doubtful.add(address)
             elif (pod := self.pod_of(endpoint)) and is_starting(pod):

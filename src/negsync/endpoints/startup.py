@@ -15,15 +15,15 @@ def supervised(watcher: Watcher, informers: Informers, process: Process) -> Iter
     metrics = process.metrics
     process.health.set("watches", informers.trouble)
     metrics.watch_age.source = informers.ages
-    metrics.subscribers.source = lambda: [((), len(watcher.followers))]
+    metrics.subscribers.source = lambda: [((), len(watcher.subscribers))]
     metrics.addresses.source = lambda: [((), sum(len(slice.endpoints) for slice in watcher.slices.all()))]
-    unfollow = watcher.follow(lambda key: metrics.updates.inc())
+    unsubscribe = watcher.subscribe(lambda key: metrics.updates.inc())
     try:
         _wait_for_first_lists(watcher, informers, process)
         process.readiness.set("caches", lambda: None if watcher.loaded else "not listed yet")
         yield
     finally:
-        unfollow()
+        unsubscribe()
         informers.stop()
 
 

@@ -31,7 +31,7 @@ class RecentFailures:
 
 @dataclass(frozen=True, kw_only=True)
 class NodePortSnapshot(Snapshot):
-    # Those that may take a load balancer's traffic, Ready or not.
+    # The Nodes that may take a load balancer's traffic, Ready or not.
     nodes: tuple[Node, ...]
     nodes_synced: bool
     failed_together: Collection[Key]

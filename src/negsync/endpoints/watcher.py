@@ -14,8 +14,8 @@ from negsync.model.objects import Key, Node, Pod, Service, Slice
 from negsync.runtime.clock import Clock
 from negsync.runtime.store import Store
 
-# Gets a Service's key, or None when a cache is whole again and any Service may be affected.
-Follower = Callable[[Key | None], None]
+# A subscriber gets a Service's key, or None when a cache was listed again and any Service may have changed.
+Subscriber = Callable[[Key | None], None]
 
 
 class Watcher:
@@ -27,7 +27,7 @@ class Watcher:
         self._gates = gates
         self._failures = RecentFailures(Clock())
         self._lock = threading.Lock()
-        self.followers: tuple[Follower, ...] = ()
+        self.subscribers: tuple[Subscriber, ...] = ()
         self.services.subscribe(self._on_service, self._on_synced)
         self.slices.subscribe(self._on_slice, self._on_synced)
         self._gated_pods = self.pods if gates else None
@@ -49,7 +49,7 @@ class Watcher:
         return nodes
 
     def snapshot(self, service: Service, target: str = "pod") -> Snapshot:
-        # Read first: a list that lands in between must not vouch for the slices from before it.
+        # Read this before the slices. If a list finishes in between, the old slices must not count as synced.
         synced = self.slices.synced(service.key.namespace)
         slices = tuple(each for each in self.slices_of(service.key) if each.address_type == "IPv4")
         shared = (service, () if service.type == "ExternalName" else slices, synced, self._address_map)
@@ -67,7 +67,7 @@ class Watcher:
         return self.slices.lookup(by_service, key)
 
     def services_of(self, pod: Pod) -> list[Service]:
-        """Those that select the pod, and those with a NEG annotation whose own slices name it."""
+        """The Services that select the pod, and annotated Services with no selector whose slices name it."""
         namespace = pod.key.namespace
         candidates = (self.services.lookup(_by_selector, (namespace, *label)) for label in pod.labels.items())
         selecting = [service for found in candidates for service in found if service.selects(pod)]
@@ -79,21 +79,21 @@ class Watcher:
             )
         ]
 
-    def follow(self, follower: Follower) -> Callable[[], None]:
-        """`follower` is called on an informer's thread, and must not block. Returns the way to stop."""
+    def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
+        """`subscriber` is called on an informer's thread, and must not block. Returns a function to stop."""
         with self._lock:
-            self.followers += (follower,)
+            self.subscribers += (subscriber,)
 
         def stop() -> None:
             with self._lock:
-                self.followers = tuple(each for each in self.followers if each is not follower)
+                self.subscribers = tuple(each for each in self.subscribers if each is not subscriber)
 
         return stop
 
     def _tell(self, changed: Iterable[Key | None]) -> None:
         for key in changed:
-            for follower in self.followers:
-                follower(key)
+            for subscriber in self.subscribers:
+                subscriber(key)
 
     def _on_synced(self) -> None:
         self._tell([None])
@@ -110,7 +110,7 @@ class Watcher:
             {
                 service.key
                 for pod in (old, new)
-                if pod and self.followers
+                if pod and self.subscribers
                 for service in self.services_of(pod)
                 if pod.gate or keys.TARGET in service.annotations
             }

@@ -113,7 +113,7 @@ class Events:
         except KubeError as error:
             if error.status not in (403, 404):
                 raise
-            # A namespace that is being deleted takes no Event. With these fields, ours can hold it.
+            # A namespace that is being deleted takes no Event. With these fields, our own namespace can.
             namespace = self._own_namespace
             body |= {
                 "eventTime": f"{now:%Y-%m-%dT%H:%M:%S.%fZ}",

@@ -64,7 +64,7 @@ class Informer(Generic[T]):
         self.kind = kind
         # Why the scope is not synced, if a request failed.
         self.error: KubeError | None = None
-        # Whether its first list has ended, either way.
+        # Whether the first list has ended, in success or failure.
         self.tried = False
         self._client = client
         self._store = store
@@ -90,7 +90,7 @@ class Informer(Generic[T]):
         return self._clock.now() - self._last_answer
 
     def trouble(self) -> str | None:
-        """An unreachable API server is no trouble of this process: a restart would not mend it."""
+        """An unreachable API server does not count, because restarting this process would not fix it."""
         if not self._thread.is_alive():
             return f"the watch of {self.kind.plural} has died"
         if self._clock.now() - self._last_step > self._timeout + _STUCK_MARGIN:

@@ -1,4 +1,4 @@
-"""The informers of one process: starts them, and answers for their health."""
+"""The informers of one process: starts them, and reports their health."""
 
 import threading
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Informers:
     def __init__(
         self, client: KubeClient, clock: Clock, timeout: float = 45.0, *, once: bool = False
     ) -> None:
-        """With `once`, for commands that look and leave, each store is listed at once and never watched."""
+        """With `once`, which suits short commands, each store is listed immediately and never watched."""
         self._client = client
         self._clock = clock
         self._timeout = timeout

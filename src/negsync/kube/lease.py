@@ -34,7 +34,7 @@ class LeaseTimings:
 
 
 class Term:
-    """One unbroken spell as the leader. Once it is over it stays over."""
+    """One unbroken period as the leader. A term that has ended is never resumed."""
 
     def __init__(self, clock: Clock, until: float = float("inf")) -> None:
         self._clock = clock
@@ -98,7 +98,7 @@ class Elector:
         self._attempted = started = self._clock.now()
         lease = read_lease(self._client, self.key, self._timeout)
         spec = (lease or {}).get("spec") or {}
-        # A deleted Lease leaves the expiry standing: its holder may still be acting.
+        # If the Lease was deleted, the last known expiry still applies: its holder may still be acting.
         if lease is not None and spec != self._seen_spec:
             self._seen_spec = spec
             self._expires = self._clock.now() + (spec.get("leaseDurationSeconds") or self._timings.duration)

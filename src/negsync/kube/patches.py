@@ -36,7 +36,7 @@ class Patches:
         return SERVICES.decode(self._client.request("PATCH", path, body=body, content_type=STRATEGIC_PATCH))
 
     def open_gate(self, pod: Pod, condition: Condition) -> bool:
-        """False if the pod is gone. The patch names its UID, so it cannot land on a later one of its name."""
+        """False if the pod is gone. The patch names its UID, so a new pod of that name is untouched."""
         try:
             self._gate(pod, condition, {})
         except KubeError as error:

@@ -83,7 +83,7 @@ class Create:
 
 @dataclass(frozen=True, slots=True)
 class Delete:
-    # As it was when its ownership was judged.
+    # The NEG as it was when its ownership was resolved.
     neg: Neg
     verb = Verb.DELETE
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class NegsyncError(Exception):
-    """A failure that a person can mend. Its text is one line and says what to do."""
+    """A failure that a person can fix. Its text is one line and says what to do."""
 
 
 class KubeError(NegsyncError):

@@ -56,7 +56,7 @@ class Service(Struct, frozen=True, gc=False):
     synced: Condition | None = None
 
     def find_port(self, port: int | str) -> ServicePort | None:
-        """By number or by name. Where protocols share a number, TCP is meant."""
+        """Finds a port by number or by name. If several protocols share the number, TCP wins."""
         matches = [each for each in self.ports if port in (each.port, each.name)]
         return min(matches, key=lambda each: each.protocol != "TCP", default=None)
 
@@ -94,7 +94,7 @@ class Slice(Struct, frozen=True, dict=True):
     address_type: str = "IPv4"
     ports: tuple[SlicePort, ...] = ()
     endpoints: tuple[SliceEndpoint, ...] = ()
-    # Kept only by those who ask for them when decoding.
+    # Labels and annotations are empty unless the slice was decoded with `with_metadata`.
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
     # The Service has endpoints that are not listed, so an absence proves nothing.
@@ -102,7 +102,7 @@ class Slice(Struct, frozen=True, dict=True):
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
-        """A cache that lives as long as this version, so that a change to one slice reworks no other."""
+        """Caches results for this version of the slice, so that only a changed slice is processed again."""
         return {}
 
 
@@ -117,7 +117,7 @@ class Pod(Struct, frozen=True, gc=False):
     key: Key
     uid: str = ""
     labels: Mapping[str, str] = {}
-    # Only Linkerd's, which `negsync watch` reports.
+    # Only Linkerd's annotations, which `negsync watch` reports.
     annotations: Mapping[str, str] = {}
     # "Deployment/web", or empty.
     owner: str = ""

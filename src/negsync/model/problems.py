@@ -35,14 +35,14 @@ class Reason(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Problem:
     reason: Reason
-    # Says what to do. It holds no time or counter, so that a standing problem causes no further write.
+    # The message says what to do. It has no time or counter, so a lasting problem causes no further write.
     message: str
-    # It often passes by itself, so it is reported only once it has stood for a while.
+    # The problem often clears by itself, so it is reported only once it has lasted for a while.
     patient: bool = False
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
-    """The first few, sorted, for a message."""
+    """Lists the first few items in sorted order, for use in a message."""
     names = sorted(map(str, items))
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

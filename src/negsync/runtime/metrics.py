@@ -20,7 +20,7 @@ Samples = Iterable[tuple[Sequence[str], float]]
 
 
 class SampledGauge(Collector):
-    """A gauge that is read from its source at each scrape, so that a series goes when its subject does."""
+    """A gauge that is computed at each scrape, so that the series of a deleted object disappears."""
 
     def __init__(
         self, name: str, help: str, labels: Sequence[str] = (), *, registry: CollectorRegistry
@@ -81,7 +81,7 @@ class Metrics:
         self.operations = gauge("negsync_operations_in_flight", "Compute operations that have not ended.")
         self.throttled = counter(
             "negsync_throttled_seconds_total",
-            "Time in which urgent calls were held back, by Google (cloud) or by negsync's own budget.",
+            "Time in which urgent calls were held back, by Google (cloud) or by negsync's own rate limit.",
             ["kind", "cause"],
         )
         self.drift = counter(
@@ -103,7 +103,9 @@ class Metrics:
         self.watch_age = sampled(
             "negsync_watch_age_seconds", "Time since the API server last answered a watch.", ["resource"]
         )
-        self.subscribers = sampled("negsync_watcher_subscribers", "Followers of the watcher core's changes.")
+        self.subscribers = sampled(
+            "negsync_watcher_subscribers", "Subscribers to the watcher core's changes."
+        )
         self.updates = counter("negsync_watcher_updates_total", "Changes that the watcher core passed on.")
         self.addresses = sampled("negsync_watcher_addresses", "Addresses in the watcher core's slices.")
 
@@ -112,9 +114,11 @@ class Metrics:
             "leader_election_master_status", "1 while this process holds the Lease.", ["name"]
         )
         prefix = "controller_runtime_reconcile"
-        self.reconciles = counter(f"{prefix}_total", "Passes, by outcome.", ["controller", "result"])
-        self.reconcile_errors = counter(f"{prefix}_errors_total", "Passes that failed.", ["controller"])
-        self.reconcile_seconds = histogram(f"{prefix}_time_seconds", "Duration of a pass.", ["controller"])
+        self.reconciles = counter(f"{prefix}_total", "Reconciles, by outcome.", ["controller", "result"])
+        self.reconcile_errors = counter(f"{prefix}_errors_total", "Reconciles that failed.", ["controller"])
+        self.reconcile_seconds = histogram(
+            f"{prefix}_time_seconds", "Duration of a reconcile.", ["controller"]
+        )
         queue = ("name", "controller")
         self._queues = (
             gauge("workqueue_depth", "Keys that wait for a worker.", queue),
@@ -122,11 +126,11 @@ class Metrics:
             counter("workqueue_retries_total", "Keys queued again after a failure.", queue),
             histogram("workqueue_queue_duration_seconds", "Wait for a worker.", queue),
             histogram("workqueue_work_duration_seconds", "Time with a worker.", queue),
-            gauge("workqueue_unfinished_work_seconds", "Total age of the passes in progress.", queue),
+            gauge("workqueue_unfinished_work_seconds", "Total age of the reconciles in progress.", queue),
             gauge("workqueue_longest_running_processor_seconds", "Age of the oldest of those.", queue),
         )
 
-        # Prometheus sees no increase in a series that is born above 0.
+        # Prometheus sees no increase in a series whose first sample is above 0, so these start at 0.
         for started, *label_values in (
             (self.compute_requests, _COMPUTE_METHODS, ("denied", "throttled")),
             (self.throttled, ("read", "write"), ("cloud", "budget")),

@@ -26,7 +26,7 @@ Indexer = Callable[[T], Iterable[Hashable]]
 
 class Store(Generic[T]):
     def __init__(self, namespaces: Sequence[str] = ()) -> None:
-        """Each namespace is a scope that is listed and watched on its own. None given means all, as one."""
+        """Each namespace is a scope that is listed and watched on its own. By default one scope has all."""
         self.scopes = tuple(namespaces) or (ALL_NAMESPACES,)
         self._lock = threading.Lock()
         self._objects: dict[Key, T] = {}
@@ -46,7 +46,7 @@ class Store(Generic[T]):
         return bool(self._synced)
 
     def synced(self, namespace: str | None = None) -> bool:
-        """Whether that namespace, or every one, is whole and being followed."""
+        """Whether that namespace, or with None every namespace, has been listed and has a working watch."""
         scopes = self.scopes if namespace is None or ALL_NAMESPACES in self.scopes else (namespace,)
         return all(self._synced.get(scope, False) for scope in scopes)
 
@@ -104,7 +104,7 @@ class Store(Generic[T]):
         self._notify_synced()
 
     def set_synced(self, scope: str, synced: bool) -> None:
-        """Says whether a scope that has been listed is still being followed."""
+        """Records whether a scope that has been listed still has a working watch."""
         if self._synced.get(scope, synced) != synced:
             self._synced[scope] = synced
             if synced:

@@ -23,7 +23,7 @@ from negsync.runtime.clock import Clock
 class Lease:
     key: Key
     spec: dict[str, Any]
-    # Empty if none can be read. Whoever may write a Lease may forge them, so none is a `local` setting.
+    # The published settings. Anyone who may write a Lease can forge them, so `local` ones are left out.
     settings: dict[str, str]
 
     @property
@@ -45,7 +45,7 @@ def get_lease(kube: KubeClient, key: Key) -> Lease | None:
 
 
 def leases_with_settings(kube: KubeClient, namespace: str = "") -> list[Lease]:
-    """In that namespace, or in all. There are none for one who may not list them."""
+    """Searches that namespace, or all. The result is empty if the user may not list Leases."""
     with suppress_status(403):
         found = _LEASES.list(kube, namespace, "metadata.namespace!=kube-node-lease")
         return [lease for lease in found if lease.settings]
@@ -53,9 +53,9 @@ def leases_with_settings(kube: KubeClient, namespace: str = "") -> list[Lease]:
 
 
 def controller_leases(kube: KubeClient, own: Key) -> tuple[list[Lease], bool]:
-    """The Go controller's are known by their name, and negsync's by their settings.
+    """Finds the Go controller's Leases by their name, and negsync's by their published settings.
 
-    With them comes whether every namespace could be searched.
+    Also returns whether every namespace could be searched.
     """
     named, everywhere = [], False
     with suppress_status(403):
@@ -79,7 +79,7 @@ _LEASES = Kind(LEASES_API, "leases", lambda raw: _lease(json.loads(bytes(raw))))
 
 
 def refuse_if_live(kube: KubeClient, key: Key, namespaces: Sequence[str], clock: Clock) -> None:
-    """Of the Lease itself, whoever holds it, and of any other whose holder serves one of the namespaces."""
+    """Raises if the Lease `key` is live, or if a controller on another Lease serves one of `namespaces`."""
     leases, everywhere = controller_leases(kube, key)
     own = next((each for each in leases if each.key == key), None)
     if own is None and not everywhere:
@@ -96,12 +96,13 @@ def refuse_if_live(kube: KubeClient, key: Key, namespaces: Sequence[str], clock:
 
 
 def refuse_if_inherited(kube: KubeClient, uid: str) -> None:
-    """A marker cannot be edited, so the NEGs that a cluster took over still bear the former one's UID."""
+    """A marker cannot be edited, so the NEGs that a cluster took over keep the former cluster's UID."""
     for lease in leases_with_settings(kube):
         if uid.lower() in lease.settings.get("take-over", "").lower():
             raise NegsyncError(
                 f"those NEGs now belong to {kube.context}, by --take-over on Lease {lease.key};"
-                " its controller sweeps those that no Service wants; to uninstall it, leave out --cluster-uid"
+                " its garbage collector deletes those that no Service wants;"
+                " to uninstall it, leave out --cluster-uid"
             )
 
 

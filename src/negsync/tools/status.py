@@ -1,4 +1,4 @@
-"""How each Service's NEGs stand: what `negsync status` shows."""
+"""The state of each Service's NEGs: what `negsync status` shows."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class NegStatus:
     neg: str
     role: Role
     wanted: int
-    # None if the NEG is missing, is another's, or could not be read.
+    # None if the NEG is missing, belongs to another owner, or could not be read.
     attached: int | None
     # How many endpoints are in each state, where a load balancer shows health.
     health: dict[str, int]
@@ -44,7 +44,7 @@ class StatusReport:
 
 
 def status_report(connection: Connection, namespace: str, name: str) -> StatusReport:
-    """Of the Service of that name, or with none of all."""
+    """Reports on the Service of that name, or on all Services if `name` is empty."""
     with view_cluster(connection, namespace) as view:
         services = [_named(view, Key(namespace, name))] if name else view.services()
         view.require_shard(services[0] if name else None)
@@ -53,7 +53,7 @@ def status_report(connection: Connection, namespace: str, name: str) -> StatusRe
         view.cloud.read_contents(
             neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
         )
-        found = [_standing(view, service, layouts[service.key]) for service in readable]
+        found = [_service_status(view, service, layouts[service.key]) for service in readable]
     troubled = any(each.problems or any(neg.trouble for neg in each.negs) for each in found)
     return StatusReport(found, troubled, bool(view.cloud.gaps), view.cloud.unchecked())
 
@@ -68,7 +68,7 @@ def _named(view: ClusterView, key: Key) -> Service:
 
 
 def _is_readable(view: ClusterView, service: Service) -> bool:
-    """Node ports need the Nodes, which one who may read a single namespace cannot list."""
+    """Node ports need the Nodes, which a user with access to a single namespace cannot list."""
     try:
         _own_plan(view, service)
     except KubeError as error:
@@ -83,7 +83,7 @@ def _own_plan(view: ClusterView, service: Service) -> Plan:
     return view.planning.plan(service, view.cloud.known, Memory(), view.cloud.process.clock.now())
 
 
-def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
+def _service_status(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
     plan = _own_plan(view, service)
     problems = [*plan.problems, *filter(None, [view.reported(service)])]
     problems += [
@@ -93,13 +93,13 @@ def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatu
     ]
     wanting = {neg.port for neg in layout.negs if neg.wanted}
     negs = [
-        _neg_standing(view, neg, layout, empty=neg.port not in wanting)
+        _neg_status(view, neg, layout, empty=neg.port not in wanting)
         for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
     return ServiceStatus(str(service.key), negs, problems, plan.notices)
 
 
-def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
+def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
     contents = None if neg.conflict else view.cloud.contents_of(neg.ref)
     healths = {} if neg.conflict else view.cloud.health_of(neg.ref)
     troubles = []

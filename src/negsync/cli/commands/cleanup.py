@@ -107,7 +107,7 @@ def _prepare(flags: Flags, release: bool, stack: ExitStack) -> Prepared:
     cluster = ClusterCleanup(kube, settings, outcome, negs)
 
     def carry_out() -> None:
-        # Planning takes time, and another Lease may have come to life in it.
+        # Planning takes time, and another controller may have started meanwhile.
         refuse_if_live(kube, session.lease, settings.namespaces, clock)
         with holding(kube, session.lease, clock) as term:
             try:

@@ -11,9 +11,9 @@ from negsync.config import values
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
-from negsync.tools.explain.chain import Trace, Verdict
+from negsync.tools.explain.chain import LinkState, Trace
 
-_COLORS = {Verdict.OK: "green", Verdict.BROKEN: "red", Verdict.UNCHECKED: "yellow"}
+_COLORS = {LinkState.OK: "green", LinkState.BROKEN: "red", LinkState.UNCHECKED: "yellow"}
 
 
 @click.command(cls=SettingsCommand)
@@ -43,9 +43,9 @@ def explain(
             if index:
                 say()
             _show(trace)
-    if any(trace.has(Verdict.BROKEN) for trace in traces):
+    if any(trace.has(LinkState.BROKEN) for trace in traces):
         return 1
-    return 2 if any(trace.has(Verdict.UNCHECKED) for trace in traces) else 0
+    return 2 if any(trace.has(LinkState.UNCHECKED) for trace in traces) else 0
 
 
 def _address(subject: str) -> Endpoint | None:
@@ -68,5 +68,5 @@ def _show(trace: Trace) -> None:
         ["LINK", "STATE", "DETAIL"],
         ([each.link, Colored(each.verdict, _COLORS[each.verdict]), each.text] for each in trace.links),
     )
-    if mend := trace.links[-1].mend:
-        say(f"Mend: {mend}")
+    if fix := trace.links[-1].mend:
+        say(f"Fix: {fix}")

@@ -23,7 +23,7 @@ def run(**flags: str | None) -> None:
     if _asks_for_debug("-v", flags["v"]):
         flags["log_level"] = flags["log_level"] or "debug"
     environ = dict(os.environ)
-    # So short a name may be there for another program, and then it is no number.
+    # A variable named V may be meant for another program, so it is ignored unless it is a number.
     if not flags["v"] and environ.get("V", "").isdecimal() and _asks_for_debug("V", environ["V"]):
         environ.setdefault(variable_of("log-level"), "debug")
     settings, given = read_settings(Settings, flags, environ, bare_names=True)

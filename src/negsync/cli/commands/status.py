@@ -21,7 +21,7 @@ _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "T
 @click.argument("service", metavar="[[NAMESPACE/]SERVICE]", required=False)
 @namespace_flags("the context's")
 @output_flag
-@click.option("-w", "--watch", is_flag=True, help="Keep looking, and print again when anything changes.")
+@click.option("-w", "--watch", is_flag=True, help="Keep checking, and print again when anything changes.")
 @click.option(
     "--interval", metavar="DURATION", type=values.period, default="10s", help="For --watch. Default: 10s."
 )

@@ -20,7 +20,7 @@ def waiting_pods(kube: KubeClient, namespaces: Sequence[str]) -> list[Pod]:
 
 
 def open_all_gates(kube: KubeClient, namespaces: Sequence[str]) -> list[Key]:
-    """Returns the pods that it opened. One that fails holds up no other, and is raised at the end."""
+    """Returns the pods whose gates were opened. If a pod fails, the rest are tried before raising."""
     patches = Patches(kube)
     message = "Opened by a command, without asking the load balancer."
     opened: list[Key] = []

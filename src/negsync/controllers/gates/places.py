@@ -1,4 +1,4 @@
-"""Which NEGs should hold a gated pod directly, judged over every Service, whatever its shard."""
+"""Which NEGs should hold a gated pod directly. Every Service counts, whichever shard serves it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -91,7 +91,7 @@ def _has_port(pod: Pod, port: ServicePort, snapshot: Snapshot) -> bool:
 
 
 def _naming(pod: Pod, slices: Iterable[Slice]) -> Iterator[Slice]:
-    """Each slice cut down to this pod, so that judging a pod costs little however large its Service is."""
+    """Cuts each slice down to this pod, so that checking a pod costs little however large its Service is."""
     for slice in slices:
         by_pod: dict[str, list[SliceEndpoint]] | None = slice.derived.get(_naming)
         if by_pod is None:

@@ -38,9 +38,9 @@ class Waiting(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class GateDecision:
     reason: Outcome | Waiting
-    # It holds no time or counter, so that a long wait causes no further write.
+    # The message has no time or counter, so that a long wait causes no further write.
     message: str
     # A reading is on its way, so this is not worth replacing an earlier explanation with.
     provisional: bool = False
@@ -50,7 +50,7 @@ class Verdict:
         return isinstance(self.reason, Outcome)
 
 
-CONTAINERS_NOT_READY = Verdict(Waiting.CONTAINERS, "Its containers are not ready.")
+CONTAINERS_NOT_READY = GateDecision(Waiting.CONTAINERS, "Its containers are not ready.")
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class _Sighting:
     """What the readings of one zonal NEG have shown of the pod's endpoint."""
 
     attached_since: float | None = None
-    # Since when it has been attached with no health shown under the NEG's name.
+    # Since when the endpoint has been attached with no health shown under the NEG's name.
     quiet_since: float | None = None
-    # It was seen absent or not healthy, so a HEALTHY is this pod's, not an earlier one's at its address.
+    # The endpoint was seen absent or unhealthy, so a later HEALTHY is not left over from an earlier pod.
     seen_down: bool = False
 
     def observe(self, when: float, healthy: bool, shown: bool) -> float:
@@ -93,7 +93,7 @@ class _Sighting:
 
 
 class Wait:
-    """One pod's wait, from when its containers were seen to be ready. Each `judge` adds to what it knows."""
+    """One pod's wait, from when its containers were seen to be ready. It remembers earlier readings."""
 
     def __init__(self, began: float, settle: float, detaching: Callable[[NegRef, Endpoint], bool]) -> None:
         """`detaching` is needed because only a list that shows health tells that an endpoint drains."""
@@ -101,71 +101,75 @@ class Wait:
         self._settle = settle
         self._detaching = detaching
         self._sightings = defaultdict[tuple[NegRef, Endpoint], _Sighting](_Sighting)
-        # When it opens for want of a NEG; None while one should hold the pod.
+        # When the gate opens because no NEG should hold the pod. None while some NEG should hold it.
         self.unheld_until: float | None = None
-        # Whether a reading that shows nothing new could change the verdict.
+        # Whether a reading that shows nothing new could change the decision.
         self.counts_time = False
 
-    def judge(self, places: Sequence[Place], readings: Mapping[NegRef, Reading], now: float) -> Verdict:
+    def decide(self, places: Sequence[Place], readings: Mapping[NegRef, Reading], now: float) -> GateDecision:
         if not places:
-            return self._judge_unheld(now)
+            return self._decide_unheld(now)
         self.unheld_until = None
-        verdicts = [self._judge_place(_eased(place, readings, now), readings, now) for place in places]
+        decisions = [
+            self._decide_place(_relaxed_for_rename(place, readings, now), readings, now) for place in places
+        ]
         self.counts_time = any(
-            each.provisional or each.reason in (Waiting.SETTLE, Waiting.DRAIN) for each in verdicts
+            each.provisional or each.reason in (Waiting.SETTLE, Waiting.DRAIN) for each in decisions
         )
-        if waiting := next((each for each in verdicts if not each.opens), None):
+        if waiting := next((each for each in decisions if not each.opens), None):
             return waiting
         names = some({place.negs[0].name for place in places})
-        if all(each.reason is Outcome.HEALTHY for each in verdicts):
-            return Verdict(Outcome.HEALTHY, f"The load balancer says HEALTHY in NEG {names}.")
-        return Verdict(Outcome.ATTACHED, f"It is attached to NEG {names}, and --gate-settle has passed.")
+        if all(each.reason is Outcome.HEALTHY for each in decisions):
+            return GateDecision(Outcome.HEALTHY, f"The load balancer says HEALTHY in NEG {names}.")
+        return GateDecision(Outcome.ATTACHED, f"It is attached to NEG {names}, and --gate-settle has passed.")
 
-    def _judge_unheld(self, now: float) -> Verdict:
+    def _decide_unheld(self, now: float) -> GateDecision:
         self._sightings.clear()
         if self.unheld_until is None:
             self.unheld_until = now + self._settle
         if now >= self.unheld_until:
-            return Verdict(Outcome.NO_NEG, "No NEG should hold this pod.")
-        return Verdict(Waiting.SERVICE, "No NEG should hold this pod so far; it opens after --gate-settle.")
+            return GateDecision(Outcome.NO_NEG, "No NEG should hold this pod.")
+        return GateDecision(
+            Waiting.SERVICE, "No NEG should hold this pod so far; it opens after --gate-settle."
+        )
 
-    def _judge_place(self, place: Place, readings: Mapping[NegRef, Reading], now: float) -> Verdict:
+    def _decide_place(self, place: Place, readings: Mapping[NegRef, Reading], now: float) -> GateDecision:
         if not place.negs:
             message = (
                 f"Port {place.port} of Service {place.service} has no NEG yet; see that Service's Events."
             )
-            return Verdict(Waiting.NEG, message)
+            return GateDecision(Waiting.NEG, message)
         if place.endpoint is None:
             return _not_attached(place)
         found = ((ref, readings.get(ref)) for ref in place.negs)
         current = {ref: each for ref, each in found if each and each.is_current(now)}
         shown = any(each.shows_health for each in current.values())
-        verdicts = [
-            verdict
+        decisions = [
+            decision
             for ref, reading in current.items()
-            if (verdict := self._judge_zone(place, place.endpoint, ref, reading, shown))
+            if (decision := self._decide_zone(place, place.endpoint, ref, reading, shown))
         ]
-        best = max(verdicts, key=lambda each: (each.opens, each.reason is not Waiting.DRAIN), default=None)
+        best = max(decisions, key=lambda each: (each.opens, each.reason is not Waiting.DRAIN), default=None)
         # A zone that was not read may hold the pod, or be the one that shows health.
         needs_all = best is None or (place.readiness == "auto" and not shown)
         if needs_all and len(current) < len(place.negs):
             return _not_read(place, readings)
         return best or _not_attached(place)
 
-    def _judge_zone(
+    def _decide_zone(
         self, place: Place, endpoint: Endpoint, ref: NegRef, reading: Reading, shown: bool
-    ) -> Verdict | None:
+    ) -> GateDecision | None:
         """None if the endpoint is not in this zone. `shown` is whether any zone shows health."""
         states, neg = reading.members.get(endpoint), _title(place)
         if states is None or "DRAINING" in states or self._detaching(ref, endpoint):
             self._sightings[ref, endpoint] = _Sighting(seen_down=True)
-            draining = Verdict(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
+            draining = GateDecision(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
             return None if states is None else draining
         if reading.started < self._began:
             return _not_attached(place, provisional=True)
 
         sighting = self._sightings[ref, endpoint]
-        # Of several load balancers, each would lose the old pods.
+        # Every load balancer must say HEALTHY, because each of them loses the old pods when the gate opens.
         healthy = set(states) == {"HEALTHY"}
         attached_since = sighting.observe(reading.ended, healthy, shown)
 
@@ -174,37 +178,37 @@ class Wait:
         elif place.readiness == "auto" and sighting.quiet_since is not None:
             outcome, since = Outcome.ATTACHED, sighting.quiet_since
         elif healthy and sighting.seen_down:
-            return Verdict(Outcome.HEALTHY, "")
+            return GateDecision(Outcome.HEALTHY, "")
         elif healthy:
             outcome, since = Outcome.HEALTHY, attached_since
         else:
             says = f"says {some(set(states) - {'HEALTHY'})}" if states else "shows no health for it"
-            return Verdict(Waiting.HEALTH, f"It is attached to {neg}, and the load balancer {says}.")
+            return GateDecision(Waiting.HEALTH, f"It is attached to {neg}, and the load balancer {says}.")
         if reading.started >= since + self._settle:
-            return Verdict(outcome, "")
-        return Verdict(Waiting.SETTLE, f"It is attached to {neg}, and waits for --gate-settle to pass.")
+            return GateDecision(outcome, "")
+        return GateDecision(Waiting.SETTLE, f"It is attached to {neg}, and waits for --gate-settle to pass.")
 
 
 def _title(place: Place) -> str:
     return f"NEG {place.negs[0].name} of Service {place.service}"
 
 
-def _not_attached(place: Place, provisional: bool = False) -> Verdict:
+def _not_attached(place: Place, provisional: bool = False) -> GateDecision:
     advice = "finish that Service's NEG rename" if place.twins else "see that Service's Events"
     message = f"It is not attached to {_title(place)} yet; if this lasts, {advice}."
-    return Verdict(Waiting.ATTACH, message, provisional)
+    return GateDecision(Waiting.ATTACH, message, provisional)
 
 
-def _not_read(place: Place, readings: Mapping[NegRef, Reading]) -> Verdict:
+def _not_read(place: Place, readings: Mapping[NegRef, Reading]) -> GateDecision:
     """Explains a zone that has no current reading: either its read failed, or the read is still to come."""
     for ref in place.negs:
         if ref in readings and (fault := readings[ref].fault):
             message = f"{_title(place)} cannot be read in {ref.zone} ({fault}); see the log."
-            return Verdict(Waiting.UNREADABLE, message)
+            return GateDecision(Waiting.UNREADABLE, message)
     return _not_attached(place, provisional=True)
 
 
-def _eased(place: Place, readings: Mapping[NegRef, Reading], now: float) -> Place:
+def _relaxed_for_rename(place: Place, readings: Mapping[NegRef, Reading], now: float) -> Place:
     """In a rename, a name that no load balancer uses can never be healthy."""
     twins = (readings[ref] for ref in place.twins if ref in readings)
     if place.readiness == "healthy" and any(each.shows_health and now < each.expires for each in twins):
@@ -212,5 +216,5 @@ def _eased(place: Place, readings: Mapping[NegRef, Reading], now: float) -> Plac
     return place
 
 
-def timed_out(waiting: Verdict) -> Verdict:
-    return Verdict(Outcome.TIMED_OUT, f"--gate-timeout has passed. {waiting.message}")
+def timed_out(waiting: GateDecision) -> GateDecision:
+    return GateDecision(Outcome.TIMED_OUT, f"--gate-timeout has passed. {waiting.message}")

@@ -17,7 +17,7 @@ _FIELD_MANAGER = "negsync-reflect"
 
 
 class Hub:
-    """A write names the version that it was planned from, so it misses a slice that has changed hands."""
+    """Each write names the slice version that it was planned from, and fails if the slice has changed."""
 
     def __init__(self, client: KubeClient, informers: Informers, settings: ReflectSettings) -> None:
         self._client = client
@@ -32,7 +32,7 @@ class Hub:
         return self.services.synced(namespace) and self.slices.synced(namespace)
 
     def failure(self) -> KubeError | None:
-        """Why it cannot be read. A watch that has merely expired is no failure."""
+        """Why the hub cannot be read. A watch that has merely expired is no failure."""
         return next((error for error in self._informers.errors() if error.status != 410), None)
 
     def slices_of(self, service: Key) -> list[Slice]:

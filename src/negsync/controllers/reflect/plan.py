@@ -11,13 +11,13 @@ from negsync.model.objects import Key, Service, Slice
 from negsync.model.problems import some
 
 # An Event's reason and message.
-Verdict = tuple[str, str]
+Notice = tuple[str, str]
 REFLECTED = "Reflected"
 
 
 def asks(service: Service) -> bool:
-    """Whether it asks to be reflected, or may have meant to."""
-    return _wish(service) is not False
+    """Whether the Service asks to be reflected. A mistyped value of the annotation counts as asking."""
+    return _reflect_flag(service) is not False
 
 
 @dataclass
@@ -28,12 +28,16 @@ class Plan:
     hub: Service | None
     stored: list[Slice]
     wanted: list[Slice] = field(default_factory=list)
-    # Source namespaces whose endpoints are not all known, so that none of their slices may go.
+    # Source namespaces whose endpoints are not all known, so none of their slices may be deleted.
     unknown: set[str] = field(default_factory=set)
 
-    def add(self, source: Service) -> Verdict:
+    def add(self, source: Service) -> Notice:
         cluster, namespace, hub = self.settings.cluster_id, source.key.namespace, self.hub
-        typo = None if _wish(source) else ("InvalidAnnotation", f'{keys.REFLECT} must be "true" or "false"')
+        typo = (
+            None
+            if _reflect_flag(source)
+            else ("InvalidAnnotation", f'{keys.REFLECT} must be "true" or "false"')
+        )
         # A typo starts nothing, and stops nothing that is being reflected.
         if typo and not any(slices.origin(each) == namespace for each in self.stored):
             return typo
@@ -56,7 +60,7 @@ class Plan:
         return typo or (REFLECTED, f"the endpoints are reflected to the hub's Service {self.key}")
 
     def _reflect(self, source: Service, hub: Service) -> str | None:
-        """Returns why endpoints may be missing, if they may."""
+        """Adds the source's slices to `wanted`. If endpoints may be missing, returns the reason."""
         snapshot = self.watcher.snapshot(source)
         own = [each for each in self.watcher.slices_of(source.key) if not slices.is_reflection(each)]
         # The snapshot has only IPv4 slices, and counts reflections.
@@ -72,7 +76,7 @@ def _unmatched_ports(source: Service, hub: Service) -> set[str]:
     return names if hub.ports and names.isdisjoint(each.name for each in hub.ports) else set()
 
 
-def _wish(service: Service) -> bool | None:
+def _reflect_flag(service: Service) -> bool | None:
     """None if the annotation is neither true nor false."""
     try:
         return values.boolean(service.annotations.get(keys.REFLECT, "false").strip())

@@ -1,11 +1,11 @@
-"""One pass over one hub Service: makes this source's slices of it equal to what should be reflected."""
+"""Reconciles one hub Service: makes the slices that this source wrote for it match the source's own."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from negsync.controllers.reflect import slices
 from negsync.controllers.reflect.hub import Hub
-from negsync.controllers.reflect.plan import REFLECTED, Plan, Verdict, asks
+from negsync.controllers.reflect.plan import REFLECTED, Notice, Plan, asks
 from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.endpoints.addresses import by_service
 from negsync.endpoints.watcher import Watcher
@@ -27,12 +27,12 @@ class Reflector:
     term: Term
     queue: WorkQueue[Key]
     # The last Event of each source Service, by the key of its hub Service and then by its own UID.
-    _told: dict[Key, dict[str, Verdict]] = field(default_factory=dict)
+    _told: dict[Key, dict[str, Notice]] = field(default_factory=dict)
 
-    def follow_changes(self) -> list[Callable[[], None]]:
-        """Queues everything, and from then on whatever changes. Returns the ways to stop."""
+    def subscribe_to_changes(self) -> list[Callable[[], None]]:
+        """Queues everything, and from then on whatever changes. Returns the unsubscribe functions."""
         stops = [
-            self.watcher.follow(self._on_source),
+            self.watcher.subscribe(self._on_source),
             self.watcher.services.subscribe(self._on_source_service),
             self.hub.services.subscribe(self._on_hub_service, self._queue_all),
             self.hub.slices.subscribe(self._on_hub_slice, self._queue_all),
@@ -49,31 +49,31 @@ class Reflector:
         sources = [each for each in found if each and asks(each)]
         if not self.hub.synced(key.namespace):
             if failure := self.hub.failure():
-                verdict = ("HubUnreachable", f"changes are not reflected: {failure}")
-                self._tell(key, sources, {each.key: verdict for each in sources})
+                notice = ("HubUnreachable", f"changes are not reflected: {failure}")
+                self._tell(key, sources, {each.key: notice for each in sources})
             return None
 
         plan = Plan(self.settings, self.watcher, key, self.hub.services.get(key), stored)
-        verdicts = {source.key: plan.add(source) for source in sources}
+        notices = {source.key: plan.add(source) for source in sources}
         try:
             self._write(plan)
         except NegsyncError as error:
             if isinstance(error, KubeError) and error.status == 409:
                 return _CACHE_LAG_SECONDS
-            self._tell(key, sources, dict.fromkeys(verdicts, ("ReflectFailed", str(error))))
+            self._tell(key, sources, dict.fromkeys(notices, ("ReflectFailed", str(error))))
             raise
-        self._tell(key, sources, verdicts)
+        self._tell(key, sources, notices)
         return None
 
     def remind(self) -> None:
-        """Says standing problems again, because Events expire."""
+        """Reports unresolved problems again, because Events expire."""
         for key, told in list(self._told.items()):
             if any(reason != REFLECTED for reason, _ in told.values()):
                 self._told.pop(key, None)
                 self.queue.add(key, urgent=False)
 
     def _write(self, plan: Plan) -> None:
-        """Gains go first and deletions last, so that an endpoint that changes slices is always in one."""
+        """Adds endpoints before it removes any, so that an endpoint that moves is always in some slice."""
         before = {each.key: each for each in plan.stored}
         failures = []
         # Addresses whose new slice could not be written, and which must stay in their old one.
@@ -99,7 +99,7 @@ class Reflector:
         if stored and slices.is_current(stored, wanted):
             return
         if stored and not cached and stored.service == wanted.service:
-            raise KubeError(409, f"{wanted.key} was written since this pass was planned")
+            raise KubeError(409, f"{wanted.key} was written since this reconcile was planned")
         # A slice's address type cannot be changed.
         if stored and stored.address_type != wanted.address_type and self.term.held():
             self.hub.delete(stored)
@@ -107,15 +107,15 @@ class Reflector:
         if self.term.held():
             self.hub.apply(wanted, service, stored)
 
-    def _tell(self, key: Key, sources: list[Service], verdicts: dict[Key, Verdict]) -> None:
+    def _tell(self, key: Key, sources: list[Service], notices: dict[Key, Notice]) -> None:
         if not self.term.held():
             return
         before = self._told.pop(key, {})
         for source in sources:
-            reason, message = verdict = verdicts[source.key]
-            if before.get(source.uid) != verdict:
+            reason, message = notice = notices[source.key]
+            if before.get(source.uid) != notice:
                 self.events.record(source, reason, message, warning=reason != REFLECTED)
-            self._told.setdefault(key, {})[source.uid] = verdict
+            self._told.setdefault(key, {})[source.uid] = notice
 
     def _is_readable(self, namespaces: Iterable[str]) -> bool:
         stores = (self.watcher.services, self.watcher.slices)
@@ -158,6 +158,6 @@ class Reflector:
 
 
 def _beyond(slice: Slice | None, other: Slice | None) -> set[tuple[str, ...]]:
-    """The addresses that the one has and the other lacks."""
+    """The addresses that `slice` has and `other` lacks."""
     has, had = ({entry.addresses for entry in each.endpoints} if each else set() for each in (slice, other))
     return has - had

@@ -50,7 +50,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             queue = WorkQueue[Key]("reflect", clock, metrics, settings.reconcile_requeue_delay_seconds)
             events = Events(source, scheduler, clock, lease.namespace)
             reflector = Reflector(settings, watcher, hub, events, term, queue)
-            for stop in reflector.follow_changes():
+            for stop in reflector.subscribe_to_changes():
                 stack.callback(stop)
             repeat(scheduler, lambda: _REMINDER_SECONDS, reflector.remind)
             workers = Workers(queue, reflector.reconcile, clock, metrics)

@@ -10,7 +10,7 @@ from negsync.model.errors import NegsyncError
 
 DEFAULT_LEASE = "negsync-reflect"
 
-# It becomes a label's value, which cannot end in a dash.
+# The ID becomes a label's value, which cannot end in a dash.
 _cluster_id = values.matching(values.DNS_LABEL, "an ID of lower-case letters, digits and inner dashes")
 
 
@@ -57,5 +57,5 @@ class ReflectSettings(ProcessSettings):
         return self.namespace_map.get(namespace, namespace)
 
     def is_displaced(self, namespace: str) -> bool:
-        """Whether the map gives this namespace's namesake in the hub to another, which may be a stranger."""
+        """Whether --namespace-map gives the hub's namespace of this name to another source namespace."""
         return namespace not in self.namespace_map and namespace in self.namespace_map.values()

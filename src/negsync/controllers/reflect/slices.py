@@ -20,7 +20,7 @@ MANAGER = "reflect.negsync.dev"
 SOURCE_CLUSTER = keys.PREFIX + "source-cluster"
 SOURCE_NAMESPACE = keys.PREFIX + "source-namespace"
 SOURCE_SLICE = keys.PREFIX + "source-slice"
-# Covers what cannot be compared field by field, since others may add labels and annotations of their own.
+# Others may add labels and annotations, so only this hash shows that one of negsync's should be removed.
 _METADATA_HASH = keys.PREFIX + "metadata-hash"
 # These describe a write to the source's object, and would be false of the hub's.
 _NOT_COPIED = (
@@ -36,14 +36,14 @@ def is_reflection(slice: Slice) -> bool:
 
 
 def origin(reflection: Slice) -> str:
-    """Its source's namespace."""
+    """The namespace of the source slice that `reflection` was copied from."""
     return reflection.labels.get(SOURCE_NAMESPACE, "")
 
 
 def reflect(
     source: Slice, hub: Service, stored: Sequence[Slice], settings: ReflectSettings, *, keep: bool
 ) -> list[Slice]:
-    """The slices that stand for `source`. With `keep`, no endpoint leaves those of them that are `stored`."""
+    """Returns the hub's copies of `source`. With `keep`, no endpoint is removed from a `stored` copy."""
     if source.partial and not source.endpoints:
         return []
     identity = (source.key.namespace, source.key.name, source.address_type)

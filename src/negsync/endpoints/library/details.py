@@ -17,8 +17,8 @@ class Details:
     pods: Store[Pod]
     servers: Store[Server]
 
-    def follow(self, wake: Callable[..., None]) -> list[Callable[[], None]]:
-        """Returns the ways to stop."""
+    def subscribe(self, wake: Callable[..., None]) -> list[Callable[[], None]]:
+        """Returns the unsubscribe functions."""
         return [self.pods.subscribe(wake), self.servers.subscribe(wake)]
 
     def of_member(self, address: Address, slice: Slice, service_port: int) -> Address:

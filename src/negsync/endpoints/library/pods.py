@@ -1,4 +1,4 @@
-"""Follows the pod behind one address, or behind one hostname of a Service."""
+"""Subscriptions to the pod behind one address, or behind one hostname of a Service."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class PodSubscription(Subscription[PodUpdate]):
         self._port = port
         self._service = service
         self._published: PodUpdate | None = None
-        self._stops += [watcher.pods.subscribe(self._wake), watcher.follow(self._on_service)]
+        self._stops += [watcher.pods.subscribe(self._wake), watcher.subscribe(self._on_service)]
 
     def _on_service(self, key: Key | None) -> None:
         if key in (None, self._service):
@@ -68,15 +68,15 @@ class PodSubscription(Subscription[PodUpdate]):
 
 
 class AddressSubscription(AddressStream):
-    """One IP and port, told as a Service port is: it is added while the pod behind it is ready."""
+    """Reports one IP and port with a Service port's updates. The address is added while its pod is ready."""
 
     def __init__(self, watcher: Watcher, endpoint: Endpoint, details: Details | None) -> None:
         super().__init__()
         self._watcher = watcher
         self._endpoint = endpoint
         self._details = details
-        self._stops += [watcher.pods.subscribe(self._wake), watcher.follow(self._wake)]
-        self._stops += details.follow(self._wake) if details else []
+        self._stops += [watcher.pods.subscribe(self._wake), watcher.subscribe(self._wake)]
+        self._stops += details.subscribe(self._wake) if details else []
 
     def _diff(self) -> list[Update]:
         if not (self._watcher.pods.loaded and self._watcher.loaded):

@@ -1,4 +1,4 @@
-"""Follows the ready addresses of one Service port."""
+"""A subscription to the ready addresses of one Service port."""
 
 from negsync.endpoints.library.details import Details
 from negsync.endpoints.library.subscription import Address, AddressStream, Update
@@ -29,8 +29,8 @@ class PortSubscription(AddressStream):
         self._hostname = hostname
         self._details = details
         self._lacked_port = False
-        self._stops.append(watcher.follow(self._on_change))
-        self._stops += details.follow(self._wake) if details else []
+        self._stops.append(watcher.subscribe(self._on_change))
+        self._stops += details.subscribe(self._wake) if details else []
 
     def _on_change(self, key: Key | None) -> None:
         if key in (None, self._key):

@@ -89,7 +89,7 @@ class Update:
 
 
 class AddressStream(Subscription[Update]):
-    """Turns successive sets of addresses into updates. Additions go first, so a reader is never left bare."""
+    """Turns successive sets of addresses into updates. Additions go first, to avoid a moment with none."""
 
     def __init__(self) -> None:
         super().__init__()

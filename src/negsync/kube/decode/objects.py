@@ -61,7 +61,7 @@ def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:
     try:
         wire, partial = msgspec.json.decode(raw, type=WireSlice), False
     except msgspec.ValidationError:
-        # It may list endpoints that are attached, so it must not pass for an empty or a missing slice.
+        # The slice may list attached endpoints, so it must not be mistaken for an empty or missing slice.
         wire, partial = WireSlice(decode_meta(raw)), True
     meta = wire.metadata
     owners = (owner.name for owner in meta.owner_references or () if owner.kind == "Service")

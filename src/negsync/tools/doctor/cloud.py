@@ -30,7 +30,7 @@ class CloudChecks:
         self._settings = settings
         self._process = process
         self._is_google = settings.compute_endpoint.startswith("https:")
-        # Both may be looked up by `run`.
+        # If the settings leave these two open, `run` fills them in.
         self.project = settings.project_id
         self.zones = settings.configured_zones
 
@@ -121,18 +121,18 @@ class CloudChecks:
 
 
 def _zone(compute: Compute, zone: str) -> Check:
-    """Lists its NEGs, as the controller does: reading the zone itself would need another permission."""
+    """Lists the zone's NEGs, as the controller does. Reading the zone itself needs another permission."""
     error = _error_of(partial(compute.list_negs, zone))
     return _reading(f"zone {zone}", error, "its NEGs can be listed", "check --neg-zones and --zone-mapping")
 
 
-def _reading(name: str, error: CloudError | None, detail: str, mend: str) -> Check:
+def _reading(name: str, error: CloudError | None, detail: str, fix: str) -> Check:
     """A denial shows nothing about the thing that was read. Where it matters, an IAM check fails."""
     if error is None:
         return Check(name, Result.OK, detail)
     if error.fault is Fault.DENIED:
         return Check(name, Result.UNCHECKED, str(error))
-    return Check(name, Result.FAILED, f"{error}; {mend}" if error.fault in _NO_SUCH_THING else str(error))
+    return Check(name, Result.FAILED, f"{error}; {fix}" if error.fault in _NO_SUCH_THING else str(error))
 
 
 def _permission(permission: str, error: CloudError | None, otherwise: str, required: bool = True) -> Check:

@@ -49,8 +49,8 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     shared = live.pop(own, None) if settings.leader_elect else None
     overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
     if rivals := [f"{key} (held by {live[key].holder})" for key, each in overlaps.items() if each]:
-        mend = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
-        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {mend}"
+        fix = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
+        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {fix}"
         return Check(name, Result.FAILED, detail)
     if unsure := [key for key, each in overlaps.items() if each is None]:
         detail = f"a Service may match both --service-selector and that of the shard on Lease {some(unsure)}"
@@ -62,7 +62,7 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
 
 
 def _overlap(ours: Settings, lease: Lease) -> bool | None:
-    """Whether both serve some Service. None if that depends on the Services' labels."""
+    """Whether we and the Lease's holder serve a common Service. None if that depends on labels."""
     scope = ("namespaces", "service-selector")
     try:
         theirs = build(Settings, {key: (lease.settings.get(key, ""), key) for key in scope})

@@ -1,4 +1,4 @@
-"""Whether negsync could work here. Each check stands alone, so that one run shows all there is to mend."""
+"""Whether negsync could work here. Each check stands alone, so that one run shows all there is to fix."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ def diagnose(settings: Settings, kube: KubeClient, lease: Key, account: Key | No
     except KubeError as error:
         if error.status != 403:
             return diagnose_without_cluster(settings, error)
-        # It answered, and whether the controller may read that is among the RBAC checks.
+        # The API server answered. The RBAC checks show whether the controller may read the UID.
         access = Check("cluster", Result.OK, f"{kube.host}; you may not read its UID")
     cloud = CloudChecks(settings, process)
     checks = [access, *check_rbac(kube, settings, lease, account)]

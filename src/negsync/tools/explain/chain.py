@@ -20,7 +20,7 @@ class Link(StrEnum):
     GATE = "gate"
 
 
-class Verdict(StrEnum):
+class LinkState(StrEnum):
     OK = "ok"
     BROKEN = "broken"
     UNCHECKED = "unchecked"
@@ -28,8 +28,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """The field names are keys of the JSON output, so they stay as they were released."""
+
     link: Link
-    verdict: Verdict
+    verdict: LinkState
     text: str
     mend: str = ""
 
@@ -39,24 +41,24 @@ class Trace:
     service: str | None
     port: int | str | None = None
     pod: str | None = None
-    # As the load balancer sees it.
+    # The address as the load balancer sees it.
     endpoint: str | None = None
     links: list[Finding] = field(default_factory=list)
 
-    def has(self, verdict: Verdict) -> bool:
-        return any(each.verdict is verdict for each in self.links)
+    def has(self, state: LinkState) -> bool:
+        return any(each.verdict is state for each in self.links)
 
 
 class BrokenError(Exception):
-    def __init__(self, text: str, mend: str) -> None:
-        self.text, self.mend = text, mend
+    def __init__(self, text: str, fix: str) -> None:
+        self.text, self.fix = text, fix
 
 
 class UncheckedError(Exception):
-    """Its text says why. The walk goes on."""
+    """A link could not be checked, for the reason in the message. The later links are still checked."""
 
 
-# Returns what it saw, if the link holds.
+# A check describes its link if the link holds, and otherwise raises one of the two errors above.
 Check = Callable[[], str]
 
 
@@ -64,9 +66,9 @@ def walk(checks: Iterable[tuple[Link, Check]]) -> list[Finding]:
     findings = []
     for link, check in checks:
         try:
-            findings.append(Finding(link, Verdict.OK, check()))
+            findings.append(Finding(link, LinkState.OK, check()))
         except UncheckedError as error:
-            findings.append(Finding(link, Verdict.UNCHECKED, str(error)))
+            findings.append(Finding(link, LinkState.UNCHECKED, str(error)))
         except BrokenError as error:
-            return [*findings, Finding(link, Verdict.BROKEN, error.text, error.mend)]
+            return [*findings, Finding(link, LinkState.BROKEN, error.text, error.fix)]
     return findings

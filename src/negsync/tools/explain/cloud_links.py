@@ -29,7 +29,7 @@ def _holding(neg: NegRef, listed: AllBackends) -> dict[BackendServiceRef, Backen
 
 class CloudLinks:
     def __init__(self, cluster: ClusterLinks, all_backends: Callable[[], AllBackends]) -> None:
-        """The links of `cluster` hold, as far as the port."""
+        """The caller has checked the links of `cluster` up to the port, and they hold."""
         assert cluster.address and isinstance(cluster.number, int)
         self._view = cluster.view
         self._cloud = cluster.view.cloud
@@ -45,7 +45,7 @@ class CloudLinks:
 
     @cached_property
     def _neg(self) -> NegPlan:
-        """The one that carries its traffic. In a rename or a change of zones, that may be the old one."""
+        """The NEG that carries the endpoint's traffic. In a rename or a zone change, maybe the old NEG."""
         renaming = len({neg.ref.name for neg in self._negs}) > 1
         backends = self._all_backends() if renaming else {}
         used = {neg.ref.name for neg in self._negs if _holding(neg.ref, backends)}
@@ -67,15 +67,15 @@ class CloudLinks:
         else:
             cause = f"{own} is not mapped" if own else "it has no zone"
             words = f"{cause}, so it goes to the default, {zone}"
-        # Nothing is created under a name that is another's, and that is the next link's to say.
+        # If another owner has the name, that is why the NEG is missing, and the ownership link reports it.
         if self._negs and self._cloud.is_missing(self._neg.ref) and not self._conflict():
             raise BrokenError(f"NEG {self._neg.ref.name} does not exist in {zone}", self._why_unwritten())
         return words
 
     def ownership(self) -> str:
         if rival := self._conflict():
-            cause, _, mend = str(rival.conflict).partition("; ")
-            raise BrokenError(f"NEG {rival.ref} {cause}", mend)
+            cause, _, fix = str(rival.conflict).partition("; ")
+            raise BrokenError(f"NEG {rival.ref} {cause}", fix)
         self._require_contents()
         return f"NEG {self._neg.ref} is {'lent to' if self._neg.borrowed else 'owned by'} this Service"
 
@@ -91,14 +91,14 @@ class CloudLinks:
         relevant = (Reason.BACKEND_SERVICE, Reason.INVALID_ANNOTATION)
         causes = [problem.message for problem in self._plan.problems if problem.reason in relevant]
         by_hand = f"add it to one, in every zone, or name one in {keys.BACKENDS}"
-        mend = "; ".join(causes) or (self._why_unwritten() if asked else by_hand)
-        raise BrokenError(f"no backend service uses NEG {self._neg.ref}", mend)
+        fix = "; ".join(causes) or (self._why_unwritten() if asked else by_hand)
+        raise BrokenError(f"no backend service uses NEG {self._neg.ref}", fix)
 
     def capacity(self) -> str:
         scalers = {ref: backend.get("capacityScaler", 1.0) for ref, backend in self._holders.items()}
         if not any(scalers.values()):
-            mend = "raise it on the backend service, or with capacity_scaler if negsync joined it"
-            raise BrokenError(f"the NEG's capacity scaler is 0 in {some(scalers)}", mend)
+            fix = "raise it on the backend service, or with capacity_scaler if negsync joined it"
+            raise BrokenError(f"the NEG's capacity scaler is 0 in {some(scalers)}", fix)
         return some(f"{scaler} in {ref}" for ref, scaler in scalers.items())
 
     def health(self) -> str:
@@ -110,10 +110,8 @@ class CloudLinks:
             return "healthy" if len(states) == 1 else f"the load balancers disagree: {some(states)}"
         if "DRAINING" in states:
             raise BrokenError("it is draining after a detach", "the controller attaches it again when it can")
-        mend = (
-            f"check that the health check passes at {self._address}, and that routes and firewalls allow it"
-        )
-        raise BrokenError(f"the load balancer finds it {some(states)}", mend)
+        fix = f"check that the health check passes at {self._address}, and that routes and firewalls allow it"
+        raise BrokenError(f"the load balancer finds it {some(states)}", fix)
 
     @cached_property
     def _holders(self) -> dict[BackendServiceRef, Backend]:

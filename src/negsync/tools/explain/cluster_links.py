@@ -42,8 +42,8 @@ class ClusterLinks:
         service, spec = self.service, self._spec
         if not spec.any:
             port = service.ports[0].port if service.ports else 80
-            mend = f"""annotate it with {keys.NEG}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
-            raise BrokenError(f"Service {service.key} asks for no NEG", mend)
+            fix = f"""annotate it with {keys.NEG}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
+            raise BrokenError(f"Service {service.key} asks for no NEG", fix)
         if cause := self.view.outside_shard(service.key.namespace, service):
             raise BrokenError(cause, "add it to this shard, or choose its own with --leader-election-id")
         if self.view.config.excludes(service.key.namespace):
@@ -74,8 +74,8 @@ class ClusterLinks:
         if self.node:
             raise BrokenError("the Service has no endpoints to forward to", "start a pod that it selects")
         if pod is None:
-            mend = "it is still in the NEG: either it is draining, or the controller has yet to detach it"
-            raise BrokenError(f"no EndpointSlice of the Service lists {self.address}", mend)
+            fix = "it is still in the NEG: either it is draining, or the controller has yet to detach it"
+            raise BrokenError(f"no EndpointSlice of the Service lists {self.address}", fix)
         if is_finished(pod) or not pod.ips:
             raise BrokenError(f"the pod is {pod.phase}, and has no address in use", _describe(pod))
         if all(":" in ip for ip in pod.ips) or not self.service.ipv4:
@@ -99,8 +99,8 @@ class ClusterLinks:
         if waits_at_gate(pod) and pod.containers_ready.holds:
             if pod.gate and pod.gate.message:
                 raise _closed(pod.gate)
-            mend = "run the controller with --readiness-gates, or use `negsync open-gates`"
-            raise BrokenError("the pod is not ready: nothing has opened its gate", mend)
+            fix = "run the controller with --readiness-gates, or use `negsync open-gates`"
+            raise BrokenError("the pod is not ready: nothing has opened its gate", fix)
         detail = pod.containers_ready.message or pod.ready.message
         raise BrokenError("the pod is not ready" + (f": {detail}" if detail else ""), _describe(pod))
 
@@ -112,16 +112,16 @@ class ClusterLinks:
             )
         source = self._snapshot.port(port)
         if source.unusable:
-            cause, _, mend = source.unusable.partition("; ")
-            raise BrokenError(cause, mend)
+            cause, _, fix = source.unusable.partition("; ")
+            raise BrokenError(cause, fix)
         desired = Desired.of(source, self.view.config)
         found = self._node_addresses(port) if self._target == "node-port" else self._addresses(port)
         found = {address: zone for address, zone in found.items() if desired.zone_of(address)}
         if not found:
             raise self._no_address(port)
         if self.address and self.address not in found:
-            mend = "the load balancer should not be using it; see `negsync status`"
-            raise BrokenError(f"port {port.port} goes to {some(found)}, not to {self.address}", mend)
+            fix = "the load balancer should not be using it; see `negsync status`"
+            raise BrokenError(f"port {port.port} goes to {some(found)}, not to {self.address}", fix)
         self.address = self.address or next(iter(found))
         self.kubernetes_zone = found[self.address]
         how = [] if self._target == "pod" else [f"a {self._target.replace('-', ' ')}"]
@@ -151,14 +151,14 @@ class ClusterLinks:
         if not node.ready:
             raise BrokenError(f"node {name} is not ready", f"see `kubectl describe node {name}`")
         if node.excluded:
-            mend = "remove its label node.kubernetes.io/exclude-from-external-load-balancers"
-            raise BrokenError(f"node {name} is excluded from load balancers", mend)
+            fix = "remove its label node.kubernetes.io/exclude-from-external-load-balancers"
+            raise BrokenError(f"node {name} is excluded from load balancers", fix)
         ready = {entry.node for entry, _ in self._entries if readiness_of(entry) is Readiness.READY}
         if not ready:
             raise BrokenError("no pod of the Service is ready", "explain one of its pods")
         if self.service.local_traffic and name not in ready:
-            mend = "none is needed: with externalTrafficPolicy Local, only nodes with one get traffic"
-            raise BrokenError(f"node {name} has no ready pod of the Service", mend)
+            fix = "none is needed: with externalTrafficPolicy Local, only nodes with one get traffic"
+            raise BrokenError(f"node {name} has no ready pod of the Service", fix)
         return f"node {name} is ready, and has a ready pod to forward to"
 
     def _addresses(self, port: ServicePort) -> dict[Endpoint, str]:
@@ -182,8 +182,8 @@ class ClusterLinks:
             return BrokenError("no ready node forwards to it", "see `kubectl get nodes`")
         if not any(each.name == port.name for _, slice in self._entries for each in slice.ports):
             if isinstance(port.target_port, str) and self.service.selector:
-                mend = "give a container port that name, or change the Service's targetPort"
-                return BrokenError(f"the pod has no port named {port.target_port}", mend)
+                fix = "give a container port that name, or change the Service's targetPort"
+                return BrokenError(f"the pod has no port named {port.target_port}", fix)
             return BrokenError(f"its slice has no port named {port.name!r}", "add the port to the slice")
         if self._target == "host-port":
             return BrokenError(f"the pod has no hostPort for port {port.port}", "set one on the container")
@@ -212,5 +212,5 @@ def _describe(pod: Pod) -> str:
 
 
 def _closed(gate: Condition) -> BrokenError:
-    mend = "the controller opens it once the pod passes; if that is down, use `negsync open-gates`"
-    return BrokenError("the gate is closed" + (f": {gate.message}" if gate.message else ""), mend)
+    fix = "the controller opens it once the pod passes; if that is down, use `negsync open-gates`"
+    return BrokenError("the gate is closed" + (f": {gate.message}" if gate.message else ""), fix)

@@ -11,7 +11,7 @@ from negsync.model.errors import CloudError, NegsyncError
 from negsync.model.objects import Key, Pod, Service, SliceEndpoint
 from negsync.runtime.store import by_namespace
 from negsync.tools.cluster_view import ClusterView
-from negsync.tools.explain.chain import Check, Finding, Link, Trace, Verdict, walk
+from negsync.tools.explain.chain import Check, Finding, Link, LinkState, Trace, walk
 from negsync.tools.explain.cloud_links import AllBackends, CloudLinks
 from negsync.tools.explain.cluster_links import ClusterLinks, lists_pod, original_ips
 
@@ -33,7 +33,7 @@ class Explainer:
         if traces := [self._walk(links) for links in self._members_at(address)]:
             return traces
         originals = original_ips(self._view, address.ip)
-        # An address that is mapped to another can only be the cluster's own name for an endpoint.
+        # If --address-map translates the address away, it can only be a pod's address inside the cluster.
         pods = [
             pod for ip in originals or [address.ip] for pod in pods_at(self._watcher.pods, ip, address.port)
         ]
@@ -42,8 +42,8 @@ class Explainer:
         if traces:
             return traces
         text = f"no endpoint, pod or NEG of this controller has the address {address}"
-        mend = "if a pod had it, that pod is gone; else check --context and --address-map"
-        return [Trace(None, endpoint=str(address), links=[Finding(Link.SLICE, Verdict.BROKEN, text, mend)])]
+        fix = "if a pod had it, that pod is gone; else check --context and --address-map"
+        return [Trace(None, endpoint=str(address), links=[Finding(Link.SLICE, LinkState.BROKEN, text, fix)])]
 
     def _of_pod(self, pod: Pod, address: Endpoint | None = None) -> list[Trace]:
         traces = [
@@ -52,12 +52,12 @@ class Explainer:
             for number in _exposed(service)
         ]
         text = f"no Service in {pod.key.namespace} selects the pod, or asks for a NEG"
-        mend = f"create a Service that selects it, with the annotation {keys.NEG}"
-        nothing = Trace(None, pod=str(pod.key), links=[Finding(Link.ANNOTATION, Verdict.BROKEN, text, mend)])
+        fix = f"create a Service that selects it, with the annotation {keys.NEG}"
+        nothing = Trace(None, pod=str(pod.key), links=[Finding(Link.ANNOTATION, LinkState.BROKEN, text, fix)])
         return traces or [nothing]
 
     def _services_of(self, pod: Pod) -> list[Service]:
-        """Those with a NEG that lead to the pod. Failing that, those that were probably meant to."""
+        """The Services with a NEG that lead to the pod, or else the Services that were probably meant to."""
         services = sorted(self._watcher.services.lookup(by_namespace, pod.key.namespace), key=lambda s: s.key)
         leading = [service for service in services if self._leads_to(service, pod)]
         if annotated := [service for service in leading if keys.NEG in service.annotations]:

@@ -17,7 +17,7 @@ from negsync.model.objects import Service
 
 ANNOTATIONS = ("metadata", "annotations")
 _STRING_MAPS = (ANNOTATIONS, ("metadata", "labels"), ("spec", "selector"))
-# Other kinds, such as a Helm release, may hold a Service's annotations somewhere inside by right.
+# Other kinds, such as a Helm release, may hold a Service's annotations somewhere inside for good reason.
 _SEARCHED_KINDS = ("Service", "Deployment", "StatefulSet", "DaemonSet", "Pod")
 
 
@@ -83,10 +83,10 @@ def _make_strings(manifest: Manifest, body: dict[str, Any]) -> Iterator[Mistake]
 
 def _not_a_string(key: str, value: object) -> str:
     if isinstance(value, dict | list):
-        what, mend = "a map" if isinstance(value, dict) else "a list", "write JSON, in single quotes"
+        what, fix = "a map" if isinstance(value, dict) else "a list", "write JSON, in single quotes"
     else:
-        what, mend = "a boolean" if isinstance(value, bool) else "a number", "put it in quotes"
-    return f"{key} is {what}, and Kubernetes takes only a string; {mend}"
+        what, fix = "a boolean" if isinstance(value, bool) else "a number", "put it in quotes"
+    return f"{key} is {what}, and Kubernetes takes only a string; {fix}"
 
 
 def _without_nulls(value: Any) -> Any:
@@ -98,7 +98,7 @@ def _without_nulls(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _hint_for(key: str) -> str | None:
-    """None for a key that is someone else's."""
+    """Returns None for an annotation key that belongs to another program."""
     key = key.lower().replace("_", "-")
     prefix, _, name = key.rpartition("/")
     if name == "hybrid-neg":

@@ -1,4 +1,4 @@
-"""What the controller would make of some manifests, judged with no cluster and no cloud."""
+"""What the controller would make of some manifests, checked with no cluster and no cloud."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -118,8 +118,8 @@ def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_port
     elif spec.target == "node-port" and not allocates_node_ports:
         for found in filter(None, map(service.find_port, spec.ports)):
             if not found.node_port:
-                mend = "set its nodePort, or allocateLoadBalancerNodePorts"
-                yield _at(keys.TARGET, f"port {found.port} gets no node port; {mend}")
+                fix = "set its nodePort, or allocateLoadBalancerNodePorts"
+                yield _at(keys.TARGET, f"port {found.port} gets no node port; {fix}")
     elif spec.target == "host-port" and not service.selector:
         yield _at(keys.TARGET, "host-port needs pods, and the Service has no selector", "warning")
 
@@ -136,7 +136,7 @@ def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterCo
     namespace, grants = service.key.namespace, config.settings.allow_backend_service
     if spec.any and config.excludes(namespace):
         yield _at(keys.NEG, EXCLUDED, "warning")
-    # With no grant given here, the controller's are not known.
+    # If lint was given no grant, it cannot know which grants the controller has.
     if namespace and grants.pairs:
         for name in sorted({each.service.name for each in spec.backends.memberships}):
             if not grants.cover(namespace, name):
@@ -146,13 +146,13 @@ def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterCo
 def _negs(
     manifest: Manifest, service: Service, spec: ServiceSpec, config: ClusterConfig
 ) -> Iterator[NamedNeg]:
-    standing = read_status(service.annotations).names
+    listed = read_status(service.annotations).names
     can_generate = config.cluster_id and service.key.namespace
     for port, name in sorted(spec.ports.items()):
         if service.find_port(port):
             generated = generated_name(config.cluster_id, service.key, port) if can_generate else None
             line = manifest.line(*ANNOTATIONS, keys.NEG)
-            yield NamedNeg(manifest.file, line, service.key, port, name or standing.get(port) or generated)
+            yield NamedNeg(manifest.file, line, service.key, port, name or listed.get(port) or generated)
 
 
 def _shared_names(negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Iterator[Mistake]:

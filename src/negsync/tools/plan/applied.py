@@ -1,4 +1,4 @@
-"""Changes a look's caches to what they would hold once some Service manifests were applied."""
+"""Changes a `ClusterView`'s caches to what they would hold once some Service manifests were applied."""
 
 import json
 from collections import defaultdict
@@ -37,7 +37,7 @@ def pretend_applied(view: ClusterView, manifests: Iterable[Manifest]) -> list[st
             assumptions.append(f"{service.key} is left out: {cause}")
         elif is_managed(service):
             _require_node_ports(manifest, service)
-            assumptions += _follow_routing(view, service, live, spec)
+            assumptions += _predict_slices(view, service, live, spec)
         view.watcher.services.put(service)
     return assumptions
 
@@ -58,7 +58,7 @@ def _decode(manifest: Manifest) -> Service:
 
 
 def _merged(applied: Service, live: Service | None, spec: dict[str, Any], now: float) -> Service:
-    """The file has the last word on what a person writes, and the cluster on the rest."""
+    """Takes the fields that a person writes from the file, and the other fields from the cluster."""
     stored = live or Service(applied.key, created=now)
     annotations = {key: text for key, text in applied.annotations.items() if key not in keys.STATUS_KEYS}
     annotations |= {key: text for key, text in stored.annotations.items() if key in keys.STATUS_KEYS}
@@ -92,7 +92,7 @@ def _require_node_ports(manifest: Manifest, service: Service) -> None:
                 raise _error(manifest, f"the node port of port {port.port} is yet to be chosen; set nodePort")
 
 
-def _follow_routing(
+def _predict_slices(
     view: ClusterView, service: Service, live: Service | None, spec: dict[str, Any]
 ) -> list[str]:
     """Kubernetes would write new slices for another selector or other ports."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from negsync.config.cluster import EXCLUDED
 from negsync.model import keys
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.calls import cloud_problem
@@ -12,8 +13,7 @@ from negsync.plan.result import Flag, Item
 def reason_to_stop(given: ServiceInput) -> Problem | None:
     """Why the Service's NEGs are not planned at all."""
     if given.config.excludes(given.service.key.namespace):
-        fix = "name it in --namespaces, or set --exclude-system-namespaces=false"
-        return Problem(Reason.NAMESPACE_EXCLUDED, f"negsync skips namespaces that end in -system; {fix}")
+        return Problem(Reason.NAMESPACE_EXCLUDED, EXCLUDED)
     if given.spec.paused:
         return Problem(Reason.PAUSED, f"its NEGs are not being updated; remove {keys.PAUSED} to go on")
     return None

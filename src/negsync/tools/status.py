@@ -1,4 +1,4 @@
-"""How each Service's NEGs stand: what `negsync status` shows."""
+"""The state of each Service's NEGs: what `negsync status` shows."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class NegStatus:
     neg: str
     role: Role
     wanted: int
-    # None if the NEG is missing, is another's, or could not be read.
+    # None if the NEG is missing, belongs to another owner, or could not be read.
     attached: int | None
     # How many endpoints are in each state, where a load balancer shows health.
     health: dict[str, int]
@@ -44,7 +44,7 @@ class StatusReport:
 
 
 def status_report(connection: Connection, namespace: str, name: str) -> StatusReport:
-    """Of the Service of that name, or with none of all."""
+    """Reports on the Service of that name, or on all Services if `name` is empty."""
     with view_cluster(connection, namespace) as view:
         services = [_named(view, Key(namespace, name))] if name else view.services()
         view.require_shard(services[0] if name else None)
@@ -53,7 +53,7 @@ def status_report(connection: Connection, namespace: str, name: str) -> StatusRe
         view.cloud.read_contents(
             neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
         )
-        found = [_standing(view, service, layouts[service.key]) for service in readable]
+        found = [_service_status(view, service, layouts[service.key]) for service in readable]
     troubled = any(each.problems or any(neg.trouble for neg in each.negs) for each in found)
     return StatusReport(found, troubled, bool(view.cloud.gaps), view.cloud.unchecked())
 
@@ -68,7 +68,7 @@ def _named(view: ClusterView, key: Key) -> Service:
 
 
 def _is_readable(view: ClusterView, service: Service) -> bool:
-    """Node ports need the Nodes, which one who may read a single namespace cannot list."""
+    """Node ports need the Nodes, which a user with access to a single namespace cannot list."""
     try:
         view.plan(service)
     except KubeError as error:
@@ -79,7 +79,7 @@ def _is_readable(view: ClusterView, service: Service) -> bool:
     return True
 
 
-def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
+def _service_status(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
     plan = view.plan(service)
     problems = [*plan.problems, *filter(None, [view.reported(service)])]
     problems += [
@@ -89,13 +89,13 @@ def _standing(view: ClusterView, service: Service, layout: Plan) -> ServiceStatu
     ]
     wanting = {neg.port for neg in layout.negs if neg.wanted}
     negs = [
-        _neg_standing(view, neg, layout, empty=neg.port not in wanting)
+        _neg_status(view, neg, layout, empty=neg.port not in wanting)
         for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
     return ServiceStatus(str(service.key), negs, problems, list(plan.notices))
 
 
-def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
+def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
     contents = None if neg.conflict else view.cloud.contents_of(neg.ref)
     healths = {} if neg.conflict else view.cloud.health_of(neg.ref)
     troubles = []
@@ -106,15 +106,7 @@ def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> N
     elif neg.role is Role.RELEASED:
         troubles.append("to be released")
     elif contents is not None:
-        pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
-        draining = {each for each, states in healths.items() if "DRAINING" in states}
-        unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
-        found = {
-            "not attached": (pending - contents) | (draining & set(neg.wanted)),
-            "not detached": (pending & contents) - draining,
-            "unhealthy": unhealthy - pending,
-        }
-        troubles += [f"{words}: {some(endpoints, 3)}" for words, endpoints in found.items() if endpoints]
+        troubles += _endpoint_troubles(view, neg, plan, contents)
     if empty and neg.role is Role.CURRENT:
         troubles.append("no ready endpoint in any zone")
     health = Counter(state.lower() for states in healths.values() for state in set(states))
@@ -128,3 +120,16 @@ def _neg_standing(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> N
         dict(sorted(health.items())),
         "; ".join(troubles),
     )
+
+
+def _endpoint_troubles(view: ClusterView, neg: NegPlan, plan: Plan, contents: set[Endpoint]) -> list[str]:
+    healths = view.cloud.health_of(neg.ref)
+    pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
+    draining = {each for each, states in healths.items() if "DRAINING" in states}
+    unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
+    found = {
+        "not attached": (pending - contents) | (draining & set(neg.wanted)),
+        "not detached": (pending & contents) - draining,
+        "unhealthy": unhealthy - pending,
+    }
+    return [f"{words}: {some(endpoints, 3)}" for words, endpoints in found.items() if endpoints]

@@ -5,24 +5,21 @@ from ipaddress import IPv4Address
 
 import click
 
-from negsync.cli.flags import SettingsCommand, settings_flags
+from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
 from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_table, say
-from negsync.cli.scope import namespace_flags, read_scope
 from negsync.config import values
-from negsync.config.settings import Settings
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
-from negsync.tools.explain.chain import Trace, Verdict
+from negsync.tools.explain.chain import LinkState, Trace
 
-_COLORS = {Verdict.OK: "green", Verdict.BROKEN: "red", Verdict.UNCHECKED: "yellow"}
+_COLORS = {LinkState.OK: "green", LinkState.BROKEN: "red", LinkState.UNCHECKED: "yellow"}
 
 
 @click.command(cls=SettingsCommand)
 @click.argument("subject", metavar="[NAMESPACE/]POD|IP:PORT")
 @namespace_flags("the context's for a pod, and all for an address")
 @output_flag
-@settings_flags(Settings)
 def explain(
     subject: str, namespace: str | None, all_namespaces: bool, output: str, **flags: str | None
 ) -> int:
@@ -31,13 +28,11 @@ def explain(
     scope = read_scope(None if address else subject, namespace, all_namespaces, ("po", "pod", "pods"))
 
     from negsync.cli.session import start_session
-    from negsync.tools.cluster_view import connect, view_cluster
+    from negsync.tools.cluster_view import view_cluster
     from negsync.tools.explain.explainer import Explainer
 
     session = start_session(flags, scope.namespace or ("" if address else None))
-    connection = connect(session.settings, session.kube, need_cloud=False)
-    session.announce(connection.config.project, connection.config.cluster_id)
-    with view_cluster(connection, session.namespace) as view:
+    with view_cluster(session.connect(need_cloud=False), session.namespace) as view:
         explainer = Explainer(view)
         traces = explainer.address(address) if address else explainer.pod(Key(view.namespace, scope.name))
     note_unchecked(view.cloud.unchecked())
@@ -48,9 +43,9 @@ def explain(
             if index:
                 say()
             _show(trace)
-    if any(trace.has(Verdict.BROKEN) for trace in traces):
+    if any(trace.has(LinkState.BROKEN) for trace in traces):
         return 1
-    return 2 if any(trace.has(Verdict.UNCHECKED) for trace in traces) else 0
+    return 2 if any(trace.has(LinkState.UNCHECKED) for trace in traces) else 0
 
 
 def _address(subject: str) -> Endpoint | None:
@@ -58,7 +53,7 @@ def _address(subject: str) -> Endpoint | None:
         return None
     ip, _, port = subject.rpartition(":")
     try:
-        return Endpoint(str(IPv4Address(ip)), values.count(port, most=65535))
+        return Endpoint(str(IPv4Address(ip)), values.port(port))
     except ValueError:
         raise NegsyncError(
             f"{subject!r} is neither a pod such as shop/web-0, nor an address such as 10.0.0.1:8080"
@@ -73,5 +68,5 @@ def _show(trace: Trace) -> None:
         ["LINK", "STATE", "DETAIL"],
         ([each.link, Colored(each.verdict, _COLORS[each.verdict]), each.text] for each in trace.links),
     )
-    if mend := trace.links[-1].mend:
-        say(f"Mend: {mend}")
+    if fix := trace.links[-1].mend:
+        say(f"Fix: {fix}")

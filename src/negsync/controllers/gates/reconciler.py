@@ -13,7 +13,7 @@ from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import Dispatcher
 from negsync.controllers.gates.health_polls import HealthPolls
 from negsync.controllers.gates.places import places_of
-from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, Outcome, Verdict, Wait, timed_out
+from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, GateDecision, Outcome, Wait, timed_out
 from negsync.endpoints.readiness import waits_at_gate
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.lease import Term
@@ -40,7 +40,7 @@ class _Record:
     ready_at: float
     wait: Wait
     # What this process last wrote. The cache lags behind it, and another shard may word things otherwise.
-    said: Verdict | None = None
+    said: GateDecision | None = None
 
 
 class Gates:
@@ -119,12 +119,12 @@ class Gates:
             record = self._records[pod.key] = _Record(subject, ready_at, wait)
         return record
 
-    def _decide(self, pod: Pod, record: _Record) -> tuple[Verdict, float | None]:
+    def _decide(self, pod: Pod, record: _Record) -> tuple[GateDecision, float | None]:
         """Also returns the seconds after which time alone changes the decision."""
         places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._cache.config)
         readings = self._polls.wait_on(pod.key, {ref for place in places for ref in place.negs})
         now, wait = self._clock.now(), record.wait
-        decision = wait.judge(places, readings, now)
+        decision = wait.decide(places, readings, now)
         if not wait.counts_time:
             self._polls.wake_only_on_change(pod.key)
         delays = [] if wait.unheld_until is None else [wait.unheld_until - now]
@@ -138,7 +138,7 @@ class Gates:
     def _is_detaching(self, ref: NegRef, endpoint: Endpoint) -> bool:
         return any(endpoint in each.endpoints for each in self._cache.neg(ref).operations(Verb.DETACH))
 
-    def _open(self, pod: Pod, record: _Record, decision: Verdict) -> None:
+    def _open(self, pod: Pod, record: _Record, decision: GateDecision) -> None:
         if not self._term.held():
             return
         now = self._clock.wall()
@@ -148,7 +148,7 @@ class Gates:
             report("Opened a readiness gate", pod=str(pod.key), reason=str(decision.reason))
         record.said = decision
 
-    def _explain(self, pod: Pod, record: _Record, decision: Verdict) -> None:
+    def _explain(self, pod: Pod, record: _Record, decision: GateDecision) -> None:
         gate = pod.gate or Condition(False)
         if (decision.provisional and (gate.reason or record.said)) or not self._term.held():
             return

@@ -39,7 +39,7 @@ class Triggers:
     def subscribe(self) -> list[Callable[[], None]]:
         """Returns the functions that unsubscribe."""
         watcher = self._inputs.watcher
-        return [watcher.services.subscribe(self._on_service), watcher.follow(self._on_endpoints)]
+        return [watcher.services.subscribe(self._on_service), watcher.subscribe(self._on_endpoints)]
 
     def queue_all(self) -> None:
         for service in self._inputs.services():

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
 
 from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build
@@ -45,13 +44,13 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
         leases, everywhere = controller_leases(kube, own)
     except KubeError as error:
         return _unreadable(name, error)
-    live = {lease.key: lease for lease in leases if _is_live(lease, now)}
+    live = {lease.key: lease for lease in leases if lease.is_live(now - _SKEW)}
     # With no election, not even the same Lease keeps two controllers apart.
     shared = live.pop(own, None) if settings.leader_elect else None
     overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
     if rivals := [f"{key} (held by {live[key].holder})" for key, each in overlaps.items() if each]:
-        mend = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
-        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {mend}"
+        fix = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
+        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {fix}"
         return Check(name, Result.FAILED, detail)
     if unsure := [key for key, each in overlaps.items() if each is None]:
         detail = f"a Service may match both --service-selector and that of the shard on Lease {some(unsure)}"
@@ -62,16 +61,8 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     return Check(name, Result.OK, f"none serves the same Services from another Lease{held}")
 
 
-def _is_live(lease: Lease, now: float) -> bool:
-    renewed = lease.spec.get("renewTime")
-    if not lease.holder or not renewed:
-        return False
-    duration: int = lease.spec.get("leaseDurationSeconds") or 0
-    return now < datetime.fromisoformat(renewed).timestamp() + duration + _SKEW
-
-
 def _overlap(ours: Settings, lease: Lease) -> bool | None:
-    """Whether both serve some Service. None if that depends on the Services' labels."""
+    """Whether we and the Lease's holder serve a common Service. None if that depends on labels."""
     scope = ("namespaces", "service-selector")
     try:
         theirs = build(Settings, {key: (lease.settings.get(key, ""), key) for key in scope})

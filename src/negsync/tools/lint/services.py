@@ -1,4 +1,4 @@
-"""What the controller would make of some manifests, judged with no cluster and no cloud."""
+"""What the controller would make of some manifests, checked with no cluster and no cloud."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.spec import ServiceSpec, read_spec
 from negsync.annotations.status import read_status
 from negsync.config import values
-from negsync.config.cluster import ClusterConfig
+from negsync.config.cluster import EXCLUDED, ClusterConfig
 from negsync.config.manifests import Manifest
 from negsync.config.settings import Settings
 from negsync.model import keys
@@ -109,14 +109,17 @@ def _against_the_service(manifest: Manifest, service: Service, spec: ServiceSpec
         found = service.find_port(membership.port)
         if not found or found.port not in spec.ports:
             yield _at(keys.BACKENDS, f"port {membership.port} is not exposed, so it has no NEG to add")
+    yield from _against_the_target(service, spec, written.get("allocateLoadBalancerNodePorts") is not False)
 
+
+def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_ports: bool) -> Iterator[Mistake]:
     if spec.target == "node-port" and service.type not in ("NodePort", "LoadBalancer"):
         yield _at(keys.TARGET, f"node-port needs a NodePort or LoadBalancer Service, not {service.type}")
-    elif spec.target == "node-port" and written.get("allocateLoadBalancerNodePorts") is False:
+    elif spec.target == "node-port" and not allocates_node_ports:
         for found in filter(None, map(service.find_port, spec.ports)):
             if not found.node_port:
-                mend = "set its nodePort, or allocateLoadBalancerNodePorts"
-                yield _at(keys.TARGET, f"port {found.port} gets no node port; {mend}")
+                fix = "set its nodePort, or allocateLoadBalancerNodePorts"
+                yield _at(keys.TARGET, f"port {found.port} gets no node port; {fix}")
     elif spec.target == "host-port" and not service.selector:
         yield _at(keys.TARGET, "host-port needs pods, and the Service has no selector", "warning")
 
@@ -132,9 +135,8 @@ def _port_hint(service: Service, port: int | str) -> str:
 def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
     namespace, grants = service.key.namespace, config.settings.allow_backend_service
     if spec.any and config.excludes(namespace):
-        mend = "name it in --namespaces, or set --exclude-system-namespaces=false"
-        yield _at(keys.NEG, f"negsync skips namespaces that end in -system; {mend}", "warning")
-    # With no grant given here, the controller's are not known.
+        yield _at(keys.NEG, EXCLUDED, "warning")
+    # If lint was given no grant, it cannot know which grants the controller has.
     if namespace and grants.pairs:
         for name in sorted({each.service.name for each in spec.backends.memberships}):
             if not grants.cover(namespace, name):
@@ -144,13 +146,13 @@ def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterCo
 def _negs(
     manifest: Manifest, service: Service, spec: ServiceSpec, config: ClusterConfig
 ) -> Iterator[NamedNeg]:
-    standing = read_status(service.annotations).names
+    listed = read_status(service.annotations).names
     can_generate = config.cluster_id and service.key.namespace
     for port, name in sorted(spec.ports.items()):
         if service.find_port(port):
             generated = generated_name(config.cluster_id, service.key, port) if can_generate else None
             line = manifest.line(*ANNOTATIONS, keys.NEG)
-            yield NamedNeg(manifest.file, line, service.key, port, name or standing.get(port) or generated)
+            yield NamedNeg(manifest.file, line, service.key, port, name or listed.get(port) or generated)
 
 
 def _shared_names(negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Iterator[Mistake]:

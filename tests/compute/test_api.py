@@ -382,4 +382,4 @@ def test_one_throttled_call_pauses_reads_and_writes_alike(api, compute, throttle
     api.get(NEGS, **throttled)
 
     assert failure_of(compute.list_negs, ZONE).fault is Fault.THROTTLED
-    assert compute.budget.delay("read", True) == compute.budget.delay("write", True) == 1
+    assert compute.limiter.delay("read", True) == compute.limiter.delay("write", True) == 1

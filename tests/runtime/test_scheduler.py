@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from negsync.runtime.scheduler import ThreadScheduler, repeat
+from negsync.runtime.scheduler import MAX_THREADS, ThreadScheduler, repeat
 from tests.support.manual_clock import ManualClock
 from tests.support.waiting import consistently, eventually
 
@@ -28,12 +28,51 @@ def advance(scheduler, clock, seconds):
     assert looked.wait(30)
 
 
-def test_a_job_never_waits_for_a_thread(scheduler):
+def test_jobs_run_side_by_side(scheduler):
     together = threading.Barrier(21)
     for _ in range(2):
         for _ in range(20):
             scheduler.spawn(together.wait)
         assert together.wait(30) in range(21)
+
+
+def test_jobs_beyond_the_bound_wait_for_a_thread(scheduler):
+    go, threads = threading.Event(), []
+
+    def job():
+        threads.append(threading.current_thread())
+        go.wait(30)
+
+    for _ in range(MAX_THREADS + 50):
+        scheduler.spawn(job)
+    go.set()
+    eventually(lambda: len(threads) == MAX_THREADS + 50)
+    assert len(set(threads)) == MAX_THREADS
+
+
+@pytest.mark.parametrize("delay", [None, 0], ids=["spawned", "from a timer"])
+def test_a_job_whose_thread_cannot_be_started_runs_later(scheduler, clock, monkeypatch, delay):
+    refusals, ran, start = [], threading.Event(), threading.Thread.start
+
+    def fail_once(thread):
+        if not refusals:
+            refusals.append(thread)
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", fail_once)
+    scheduler.spawn(ran.set) if delay is None else scheduler.later(delay, ran.set)
+    eventually(lambda: refusals)
+    assert not ran.is_set()
+    eventually(lambda: advance(scheduler, clock, 1) or ran.is_set())
+    assert scheduler.trouble() is None
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_timer_thread_that_dies_is_trouble(scheduler, monkeypatch):
+    monkeypatch.setattr(scheduler, "spawn", lambda job: 1 / 0)
+    scheduler.later(0, print)
+    assert eventually(scheduler.trouble) == "the timer thread has died"
 
 
 def test_a_timer_fires_once_when_it_is_due(scheduler, clock):

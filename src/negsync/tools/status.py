@@ -122,7 +122,9 @@ def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> Neg
     )
 
 
-def _endpoint_troubles(view: ClusterView, neg: NegPlan, plan: Plan, contents: frozenset[Endpoint]) -> list[str]:
+def _endpoint_troubles(
+    view: ClusterView, neg: NegPlan, plan: Plan, contents: frozenset[Endpoint]
+) -> list[str]:
     healths = view.cloud.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
     draining = {each for each, states in healths.items() if "DRAINING" in states}

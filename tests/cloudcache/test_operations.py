@@ -3,10 +3,15 @@
 import pytest
 from structlog.testing import capture_logs
 
-from negsync.compute.errors import CredentialsError
-from negsync.compute.operations import Operations, UnconfirmedError
+from negsync.cloudcache.cache import CloudCache
+from negsync.cloudcache.dispatcher import Dispatcher
+from negsync.cloudcache.operations import Operations
+from negsync.compute.errors import CredentialsError, UnconfirmedError
+from negsync.config.cluster import ClusterConfig
+from negsync.config.settings import Settings
 from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Endpoint, Neg, NegRef, Patch, Verb
 from negsync.model.errors import Fault
+from negsync.model.objects import Key
 from negsync.sandbox.emulator import (
     Emulator,
     EmulatorServer,
@@ -15,7 +20,7 @@ from negsync.sandbox.emulator import (
     OperationError,
     SlowOperation,
 )
-from tests.support.stepped import PROJECT, SteppedClock, compute_on
+from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics
 
 ZONE = "us-central1-a"
 WEB = NegRef(ZONE, "web")
@@ -27,12 +32,14 @@ TIMEOUT = 300
 
 
 class Rig:
-    """NEG `web` holds PODS, operations take 2 s, and the budget is 100 reads a minute."""
+    """NEG `web` holds PODS, operations take 2 s, and the rate limit is 100 reads a minute."""
 
     def __init__(self, server, clock):
         self.cloud, self.run_for = server.emulator, clock.run_for
         self.compute = compute_on(server.url, clock, reads=100)
-        self._operations = Operations(self.compute, clock, clock)
+        config = ClusterConfig(Settings(), "prod1", "uid", PROJECT, (ZONE,))
+        cache = CloudCache(config, clock, new_metrics(), lambda subscriber: None)
+        self._operations = Operations(cache, Dispatcher(self.compute, clock, clock), clock, clock)
         self.cloud.behaviour.wait_returns_at_once = True
         self.cloud.behaviour.operation_latency = 2
         self.cloud.by_hand.create_neg(*WEB, endpoints=PODS)
@@ -41,7 +48,7 @@ class Rig:
         """Returns the list that gets the outcome."""
         outcomes = []
         operation = self.compute.send(write, lambda: True)
-        self._operations.follow(operation, write, 0, TIMEOUT, outcomes.append, lambda seen: None)
+        self._operations.track(operation, write, Key("shop", "web"), outcomes.append)
         return outcomes
 
     def drain_for(self, seconds):
@@ -126,11 +133,11 @@ def test_many_drains_leave_reads_for_following_an_attach(rig):
     assert outcomes == [None]
 
 
-def test_a_detach_is_seen_to_end_while_urgent_reads_keep_the_budget_busy(rig):
+def test_a_detach_is_seen_to_end_while_urgent_reads_use_up_the_rate_limit(rig):
     outcomes = rig.start(DETACH)
     for _ in range(3):
         for _ in range(80):
-            rig.compute.budget.spend("read", True)
+            rig.compute.limiter.acquire("read", True)
         rig.run_for(60.5)
     assert outcomes == [None]
 

@@ -1,0 +1,35 @@
+import pytest
+
+from negsync.cloudcache.slots import Slots
+from negsync.model.objects import Key
+
+
+def fill(slots, holders):
+    while holder := next((each for each in holders if slots.has_room(*each)), None):
+        slots.take(*holder)
+
+
+@pytest.mark.parametrize("size", [16, 24, 32, 480])
+@pytest.mark.parametrize(
+    ("namespaces", "services", "zones", "newcomer"),
+    [
+        ("n", "s", "a", (Key("n", "other"), "a")),
+        ("n", range(500), "a", (Key("n", "other"), "b")),
+        ("n", range(500), "abc", (Key("other", "s"), "a")),
+        (range(500), "s", "a", (Key("other", "s"), "b")),
+    ],
+    ids=["one Service", "a namespace in one zone", "one namespace", "one zone"],
+)
+def test_a_group_takes_most_slots_but_leaves_room_for_others(size, namespaces, services, zones, newcomer):
+    slots = Slots(size)
+    fill(slots, [(Key(space, name), zone) for space in namespaces for name in services for zone in zones])
+    assert size / 2 <= slots.used < size
+    assert slots.has_room(*newcomer)
+
+
+def test_many_groups_fill_every_slot_and_no_more():
+    slots = Slots(24)
+    fill(slots, [(Key(each, "web"), each) for each in range(100)])
+    assert slots.used == 24
+    slots.give_back(Key(0, "web"), 0)
+    assert slots.has_room(Key("new", "web"), "zone")

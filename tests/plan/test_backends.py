@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from negsync.model import keys
+from negsync.model.cloud import BackendService, BackendServiceRef, Patch
+from negsync.plan.observed import BackendState, Freshness
+from tests.plan.tables import ZONE, marker, neg, plan, reasons, service
+
+LB = BackendServiceRef("lb")
+JOIN = {keys.BACKENDS: json.dumps({"backend_services": {"80": [{"name": "lb", "max_rate_per_endpoint": 5}]}})}
+GRANT = {"allow-backend-service": "shop=lb"}
+
+
+def entry(name, capacity=1.0, description=marker()):  # noqa: B008
+    group = (
+        f"https://www.googleapis.com/compute/v1/projects/project/zones/{ZONE}/networkEndpointGroups/{name}"
+    )
+    limits = {"balancingMode": "RATE", "maxRatePerEndpoint": 5.0, "capacityScaler": capacity}
+    return {"group": group, "description": description, **limits}
+
+
+def lb(*entries, freshness=Freshness.FRESH):
+    return BackendState(ref=LB, service=BackendService("print", entries), ever_read=True, freshness=freshness)
+
+
+def asking(name, annotations=JOIN):
+    return service({80: name} if name else {}, {80: "web"}, annotations=annotations, joined=[LB])
+
+
+THEIRS = entry("theirs", description="")
+# Each has the Service, its NEGs, the backend service, and its entries after the PATCH if there is one.
+CASES = {
+    "joins": (asking("web"), [neg("web", 1)], lb(THEIRS), [THEIRS, entry("web")]),
+    "joined": (asking("web"), [neg("web", 1)], lb(entry("web", 0.5)), None),
+    "stale": (asking("web"), [neg("web", 1)], lb(freshness=Freshness.STALE), None),
+    "someone else's entry": (asking("web", {}), [neg("web", 1)], lb(entry("web", description="")), None),
+    "no longer asked": (asking("web", {}), [neg("web", 1)], lb(THEIRS, entry("web")), [THEIRS]),
+    "annotation in error": (asking("web", {keys.BACKENDS: "{"}), [neg("web", 1)], lb(entry("web")), None),
+    "renamed, not filled": (asking("new"), [neg("web", 1), neg("new")], lb(entry("web", 0.5)), None),
+    "renamed, filled": (
+        asking("new"),
+        [neg("web", 1), neg("new", 1)],
+        lb(entry("web", 0.5)),
+        [entry("new", 0.5)],
+    ),
+    "released, not drained": (asking(None), [neg("web", 1)], lb(entry("web")), None),
+    "released, drained": (asking(None), [neg("web")], lb(entry("web")), []),
+    "released, the rest at 0": (asking(None), [neg("web")], lb(entry("web"), entry("x", 0, "")), None),
+}
+
+
+@pytest.mark.parametrize(("service", "negs", "state", "expected"), CASES.values(), ids=CASES)
+def test_the_entries_of_a_backend_service(service, negs, state, expected):
+    steps = plan(service, *negs, backends=[state], flags=GRANT).steps
+    patches = [list(step.write.backends) for step in steps if isinstance(step.write, Patch)]
+    assert patches == ([] if expected is None else [expected])
+
+
+def test_without_a_grant_a_backend_service_is_neither_read_nor_written():
+    made = plan(asking("web"), neg("web", 1), backends=[lb(freshness=Freshness.STALE)])
+    assert (made.steps, made.reads, reasons(made)) == ((), (), ["BackendServiceError"])

@@ -94,7 +94,7 @@ def snapshot(world):
     }
     text = json.dumps(state)
     # A generated name holds the namespace and a hash of it. Once in the status, any name stands.
-    generated = world.status("generated")["network_endpoint_groups"]["80"]
+    generated = next(neg.name for neg in world.by_hand.negs() if neg.name.startswith("k8s1-"))
     for real, placeholder in {generated: "k8s1-generated", **_placeholders(world)}.items():
         text = text.replace(real, placeholder)
     return json.loads(text)

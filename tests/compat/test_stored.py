@@ -5,8 +5,8 @@ import runpy
 from tests.compat import handover, library, serving, stored
 from tests.compat.pins import assert_kept, each_release, load
 from tests.compat.reflection import Reflection
+from tests.support.scenes import status_of
 from tests.support.waiting import eventually
-from tests.support.world import A, B
 
 pytestmark = each_release
 
@@ -27,8 +27,8 @@ def test_an_upgrade_finishes_what_the_release_began_and_can_release_the_rest(rel
     world.start(**stored.SETTINGS, **handover.BRISK)
 
     def finished():
-        assert world.status("renaming")["network_endpoint_groups"] == {"80": "renamed"}
-        assert world.status("retired")["zones"] == [A, B]
+        assert world.status("renaming") == status_of("renamed")
+        assert world.status("retired") == status_of("retired")
         assert not stored.HELD & {(neg.zone, neg.name) for neg in world.by_hand.negs()}
 
     def only_borrowed_negs_are_left():

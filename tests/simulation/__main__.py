@@ -34,6 +34,8 @@ def play(seed, sabotage=None, trace=None):
         if trace:
             raise
         return f"seed {seed}: {violation}"
+    finally:
+        history.timeline.close()
     return None
 
 

@@ -25,7 +25,7 @@ class History(Moves):
         for _ in range(random.randint(10, 40)):
             (move,) = random.choices(moves, weights)
             self.timeline.later(random.uniform(0, 120), lambda move=move: self._play(move))
-        self.timeline.sleep(121)
+        self.timeline.advance(121)
         self._calm()
         self._settle()
         self._tear_down()
@@ -36,7 +36,7 @@ class History(Moves):
             self.change(key, {keys.PAUSED: None})
             self._lose_slices(key)
             self.churn(key, terminating=False)
-        self.timeline.sleep(90)
+        self.timeline.advance(90)
         self.cloud.faults.clear()
         self.cloud.behaviour.transport = emulator.Transport.RELIABLE
         self.trace("calm")
@@ -44,7 +44,7 @@ class History(Moves):
     def _tear_down(self):
         for key in SERVICES:
             self._delete(key)
-        self.timeline.sleep(self.random.uniform(0, 60))
+        self.timeline.advance(self.random.uniform(0, 60))
         self.by_hand.set_backends("by-hand", [])
         self.trace("torn down")
 
@@ -54,7 +54,7 @@ class History(Moves):
         for round in range(_SETTLING_ROUNDS):
             before, patches = rules.divergence(self), self.cluster.patches
             self.cloud.clear_requests()
-            self.timeline.sleep(50 + 10 * round if before else _QUIET)
+            self.timeline.advance(50 + 10 * round if before else _QUIET)
             writes = [request for request in self.cloud.writes() if request.method != "delete"]
             trouble = before or rules.divergence(self) or writes or self.cluster.patches - patches
             if not trouble:

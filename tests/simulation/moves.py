@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from negsync.model import keys
 from negsync.model.objects import Key, Service, Slice, SliceEndpoint, SlicePort
-from negsync.plan.known import LIST_LAG
 from negsync.sandbox import emulator
+from tests.harness.wiring import LIST_LAG
 from tests.simulation import oracle
 from tests.simulation.stage import IPS, JOIN, PORTS, SERVICES, ZONES, A, B, C, Stage
 
@@ -113,10 +113,8 @@ class Moves(Stage):
     def _crash(self, key):
         if self.process:
             self._note_unfinished_writes()
-            self.process.crash()
-            self.process, self.timeline.work = None, lambda: None
-            self.cluster.services.restart()
-            self.cluster.slices.restart()
+            self.process.stop()
+            self.process = None
             if self.random.random() < 0.25:
                 self.zones = self.random.choice(((A, B), (B, C), ZONES))
             self.timeline.later(self.random.uniform(0, 15), self.start)
@@ -133,7 +131,7 @@ class Moves(Stage):
     def _lose_lease(self, key):
         """It takes the process a while to notice."""
         if process := self.process:
-            process.term.end()
+            process.lose_lease()
             self.timeline.later(
                 self.random.uniform(0, 10), lambda: self.process is process and self._crash(key)
             )

@@ -4,18 +4,12 @@ import json
 import random as random_module
 from collections import defaultdict
 
-from prometheus_client import CollectorRegistry
-
 from negsync.model.objects import Key, ServicePort
-from negsync.plan.site import Site
-from negsync.runtime.metrics import Metrics
-from negsync.runtime.settings import Settings
-from negsync.runtime.values import grants
 from negsync.sandbox import emulator
+from tests.harness.cluster import Cluster
+from tests.harness.timeline import Timeline
+from tests.harness.wiring import Process
 from tests.simulation import oracle, rules
-from tests.simulation.cluster import Cluster
-from tests.simulation.process import Process
-from tests.simulation.timeline import Timeline
 
 ZONES = A, B, C = ("us-central1-a", "us-central1-b", "us-central1-c")
 SERVICES = (Key("shop", "web"), Key("shop", "api"))
@@ -28,7 +22,7 @@ class Stage:
     def __init__(self, seed, trace=None):
         self.random = random = random_module.Random(seed)
         self.timeline = Timeline(random)
-        self.cluster = Cluster(self.timeline, random)
+        self.cluster = Cluster(self.timeline, oracle.UID)
         self.cloud = emulator.Emulator(self.timeline.now, seed=seed)
         self.by_hand = self.cloud.by_hand
         self.process = None
@@ -44,7 +38,6 @@ class Stage:
         # Unmarked NEGs, and backends, of which someone removed negsync's only record.
         self.abandoned = set()
         self.unrecorded = set()
-        self._metrics = Metrics(CollectorRegistry())
 
         behaviour = self.cloud.behaviour
         behaviour.shuffle(random)
@@ -58,21 +51,22 @@ class Stage:
     def start(self):
         if self.process:
             return
-        settings = Settings(
-            allow_adopt=grants("shop=lent-*,shop=go-*"),
-            allow_backend_service=grants("shop=joined"),
-            orphan_grace=90.0,
-            resync_period=300.0,
-            compute_writes_per_minute=self.random.choice((20, 1000, 1000)),
-        )
+        flags = {
+            "cluster-id": oracle.CLUSTER_ID,
+            "neg-zones": ",".join(self.zones),
+            "allow-adopt": "shop=lent-*,shop=go-*",
+            "allow-backend-service": "shop=joined",
+            "orphan-grace": "90s",
+            "resync-period": "5m",
+            "compute-writes-per-minute": self.random.choice(("20", "1000", "1000")),
+        }
         self.cluster.services.relist()
         if self.random.random() < 0.3:
+            self.cluster.slices.break_watch()
             self.timeline.later(self.random.uniform(0, 20), self.cluster.slices.relist)
         else:
             self.cluster.slices.relist()
-        site = Site(settings, oracle.CLUSTER_ID, oracle.UID, self.cloud.project, self.zones)
-        self.process = Process(site, self.cluster, self.cloud, self.timeline, self._metrics, self.random)
-        self.timeline.work = self.process.work
+        self.process = Process(self.timeline, self.cluster, self.cloud, flags)
         self.trace("started", self.zones)
 
     def _furnish(self):

@@ -12,6 +12,6 @@ def test_a_service_deleted_while_negsync_was_down_for_an_hour_is_still_released(
     history.change(web, annotations, finalizers=(keys.FINALIZER,), deleted=history.timeline.wall() - 3600)
 
     history.start()
-    history.timeline.sleep(120)
+    history.timeline.advance(120)
     assert web not in history.cluster.services.objects
     assert history.by_hand.endpoints(A, "lent-web") == set()

@@ -11,16 +11,16 @@ def test_after_ten_minutes_of_outage_it_is_in_sync_within_the_backoff_cap():
     for key in SERVICES:
         history.change(key, {keys.NEG: '{"exposed_ports": {"80": {}}}'})
     history.start()
-    history.timeline.sleep(60)
+    history.timeline.advance(60)
     assert rules.divergence(history) is None
 
     behaviour.down = True
     for key in SERVICES:
         history.churn(key, terminating=False)
-    history.timeline.sleep(600)
+    history.timeline.advance(600)
     assert rules.divergence(history)
 
     behaviour.down = False
     # The cap, and the few seconds by which this timeline makes jobs and replies late.
-    history.timeline.sleep(10 + 5)
+    history.timeline.advance(10 + 5)
     assert rules.divergence(history) is None

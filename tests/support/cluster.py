@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from negsync.kube.client import MERGE_PATCH, STRATEGIC_PATCH
 from negsync.model.errors import KubeError
 from negsync.sandbox import manifests
+from tests.harness.base import as_text
 
 SYNCED = "negsync.dev/Synced"
 
@@ -49,7 +50,7 @@ class Cluster:
 
     def create_service(self, name="web", ports=None, *, annotations=None, **options):
         """With no selector unless one is given, so that the test's slices are the only ones."""
-        return self.create(manifests.service(name, ports, annotations=_as_text(annotations or {}), **options))
+        return self.create(manifests.service(name, ports, annotations=as_text(annotations or {}), **options))
 
     def service(self, name="web"):
         return self.get("Service", name)
@@ -62,10 +63,13 @@ class Cluster:
 
     def annotate(self, name, annotations):
         """A value that is not a string is written as JSON, and None removes the annotation."""
-        return self.patch_service(name, {"metadata": {"annotations": _as_text(annotations)}})
+        return self.patch_service(name, {"metadata": {"annotations": as_text(annotations)}})
 
     def annotations(self, name="web"):
         return self.service(name)["metadata"].get("annotations", {})
+
+    def finalizers(self, name="web"):
+        return self.service(name)["metadata"].get("finalizers", [])
 
     def condition(self, name="web", type=SYNCED, kind="Service"):
         """The status condition, or an empty dict."""
@@ -124,13 +128,6 @@ class Cluster:
 
     def _send(self, method, path, body, **options):
         return json.loads(self.kube.request(method, path, body=body, **options))
-
-
-def _as_text(annotations):
-    return {
-        key: value if value is None or isinstance(value, str) else json.dumps(value)
-        for key, value in annotations.items()
-    }
 
 
 @contextmanager

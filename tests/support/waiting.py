@@ -14,7 +14,7 @@ def eventually(check, timeout=30, interval=0.05):
     deadline = time.monotonic() + timeout
     while True:
         try:
-            return _require(check)
+            return require(check)
         except (AssertionError, LookupError) as error:
             if time.monotonic() >= deadline:
                 error.add_note(f"still so after {timeout} s")
@@ -27,13 +27,14 @@ def consistently(check, seconds=1, interval=0.05):
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
     while True:
-        value = _require(check)
+        value = require(check)
         if time.monotonic() >= deadline:
             return value
         time.sleep(interval)
 
 
-def _require(check):
+def require(check):
+    """Returns the check's value, or raises if it has failed."""
     __tracebackhide__ = True
     value = check()
     only_asserts = value is None and inspect.isfunction(check) and check.__name__ != "<lambda>"

@@ -1,7 +1,4 @@
-"""One test's namespace and emulated cloud, and the controllers that run between them.
-
-The usual start is Service `web`, port 80 to 8080, NEG `web`, zones A and B, and one ready pod in each.
-"""
+"""One test's namespace on the real API server, its emulated cloud, and the controllers between them."""
 
 import json
 import sys
@@ -15,34 +12,22 @@ from prometheus_client.parser import text_string_to_metric_families
 from negsync.controller.run import run
 from negsync.kube.identity import read_cluster_uid
 from negsync.kube.lease import LeaseTimings
-from negsync.model import keys
 from negsync.runtime.options import build, shareable
 from negsync.runtime.process import Process
 from negsync.runtime.settings import Settings
 from negsync.sandbox.emulator import EmulatorServer
 from negsync.sandbox.processes import Child, reserved_port
-from tests.support.waiting import eventually
+from tests.harness.base import CLUSTER_ID, POD_A, POD_B, A, B, BaseController, BaseWorld, C
+from tests.support.waiting import consistently, eventually
 
-A, B, C = "us-central1-a", "us-central1-b", "us-central1-c"
-POD_A, POD_B = "10.0.0.1", "10.0.1.1"
+__all__ = ["CLUSTER_ID", "POD_A", "POD_B", "WEB", "A", "B", "C", "World"]
+
 WEB = {"exposed_ports": {"80": {"name": "web"}}}
-CLUSTER_ID = "prod1"
 
 
-class Controller:
-    """What both ways of running it offer."""
-
-    def samples(self, name, **labels):
-        """The values of the series with those labels."""
-        return [
-            sample.value
-            for family in text_string_to_metric_families(self.scrape())
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        ]
-
-    def metric(self, name, **labels):
-        return sum(self.samples(name, **labels))
+class Controller(BaseController):
+    def families(self):
+        return text_string_to_metric_families(self.scrape())
 
 
 class ThreadController(Controller):
@@ -108,7 +93,10 @@ class ProcessController(Controller):
         eventually(lambda: not self.child.running)
 
 
-class World:
+class World(BaseWorld):
+    eventually = staticmethod(eventually)
+    consistently = staticmethod(consistently)
+
     def __init__(self, cluster, kubeconfig, folder, server=None):
         """Given another world's `server`, the two clusters share a cloud."""
         self.cluster = cluster
@@ -120,7 +108,7 @@ class World:
         self.by_hand = self.cloud.by_hand
         self.uid = read_cluster_uid(cluster.kube)
         self._started = 0
-        self._defaults = {
+        self.defaults = {
             "kubeconfig": kubeconfig,
             "compute_endpoint": self.server.url,
             "project_id": self.cloud.project,
@@ -138,11 +126,6 @@ class World:
     def __exit__(self, *error):
         self._stack.close()
 
-    def flags(self, **settings):
-        """This world's settings by flag name. None leaves one out."""
-        merged = {**self._defaults, **settings}
-        return {name.replace("_", "-"): str(value) for name, value in merged.items() if value is not None}
-
     def start(self, *, timings=None, wait=True, **settings):
         controller = ThreadController(self.flags(**settings), timings or LeaseTimings())
         self._stack.callback(controller.stop)
@@ -159,40 +142,3 @@ class World:
         if wait:
             eventually(controller.ready, timeout=90)
         return controller
-
-    def web(
-        self, name="web", annotation=None, endpoints=((POD_A, A), (POD_B, B)), annotations=None, **options
-    ):
-        """A Service with one slice. Its NEG has its name."""
-        self.cluster.put_slice(name, endpoints)
-        annotation = {"exposed_ports": {"80": {"name": name}}} if annotation is None else annotation
-        return self.cluster.create_service(
-            name, annotations={keys.NEG: annotation, **(annotations or {})}, **options
-        )
-
-    def marker(self, service="web", uid=None):
-        fields = {"cluster": CLUSTER_ID, "uid": uid or self.uid, "service": f"{self.namespace}/{service}"}
-        return json.dumps({"managed-by": "negsync", "v": 1, **fields}, separators=(",", ":"))
-
-    def ips(self, name="web"):
-        """The NEG's IPs, by each zone in which it exists."""
-        return {neg.zone: {ip for ip, _ in neg.endpoints} for neg in self.by_hand.negs() if neg.name == name}
-
-    def status(self, service="web"):
-        return json.loads(self.cluster.annotations(service).get(keys.NEG_STATUS, "null"))
-
-    def wait_for_ips(self, expected, name="web", timeout=30):
-        def check():
-            assert self.ips(name) == expected
-
-        eventually(check, timeout)
-
-    def wait_for_reason(self, reason="Synced", service="web", timeout=30):
-        """Returns the Synced condition once it has that reason."""
-
-        def check():
-            condition = self.cluster.condition(service)
-            assert condition.get("reason") == reason, condition
-            return condition
-
-        return eventually(check, timeout)

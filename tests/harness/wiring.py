@@ -1,0 +1,191 @@
+"""The real controller, wired to the timeline, the in-memory cluster and straight to the emulator.
+
+This is the only part of the harness that knows the controller's internals. It mirrors `negsync run`, less
+the informers, the elector and the threads.
+"""
+
+from functools import partial
+from types import SimpleNamespace
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from negsync.compute.api import Compute
+from negsync.compute.budget import Budget
+from negsync.compute.client import TIMEOUT, Operation, path_of
+from negsync.compute.errors import error_from_reply
+from negsync.compute.wire import WireOperation
+from negsync.controller.gates import Gates
+from negsync.controller.leader import Leader
+from negsync.controller.planning import Planning
+from negsync.endpoints.watcher import Watcher
+from negsync.kube.decode import decode_node, decode_pod, decode_service, decode_slice
+from negsync.kube.lease import Term
+from negsync.model.cloud import Create, Delete, Patch
+from negsync.model.errors import CloudError, Fault
+from negsync.plan.known import LIST_LAG
+from negsync.plan.names import generated_name
+from negsync.plan.site import Site
+from negsync.runtime.metrics import Metrics
+from negsync.runtime.options import build
+from negsync.runtime.settings import Settings
+from negsync.runtime.store import Store
+from tests.harness.base import BaseController
+from tests.harness.timeline import Crashed, Jobs
+
+__all__ = ["LIST_LAG", "Process", "decode", "generated_name"]
+
+_DECODERS = {"Service": decode_service, "EndpointSlice": decode_slice, "Pod": decode_pod, "Node": decode_node}
+
+
+def decode(manifest):
+    """The object as an informer would cache it."""
+    return _DECODERS[manifest["kind"]](msgspec.json.encode(manifest))
+
+
+class Process(BaseController):
+    """One life of the controller. It leads from the start, and runs as the timeline advances."""
+
+    def __init__(self, timeline, cluster, emulator, flags):
+        """`flags` holds the text of each setting, by its flag's name."""
+        settings = build(Settings, {name: (text, f"--{name}") for name, text in flags.items()})
+        self.site = Site(
+            settings, settings.cluster_id, cluster.uid, emulator.project, settings.configured_zones
+        )
+        self.term = term = Term(timeline)
+        self.registry = CollectorRegistry()
+        self._timeline = timeline
+        self._jobs = jobs = Jobs(timeline)
+        self._stops = []
+        metrics = Metrics(self.registry)
+
+        sources = SimpleNamespace(
+            services=self._watch(cluster.services, settings.namespaces),
+            slices=self._watch(cluster.slices, settings.namespaces),
+            pods=partial(self._watch, cluster.pods, settings.namespaces),
+            nodes=partial(self._watch, cluster.nodes, ()),
+        )
+        watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
+        limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
+        budget = Budget(*limits, settings.reconcile_requeue_delay_seconds, timeline, metrics)
+        compute = Compute(DirectClient(emulator, timeline, jobs), budget, timeline, metrics)
+        planning = Planning(self.site, watcher, timeline)
+        leader = Leader(
+            planning, compute, cluster, cluster, cluster.list_services, term, jobs, timeline, metrics
+        )
+        self._stops.append(leader.stop)
+        self._queues = [
+            (leader.service_queue, leader.service_workers),
+            (leader.orphan_queue, leader.orphan_workers),
+        ]
+        if settings.readiness_gates and not settings.dry_run:
+            gates = Gates(watcher, leader.ledger, compute, cluster, term, jobs, timeline, metrics)
+            self._stops.append(gates.stop)
+            self._queues.append((gates._queue, gates.workers))
+        timeline.processes.append(self)
+
+    def lose_lease(self):
+        """The process goes on running, as one does that has yet to notice."""
+        self.term.end()
+
+    def stop(self):
+        """At once, as a crash does. Operations that the cloud has accepted go on."""
+        self._jobs.alive = False
+        self._timeline.processes.remove(self)
+        for stop in self._stops:
+            stop()
+
+    def families(self):
+        return self.registry.collect()
+
+    def next_reconcile(self):
+        for queue, workers in self._queues:
+            if (key := queue.poll()) is not None:
+                return partial(workers.process, key)
+        return None
+
+    def next_due(self):
+        return min(filter(None, (queue.next_due() for queue, _ in self._queues)), default=None)
+
+    def _watch(self, feed, namespaces):
+        cache = feed.watch(Store(namespaces))
+        self._stops.append(partial(feed.unwatch, cache))
+        return cache
+
+
+class DirectClient:
+    """`ComputeClient` without HTTP, which would take most of the time. Calls last as long as real ones."""
+
+    def __init__(self, emulator, timeline, jobs):
+        self.project = emulator.project
+        self._emulator = emulator
+        self._timeline = timeline
+        self._jobs = jobs
+
+    def authorize(self):
+        if not self._jobs.alive:
+            raise Crashed
+
+    def call(self, reply, method, path, query=None, body=None, timeout=TIMEOUT):
+        deadline = self._timeline.now() + timeout
+        answer = self._emulator.handle(method, f"/compute/v1/projects/{self.project}/{path}", query, body)
+        # The reply is encoded first, so that it does not show what happens while it is on its way.
+        data = msgspec.json.encode(answer.body)
+        self._sleep(answer.delay or self._timeline.lateness(_slow_reply), deadline)
+        if answer.blocks_on:
+            answer = self._wait(answer.blocks_on, deadline)
+            data = msgspec.json.encode(answer.body)
+        if answer.lost:
+            raise CloudError(Fault.UNAVAILABLE, "no reply")
+        if answer.status != 200:
+            raise error_from_reply(answer.status, data)
+        return msgspec.json.decode(data, type=reply)
+
+    def send(self, write, request_id):
+        method, path = "POST", path_of(write.resource)
+        if isinstance(write, Patch):
+            method, body = (
+                "PATCH",
+                {"fingerprint": write.before.fingerprint, "backends": list(write.backends)},
+            )
+        elif isinstance(write, Delete):
+            method, body = "DELETE", None
+        elif isinstance(write, Create):
+            neg, path = write.neg, path.rpartition("/")[0]
+            body = {"name": neg.ref.name, "description": neg.description, "network": neg.network}
+            body["networkEndpointType"] = neg.type
+        else:
+            path += f"/{write.verb}NetworkEndpoints"
+            body = {
+                "networkEndpoints": [{"ipAddress": ip, "port": port} for ip, port in sorted(write.endpoints)]
+            }
+        return Operation.of(
+            self.call(WireOperation, method, path, {"requestId": request_id}, body), write.resource
+        )
+
+    def _wait(self, operation_path, deadline):
+        """Blocks until the operation is done, or the cloud ends the long poll."""
+        ends = self._timeline.now() + self._emulator.behaviour.wait_timeout
+        while True:
+            # The emulator says when the operation next changes, so it need not wake this job.
+            answer, next_change = self._emulator.follow(operation_path, _do_nothing)
+            left = ends - self._timeline.now()
+            if next_change is None or left <= 0:
+                return answer
+            self._sleep(min(next_change, left), deadline)
+
+    def _sleep(self, seconds, deadline):
+        if seconds:
+            left = deadline - self._timeline.now()
+            self._timeline.sleep(min(seconds, left))
+            self.authorize()
+            if seconds > left:
+                raise CloudError(Fault.UNAVAILABLE, "no reply in time")
+
+
+def _slow_reply(random):
+    return random.uniform(0, 1.5) if random.random() < 0.1 else 0.0
+
+
+def _do_nothing():
+    pass

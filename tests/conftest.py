@@ -28,6 +28,7 @@ for variable in ("no_proxy", "NO_PROXY"):
 os.environ.setdefault("GOGC", "400")
 gc.set_threshold(50_000, 20, 100)
 
+pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = ["tests.support.guards", "tests.support.shared_control_plane", "tests.support.fixtures"]
 
 

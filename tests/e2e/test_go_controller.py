@@ -11,23 +11,21 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox.processes import Child, reserved_port
-from tests.support.cluster import Cluster
-from tests.support.scenes import (
+from tests.harness.scenes import (
     EMPTY,
     FULL,
     delete_and_wait,
     exposing,
-    grant,
     hold,
     make_go_negs,
     on_8080,
     status_of,
-    wait_for_access,
     wait_for_event,
     wipe,
-    world_in_own_cluster,
     written,
 )
+from tests.support.cluster import Cluster
+from tests.support.scenes import grant, wait_for_access, world_in_own_cluster
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, A, B, ProcessController
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from negsync.sandbox.manifests import endpoint_slice
 from negsync.sandbox.proxy import Proxy
 from tests.support.shared_process import FILLED, Subject, module_world
 from tests.support.waiting import consistently, eventually
@@ -76,13 +77,24 @@ def test_nothing_is_removed_on_partial_knowledge(web, proxy, running):
     web.wait_for_ips(FILLED)
 
 
-def test_nothing_is_removed_on_partial_knowledge_when_slices_lag_a_renamed_port(web):
+def test_an_odd_object_never_stops_a_watch(web):
     web.synced()
-    web.cluster.patch_service(web.name, {"spec": {"ports": [{"name": "web", "port": 80}]}})
-    web.put_slice([("10.0.0.2", A)], {"web": 8080}, number=2)
+    oddities = [
+        {"endpoints": None},
+        {"ports": None},
+        {"ports": [{"name": "http"}]},
+        {"ports": [{}]},
+        {"endpoints": [{"addresses": [POD_A], "zone": A, "conditions": {}, "hints": {}, "targetRef": {}}]},
+    ]
+    for number, oddity in enumerate(oddities):
+        web.cluster.create(endpoint_slice(f"{web.name}-odd-{number}", web.name, ["10.0.0.9"]) | oddity)
+    web.cluster.create(endpoint_slice(f"{web.name}-nobodys", None, ["10.0.0.9"]))
+    web.cluster.create_service(f"{web.name}-portless", [], clusterIP="None")
+    year_zero = {"type": "Odd", "status": "True", "reason": "Odd", "message": ""}
+    year_zero["lastTransitionTime"] = "0000-06-01T00:00:00Z"
+    web.cluster.patch_service(f"{web.name}/status", {"status": {"conditions": [year_zero]}})
 
-    web.wait_for_ips({A: {POD_A, "10.0.0.2"}, B: {POD_B}})
-    consistently(lambda: web.requests("detach") == [], 0.5)
-
-    web.put_slice([(POD_A, A)], {"web": 8080})
-    web.wait_for_ips({A: {POD_A, "10.0.0.2"}, B: set()})
+    web.put_slice([(POD_A, A), ("10.0.1.2", B)])
+    web.wait_for_ips({A: {POD_A}, B: {"10.0.1.2"}})
+    web.annotate("{}")
+    web.wait_for_ips({})

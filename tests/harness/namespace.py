@@ -52,6 +52,10 @@ class Namespace:
     def finalizers(self, name="web"):
         return list(self.service(name).finalizers)
 
+    def remove_finalizers(self, name, annotations=None):
+        """The annotations change in the same write."""
+        self._put_service(replace(self.kube.annotate(self.service(name), annotations or {}), finalizers=()))
+
     def condition(self, name="web"):
         """The Synced condition, or an empty dict."""
         service = self.service(name)

@@ -71,6 +71,10 @@ class Cluster:
     def finalizers(self, name="web"):
         return self.service(name)["metadata"].get("finalizers", [])
 
+    def remove_finalizers(self, name, annotations=None):
+        """The annotations change in the same write."""
+        self.patch_service(name, {"metadata": {"finalizers": None, "annotations": annotations or {}}})
+
     def condition(self, name="web", type=SYNCED, kind="Service"):
         """The status condition, or an empty dict."""
         conditions = (self.get(kind, name) or {}).get("status", {}).get("conditions") or []
@@ -119,7 +123,7 @@ class Cluster:
         for service in self.list("Service"):
             if service["metadata"].get("finalizers"):
                 with _unless_missing():
-                    self.patch_service(service["metadata"]["name"], {"metadata": {"finalizers": None}})
+                    self.remove_finalizers(service["metadata"]["name"])
         for kind in ("Service", "Deployment", "ReplicaSet", "Pod", "EndpointSlice", "Endpoints", "Lease"):
             self.delete(kind, "", gracePeriodSeconds=0)
         for kind, name in self._cluster_scoped:

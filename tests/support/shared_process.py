@@ -37,7 +37,7 @@ class Subject:
         self.name = f"web-{secrets.token_hex(3)}"
 
     def create(self, annotation=None, **options):
-        self.world.web(self.name, self._spelled(annotation), **options)
+        self.world.web(self.name, annotation, **options)
         return self
 
     def synced(self, annotation=None, endpoints=((POD_A, A), (POD_B, B)), **options):
@@ -48,7 +48,7 @@ class Subject:
         return self
 
     def annotate(self, annotation):
-        self.cluster.annotate(self.name, {keys.NEG: self._spelled(annotation)})
+        self.cluster.annotate(self.name, {keys.NEG: annotation})
 
     def put_slice(self, endpoints, ports=None, *, number=1, **options):
         self.cluster.put_slice(self.name, endpoints, ports, name=f"{self.name}-{number}", **options)
@@ -59,28 +59,14 @@ class Subject:
     def ips(self, suffix=""):
         return self.world.ips(self.name + suffix)
 
-    def endpoints(self, zone, suffix=""):
-        return self.world.by_hand.endpoints(zone, self.name + suffix)
-
     def status(self):
         return self.world.status(self.name)
 
     def requests(self, method=None):
         return [each for each in self.world.cloud.requests(method) if each.name == self.name]
 
-    def writes(self):
-        return [each for each in self.requests() if each.is_write]
-
     def wait_for_ips(self, expected, suffix=""):
         self.world.wait_for_ips(expected, self.name + suffix, timeout=60)
 
     def wait_for_reason(self, reason):
         return self.world.wait_for_reason(reason, self.name, timeout=60)
-
-    def wait_for_warning(self, reason):
-        """Returns its message."""
-        return eventually(lambda: self.cluster.events(self.name, reason=reason, type="Warning"))[0]["message"]
-
-    def _spelled(self, annotation):
-        """In an annotation's text, NAME stands for this Service's name."""
-        return annotation and annotation.replace("NAME", self.name)

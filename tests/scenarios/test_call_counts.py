@@ -1,9 +1,6 @@
 """What a storm and a restart cost in Compute calls."""
 
-import time
-
-from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, A, B
+from tests.harness.base import POD_A, POD_B, A, B
 
 
 def test_a_storm_costs_one_attach_and_one_detach_a_second(world):
@@ -12,11 +9,12 @@ def test_a_storm_costs_one_attach_and_one_detach_a_second(world):
     world.wait_for_reason("Synced")
     world.cloud.clear_requests()
 
-    started = time.monotonic()
+    started = world.now()
     for index in range(60):
         world.cluster.put_slice("web", [(f"10.0.2.{index}", A), (POD_B, B)])
+        world.advance(0.1)
     world.wait_for_ips({A: {"10.0.2.59"}, B: {POD_B}})
-    assert len(world.cloud.writes()) <= 2 * (time.monotonic() - started + 1)
+    assert len(world.cloud.writes()) <= 2 * (world.now() - started + 1)
 
 
 def test_a_restart_checks_the_latest_change_first_and_writes_nothing_else(world):
@@ -32,13 +30,15 @@ def test_a_restart_checks_the_latest_change_first_and_writes_nothing_else(world)
     world.cloud.clear_requests()
 
     # Enough for the lists of NEGs and about five Services, and then nothing for a minute.
-    second = world.start(neg_zones=A, compute_reads_per_minute=10, workers=1, drift_period="1h")
+    second = world.start(neg_zones=A, compute_reads_per_minute=10)
     world.wait_for_ips({A: {"10.0.0.2"}}, "web-5")
     second.stop()
 
     world.cloud.clear_requests()
     world.start(neg_zones=A)
-    eventually(lambda: {request.name for request in world.cloud.requests("listEndpoints")} == set(names))
+    world.eventually(
+        lambda: {request.name for request in world.cloud.requests("listEndpoints")} == set(names)
+    )
     world.cluster.put_slice("web-0", [(POD_A, A), ("10.0.0.3", A)])
     world.wait_for_ips({A: {POD_A, "10.0.0.3"}}, "web-0")
     assert [(request.method, request.name) for request in world.cloud.writes()] == [("attach", "web-0")]

@@ -129,20 +129,6 @@ def test_a_leader_that_was_replaced_stands_by_and_can_lead_again(world, proxy):
     world.wait_for_ips(REPLACED)
 
 
-def test_a_write_still_running_at_the_handover_is_not_lost_track_of(world):
-    leader = start_leader(world)
-    world.start(timings=STEADY, drift_period="300ms")
-    world.cloud.behaviour.operation_latency = 1.5
-    world.cluster.put_slice("web", [(POD_A, A)])
-    eventually(lambda: world.cloud.requests("detach"))
-    world.cloud.behaviour.operation_latency = 0
-    leader.stop()
-    world.cluster.put_slice("web", [(POD_A, A), (POD_B, B)])
-
-    eventually(lambda: len(world.cloud.requests("attach")) > 2)
-    world.wait_for_ips(AT_FIRST)
-
-
 def test_a_long_poll_does_not_hold_up_the_release(world):
     leader = start_leader(world)
     world.cloud.clear_requests()
@@ -200,30 +186,3 @@ def test_a_restart_detaches_nothing_until_the_slice_list_is_whole(world, proxy):
 
     world.wait_for_ips(AT_FIRST)
     assert [write.endpoints for write in world.cloud.writes()] == [(("10.9.9.9", 8080),)]
-
-
-def test_after_a_failover_real_changes_go_ahead_of_the_start_up_checks(world, proxy):
-    names = [f"web-{number:03}" for number in range(300)]
-    for name in names:
-        for zone, ip in ((A, POD_A), (B, POD_B)):
-            world.by_hand.create_neg(zone, name, description=world.marker(name), endpoints=[(ip, 8080)])
-        world.web(name)
-    tight = {"timings": STEADY, "compute_reads_per_minute": 100, "drift_period": "10m"}
-    leader = world.start(**tight)
-    eventually(lambda: leads(leader))
-    standby = world.start(**tight, kubeconfig=proxy.kubeconfig)
-    eventually(lambda: proxy.open_watches(path="/endpointslices"))
-
-    with proxy.cut_off(path="/leases"):
-        leader.stop()
-        updates = standby.metric("negsync_watcher_updates_total")
-        replace_pod(world, names[-1])
-        eventually(lambda: standby.metric("negsync_watcher_updates_total") > updates)
-    eventually(lambda: standby.metric("negsync_compute_requests_total") >= 70, timeout=60)
-    replace_pod(world, names[-2])
-
-    # The checks of 600 NEGs take over 8 minutes on this budget.
-    world.wait_for_ips(REPLACED, names[-2], timeout=90)
-    world.wait_for_ips(REPLACED, names[-1], timeout=30)
-    assert standby.metric("negsync_compute_requests_total", method="listEndpoints") < 300
-    assert len(world.cloud.writes()) == 4

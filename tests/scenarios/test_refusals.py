@@ -1,13 +1,10 @@
 """Endpoints that the cloud refuses, has no room for, or is still draining."""
 
-import itertools
-
 import pytest
 
 from negsync.sandbox.emulator import AttachDuringDrain, BadEndpoint, Drain
-from tests.support.scenes import BRISK, FULL, hold, let_rounds_pass, make_negs, start_synced, wait_for_event
-from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, A, B
+from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.scenes import A_LONG_WHILE, FULL, SLOW_RETRY, hold, make_negs, start_synced, wait_for_event
 
 FIFTY = [f"10.1.0.{number}" for number in range(1, 51)]
 BAD = FIFTY[17]
@@ -17,7 +14,7 @@ BAD = FIFTY[17]
 def test_a_refused_endpoint_is_isolated_and_named_and_the_rest_attach(world, switch):
     behaviour = world.cloud.behaviour
     behaviour.bad_endpoint, behaviour.refused_ips, behaviour.names_refused_ip = switch, {BAD}, False
-    controller = start_synced(world, **BRISK)
+    controller = start_synced(world)
     world.cloud.clear_requests()
     world.cluster.put_slice("web", FIFTY)
 
@@ -25,28 +22,29 @@ def test_a_refused_endpoint_is_isolated_and_named_and_the_rest_attach(world, swi
     assert BAD in world.wait_for_reason("EndpointsRefused")["message"]
     wait_for_event(world, "EndpointsRefused", f"{BAD}:8080")
     assert controller.metric("negsync_endpoints", state="refused") == 1
-    let_rounds_pass(world)
+    # Until the refused one is next tried.
+    world.advance(40)
     # The whole batch, then two halves for each of six halvings.
     assert len(world.cloud.requests("attach")) <= 13
 
 
-def test_a_refused_endpoint_is_tried_again(world, quick_retries):
+def test_a_refused_endpoint_is_tried_again(world):
     start_synced(world)
     world.cloud.behaviour.refused_ips = {BAD}
     world.cluster.put_slice("web", [(POD_A, A), (BAD, A), (POD_B, B)])
     world.wait_for_reason("EndpointsRefused")
     world.cloud.behaviour.refused_ips = set()
-    world.wait_for_ips({A: {POD_A, BAD}, B: {POD_B}})
+    world.wait_for_ips({A: {POD_A, BAD}, B: {POD_B}}, timeout=SLOW_RETRY)
     world.wait_for_reason("Synced")
 
 
 def test_a_403_splits_nothing(world):
-    start_synced(world, **BRISK)
+    start_synced(world)
     world.cloud.behaviour.denied_permissions.add("compute.networkEndpointGroups.attachNetworkEndpoints")
     world.cloud.clear_requests()
     world.cluster.put_slice("web", FIFTY)
     assert "attachNetworkEndpoints" in world.wait_for_reason("PermissionDenied")["message"]
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert {len(request.endpoints) for request in world.cloud.requests("attach")} == {50}
 
 
@@ -60,7 +58,7 @@ def test_past_ten_thousand_those_attached_stay_and_the_overflow_is_reported(worl
     world.start()
 
     assert f"{A}/web" in world.wait_for_reason("TooManyEndpoints")["message"]
-    eventually(lambda: [len(held) for held in world.ips().values()] == [10_000, 1])
+    world.eventually(lambda: [len(held) for held in world.ips().values()] == [10_000, 1])
     assert {(request.method, request.status) for request in world.cloud.writes()} == {("attach", 200)}
 
     world.cluster.delete_slice("web-part-9000")
@@ -68,26 +66,22 @@ def test_past_ten_thousand_those_attached_stay_and_the_overflow_is_reported(worl
     world.wait_for_reason("Synced")
 
 
-def test_an_ip_that_returns_while_it_drains_ends_attached_under_every_switch(new_world):
-    """The nine clouds run side by side, for each has to sit through the drain."""
-    worlds = {switches: new_world() for switches in itertools.product(Drain, AttachDuringDrain)}
-    for switches, world in worlds.items():
-        world.cloud.behaviour.drain, world.cloud.behaviour.attach_during_drain = switches
-        start_synced(world, drift_period="1s")
-        hold(world, drain_seconds=7)
-    for world in worlds.values():
-        world.cluster.put_slice("web", [(POD_B, B)])
-    for world in worlds.values():
-        eventually(lambda world=world: world.cloud.requests("detach"))
-        world.cluster.put_slice("web", [(POD_A, A), (POD_B, B)])
+@pytest.mark.parametrize("attach_during_drain", AttachDuringDrain)
+@pytest.mark.parametrize("drain", Drain)
+def test_an_ip_that_returns_while_it_drains_ends_attached_under_every_switch(
+    world, drain, attach_during_drain
+):
+    world.cloud.behaviour.drain, world.cloud.behaviour.attach_during_drain = drain, attach_during_drain
+    start_synced(world)
+    hold(world, drain_seconds=60)
+    world.cluster.put_slice("web", [(POD_B, B)])
+    world.eventually(lambda: world.cloud.requests("detach"))
+    world.cluster.put_slice("web", [(POD_A, A), (POD_B, B)])
 
-    def settled():
-        for switches, world in worlds.items():
-            assert not world.by_hand.neg(A, "web").draining, switches
-            assert world.ips() == FULL, switches
-
-    eventually(settled, timeout=60)
-    assert [len(world.cloud.requests("detach")) for world in worlds.values()] == [1] * 9
+    world.advance(120)
+    assert not world.by_hand.neg(A, "web").draining
+    assert world.ips() == FULL
+    assert len(world.cloud.requests("detach")) == 1
 
 
 def test_other_attaches_do_not_wait_for_a_drain(world):
@@ -95,6 +89,6 @@ def test_other_attaches_do_not_wait_for_a_drain(world):
     start_synced(world)
     hold(world, drain_seconds=3600)
     world.cluster.put_slice("web", [(POD_B, B)])
-    eventually(lambda: world.by_hand.neg(A, "web").draining)
+    world.eventually(lambda: world.by_hand.neg(A, "web").draining)
     world.cluster.put_slice("web", [(POD_A, A), ("10.0.0.2", A), (POD_B, B)])
-    eventually(lambda: "10.0.0.2" in world.ips()[A])
+    world.eventually(lambda: "10.0.0.2" in world.ips()[A])

@@ -1,14 +1,14 @@
 """NEGs that join their backend service."""
 
 import json
-import time
 
 import pytest
 
 from negsync.model import keys
 from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, SlowOperation
-from tests.support.scenes import (
-    BRISK,
+from tests.harness.base import POD_A, POD_B, A, B, C
+from tests.harness.scenes import (
+    A_LONG_WHILE,
     EMPTY,
     FULL,
     OTHER_UID,
@@ -16,7 +16,6 @@ from tests.support.scenes import (
     exposing,
     force_delete,
     hold,
-    let_rounds_pass,
     make_negs,
     on_8080,
     start_synced,
@@ -25,11 +24,11 @@ from tests.support.scenes import (
     wipe,
     written,
 )
-from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, A, B, C
 
 PATCH = "patchBackendService"
-ALLOWED = {**BRISK, "allow_backend_service": "*=lb*"}
+ALLOWED = {"allow_backend_service": "*=lb*"}
+# Backend services are read at every second drift check.
+BACKEND_CHECK = 60
 BOTH = {(A, "web"), (B, "web")}
 
 
@@ -47,11 +46,11 @@ def backends(world, name="lb", region=""):
     return {(parts[-3], parts[-1]): each for each in listed for parts in [each["group"].split("/")]}
 
 
-def wait_for_members(world, expected, name="lb", region=""):
+def wait_for_members(world, expected, name="lb", region="", timeout=30):
     def check():
         assert set(backends(world, name, region)) == expected
 
-    eventually(check)
+    world.eventually(check, timeout)
 
 
 def capacities(world):
@@ -90,11 +89,11 @@ def test_negs_join_global_and_regional_backend_services_and_leave_before_they_ar
 
 @pytest.mark.parametrize("granted", [True, False])
 def test_without_the_annotation_no_backend_service_is_called(world, granted):
-    start_synced(world, **(ALLOWED if granted else BRISK))
+    start_synced(world, **(ALLOWED if granted else {}))
     hold(world)
     world.cluster.put_slice("web", [(POD_A, A)])
     world.wait_for_ips({A: {POD_A}, B: set()})
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     if not granted:
         delete_and_wait(world)
     assert world.cloud.requests("getBackendService") == world.cloud.requests(PATCH) == []
@@ -128,7 +127,7 @@ def test_other_backends_are_sent_back_untouched_unknown_fields_included(world):
     wait_for_members(world, BOTH | set(theirs))
     world.by_hand.put_backend("lb", A, "web", preference="PREFERRED")
     world.cluster.annotate("web", joining(entry(max_rate_per_endpoint=5)))
-    eventually(lambda: backends(world)[A, "web"]["maxRatePerEndpoint"] == 5)
+    world.eventually(lambda: backends(world)[A, "web"]["maxRatePerEndpoint"] == 5)
     assert backends(world)[A, "web"]["preference"] == "PREFERRED"
     delete_and_wait(world)
     assert backends(world) == theirs
@@ -148,7 +147,7 @@ def test_an_entry_that_negsync_did_not_add_is_never_changed_or_removed(world):
 def test_a_backend_that_is_removed_by_hand_is_restored(world):
     start_joined(world)
     world.by_hand.remove_backend("lb", A, "web")
-    wait_for_members(world, BOTH)
+    wait_for_members(world, BOTH, timeout=BACKEND_CHECK)
     assert written(world) == [PATCH]
 
 
@@ -159,7 +158,7 @@ def test_initial_capacity_is_not_applied_again_after_a_restart(world):
     controller.stop()
     world.cloud.clear_requests()
     world.start(**ALLOWED)
-    eventually(lambda: len(world.cloud.requests("getBackendService")) >= 3)
+    world.eventually(lambda: len(world.cloud.requests("getBackendService")) >= 3, A_LONG_WHILE)
     assert capacities(world) == {A: 0.75, B: 0.5}
     assert written(world) == []
 
@@ -167,9 +166,9 @@ def test_initial_capacity_is_not_applied_again_after_a_restart(world):
 def test_capacity_scaler_is_enforced(world):
     start_joined(world, capacity_scaler="30")
     world.by_hand.put_backend("lb", A, "web", capacityScaler=0.75)
-    eventually(lambda: capacities(world) == {A: 0.3, B: 0.3})
+    world.eventually(lambda: capacities(world) == {A: 0.3, B: 0.3}, BACKEND_CHECK)
     world.cluster.annotate("web", joining(entry(capacity_scaler=0)))
-    eventually(lambda: capacities(world) == {A: 0, B: 0})
+    world.eventually(lambda: capacities(world) == {A: 0, B: 0})
     assert world.ips() == FULL
 
 
@@ -193,7 +192,7 @@ def test_six_backend_services_change_at_once_and_a_stale_fingerprint_is_merged(w
     wait_for_members(world, BOTH | {(A, "theirs")}, "lb5")
 
     expected = sorted([*((name, 200) for name in names), ("lb5", 412)])
-    eventually(lambda: sorted((each.name, each.status) for each in world.cloud.writes()) == expected)
+    world.eventually(lambda: sorted((each.name, each.status) for each in world.cloud.writes()) == expected)
 
 
 def test_two_services_share_a_backend_service(world):
@@ -218,7 +217,7 @@ def test_an_annotation_that_changed_while_negsync_was_down_is_followed(world, ch
 
     wait_for_members(world, set())
     joined = '{"backend_services":[{"name":"lb2"}]}' if change == "another" else None
-    eventually(lambda: world.cluster.annotations().get(keys.BACKENDS_STATUS) == joined)
+    world.eventually(lambda: world.cluster.annotations().get(keys.BACKENDS_STATUS) == joined)
     assert set(backends(world, "lb2")) == (BOTH if joined else set())
     world.wait_for_ips({} if change == "no NEG" else FULL)
 
@@ -226,7 +225,8 @@ def test_an_annotation_that_changed_while_negsync_was_down_is_followed(world, ch
 def test_a_renamed_neg_replaces_the_old_one_in_one_patch_once_it_is_filled(world):
     start_joined(world, initial_capacity=50)
     world.by_hand.put_backend("lb", A, "web", capacityScaler=0.75)
-    world.cloud.faults.add(SlowOperation(0.5), "attach", zone=B)
+    world.advance(BACKEND_CHECK)
+    world.cloud.faults.add(SlowOperation(5), "attach", zone=B)
     serving, filled = set(), []
 
     def sample(request):
@@ -236,7 +236,7 @@ def test_a_renamed_neg_replaces_the_old_one_in_one_patch_once_it_is_filled(world
 
     world.cloud.on_request = sample
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
-    eventually(lambda: world.status() == status_of("next"))
+    world.eventually(lambda: world.status() == status_of("next"))
 
     assert filled == [FULL]
     assert serving == {frozenset(on_8080(POD_A, POD_B))}
@@ -258,23 +258,24 @@ def test_a_retired_zone_leaves_once_its_endpoints_have_moved(world):
 @pytest.mark.parametrize("drain", Drain)
 def test_a_neg_leaves_only_after_its_endpoints_have_drained(world, drain):
     world.cloud.behaviour.drain = drain
-    start_joined(world, drain_seconds=1)
-    started = time.monotonic()
+    start_joined(world, drain_seconds=20)
+    started = world.now()
     delete_and_wait(world)
-    assert world.cloud.requests(PATCH)[0].time >= started + 1
+    assert world.cloud.requests(PATCH)[0].time >= started + 20
     assert written(world)[:2] == ["detach", "detach"]
     assert backends(world) == world.ips() == {}
 
 
 def test_a_long_drain_is_left_in_time_for_the_finalizer(world):
-    start_joined(world, drain_seconds=3600, settings={"finalizer_timeout": "6s"})
-    delete_and_wait(world)
+    start_joined(world, drain_seconds=3600)
+    # The default of --finalizer-timeout.
+    delete_and_wait(world, timeout=600)
     assert written(world)[:2] == ["detach", "detach"]
     wait_for_members(world, set())
     world.wait_for_ips({})
 
 
-def test_a_sole_other_backend_at_capacity_0_does_not_block_a_deletion(world, quick_retries):
+def test_a_sole_other_backend_at_capacity_0_does_not_block_a_deletion(world):
     start_joined(world)
     make_negs(world, "theirs", {A: set()})
     world.by_hand.put_backend("lb", A, "theirs", capacityScaler=0)
@@ -284,12 +285,12 @@ def test_a_sole_other_backend_at_capacity_0_does_not_block_a_deletion(world, qui
     assert backends(world)[A, "theirs"]["capacityScaler"] == 0
 
     world.by_hand.put_backend("lb", A, "theirs", capacityScaler=1)
-    world.wait_for_ips({})
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)
     assert set(backends(world)) == {(A, "theirs")}
 
 
 @pytest.mark.parametrize("lost", ["status", "Service"])
-def test_a_membership_that_no_status_records_is_found_by_the_refused_delete(world, quick_retries, lost):
+def test_a_membership_that_no_status_records_is_found_by_the_refused_delete(world, lost):
     start_joined(world).stop()
     if lost == "status":
         wipe(world)
@@ -297,7 +298,7 @@ def test_a_membership_that_no_status_records_is_found_by_the_refused_delete(worl
     else:
         force_delete(world)
     world.start(**ALLOWED)
-    world.wait_for_ips({})
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)
 
 
 def test_a_mistake_in_the_annotation_takes_nothing_out(world):
@@ -311,8 +312,8 @@ def test_a_mistake_in_the_annotation_takes_nothing_out(world):
     ]
     for cause, annotations in mistakes:
         world.cluster.annotate("web", annotations)
-        eventually(lambda cause=cause: cause in world.cluster.condition()["message"])
-        let_rounds_pass(world, 3)
+        world.eventually(lambda cause=cause: cause in world.cluster.condition()["message"])
+        world.advance(A_LONG_WHILE)
         assert written(world) == [], cause
 
 
@@ -362,7 +363,7 @@ def test_a_renamed_service_inherits_the_entries_with_no_patch(world):
     world.wait_for_reason("Conflict", "shop")
     delete_and_wait(world)
     world.wait_for_reason("Synced", "shop")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
     delete_and_wait(world, "shop")
     assert backends(world) == world.ips() == {}

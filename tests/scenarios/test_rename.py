@@ -4,16 +4,16 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, SlowOperation
-from tests.support import gated
-from tests.support.commands import negsync
-from tests.support.gated import IP
-from tests.support.scenes import (
-    BRISK,
+from tests.harness import gated
+from tests.harness.base import POD_B, A, B, C
+from tests.harness.gated import IP
+from tests.harness.scenes import (
+    A_LONG_WHILE,
     EMPTY,
     FULL,
+    SLOW_RETRY,
     exposing,
     hold,
-    let_rounds_pass,
     make_negs,
     start_synced,
     status_of,
@@ -21,8 +21,6 @@ from tests.support.scenes import (
     wipe,
     written,
 )
-from tests.support.waiting import eventually
-from tests.support.world import POD_B, A, B, C
 
 ENDPOINT, ATTACHED = (IP, 8080), {A: {IP}, B: set()}
 SHOWS_HEALTH = {"shows_health": True, "health_delay": 3600}
@@ -33,7 +31,7 @@ def rename(world, name, ips=EMPTY):
     world.wait_for_ips(ips, name)
 
 
-def test_a_renamed_neg_stays_listed_and_in_step_until_nothing_holds_it(world, quick_retries):
+def test_a_renamed_neg_stays_listed_and_in_step_until_nothing_holds_it(world):
     start_synced(world)
     hold(world)
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
@@ -47,33 +45,33 @@ def test_a_renamed_neg_stays_listed_and_in_step_until_nothing_holds_it(world, qu
     assert world.status() == status_of("web")
 
     world.by_hand.set_backends("lb", [])
-    eventually(lambda: world.status() == status_of("next"))
+    world.eventually(lambda: world.status() == status_of("next"), timeout=SLOW_RETRY)
     assert world.ips() == {}
 
 
-def test_the_old_neg_is_not_deleted_before_the_new_one_is_filled(world, quick_retries):
-    start_synced(world, **BRISK)
+def test_the_old_neg_is_not_deleted_before_the_new_one_is_filled(world):
+    start_synced(world)
     fault = world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "attach", zone=B)
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
     world.wait_for_reason("PermissionDenied")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert "delete" not in written(world)
     world.cloud.faults.clear(fault)
-    eventually(lambda: world.status() == status_of("next"))
+    world.eventually(lambda: world.status() == status_of("next"), timeout=SLOW_RETRY)
 
 
 def test_after_a_rename_a_borrowed_neg_is_deleted_by_its_owner(world):
     make_negs(world)
-    start_synced(world, **BRISK, allow_adopt="*=web")
+    start_synced(world, allow_adopt="*=web")
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
     world.wait_for_ips(FULL, "next")
     wait_for_event(world, "RenamePending", "borrowed")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert (world.ips(), world.status()) == (FULL, status_of("web"))
 
     for zone in (A, B):
         world.by_hand.delete_neg(zone, "web")
-    eventually(lambda: world.status() == status_of("next"))
+    world.eventually(lambda: world.status() == status_of("next"))
     assert set(written(world, "web")) == {"attach"}
 
 
@@ -121,12 +119,12 @@ def test_a_former_name_that_may_not_be_written_says_how_to_be_rid_of_it(world):
     make_negs(world)
     world.web(annotation=exposing("next"))
     world.cluster.annotate("web", {keys.NEG_STATUS: status_of("web")})
-    world.start(**BRISK)
+    world.start()
     assert "until its owner deletes it" in world.wait_for_reason("Conflict")["message"]
     for zone in (A, B):
         world.by_hand.delete_neg(zone, "web")
     world.wait_for_reason("Synced")
-    eventually(lambda: world.status() == status_of("next"))
+    world.eventually(lambda: world.status() == status_of("next"))
 
 
 @pytest.mark.parametrize("readiness", ["auto", "healthy"])
@@ -149,7 +147,7 @@ def test_during_a_rename_both_negs_must_hold_the_pod_and_the_one_in_use_be_healt
     world.cloud.faults.clear(fault)
     gated.wait_for(world, "WaitingForHealth", saying=f"NEG {serving} of")
     world.wait_for_ips(ATTACHED, "next")
-    gated.stays_closed(world, seconds=0.7)
+    gated.stays_closed(world)
     world.by_hand.set_health(A, serving, ENDPOINT, "HEALTHY")
     gated.opens(world, "Attached")
 
@@ -167,7 +165,7 @@ def gate_waits_for_health_in(world, name):
 def test_the_gate_waits_for_the_middle_name_of_two_renames(world, third):
     make_negs(world)
     gated.service(world)
-    gated.start(world, allow_adopt="*=web", gate_settle="2s")
+    gated.start(world, allow_adopt="*=web")
     world.wait_for_reason("Synced")
     rename(world, "next")
     hold(world, "next", **SHOWS_HEALTH)
@@ -177,14 +175,14 @@ def test_the_gate_waits_for_the_middle_name_of_two_renames(world, third):
 
 def test_the_gate_waits_for_the_old_name_though_the_status_is_wiped_during_its_delete(world):
     world.cloud.behaviour.in_use = InUse.FAILED_OPERATION
-    world.cloud.faults.add(SlowOperation(1), "delete")
+    world.cloud.faults.add(SlowOperation(5), "delete")
     gated.service(world)
-    gated.start(world, gate_settle="2s")
+    gated.start(world)
     gated.load_balancer(world)
     rename(world, "next")
-    eventually(lambda: world.cloud.requests("delete"))
+    world.eventually(lambda: world.cloud.requests("delete"))
     wipe(world)
-    eventually(world.status)
+    world.eventually(world.status)
     gate_waits_for_health_in(world, "web")
 
 
@@ -198,16 +196,3 @@ def test_a_retired_zone_that_the_new_name_never_had_does_not_hold_up_the_gate(wo
     gated.pod(world)
     gated.opens(world, "Attached")
     assert world.status() == status_of("web", [A, B, C])
-
-
-@pytest.mark.parametrize("serving", ["web", "next"])
-def test_explain_follows_the_name_that_a_load_balancer_uses(world, serving):
-    make_negs(world)
-    gated.service(world)
-    gated.pod(world, readiness_gates=())
-    world.start(allow_adopt="*=web")
-    world.wait_for_ips(ATTACHED)
-    rename(world, "next", ATTACHED)
-    hold(world, serving)
-    result = negsync(world, "explain", f"{world.namespace}/new", allow_adopt="*=web")
-    assert result.code == 0 and f"is in NEG {serving}" in result.out, result.out

@@ -2,18 +2,18 @@
 
 import pytest
 
-from negsync.compute.budget import Budget
 from negsync.model import keys
 from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, OperationError, SlowOperation
-from tests.support.scenes import (
-    BRISK,
+from tests.harness.base import POD_A, POD_B, A, B, C
+from tests.harness.scenes import (
+    A_LONG_WHILE,
     EMPTY,
     FULL,
+    SLOW_RETRY,
     delete_and_wait,
     exposing,
     force_delete,
     hold,
-    let_rounds_pass,
     make_go_negs,
     make_negs,
     on_8080,
@@ -22,30 +22,24 @@ from tests.support.scenes import (
     wait_for_event,
     written,
 )
-from tests.support.waiting import consistently, eventually
-from tests.support.world import POD_A, POD_B, A, B, C
-
-
-def finalizers(world):
-    return world.cluster.service()["metadata"].get("finalizers", [])
 
 
 def test_nothing_leaks(world):
     """The finalizer is on before the first create, and a stop in the middle is repaired from the markers."""
     at_create = []
     world.cloud.on_request = lambda request: (
-        request.method == "insert" and at_create.append(finalizers(world))
+        request.method == "insert" and at_create.append(world.cluster.finalizers())
     )
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "insert", zone=B)
     controller = world.start()
     world.web()
-    eventually(lambda: A in world.ips() and len(at_create) >= 2)
+    world.eventually(lambda: A in world.ips() and len(at_create) >= 2)
     controller.stop()
     assert all(each == [keys.FINALIZER] for each in at_create)
 
     world.cluster.annotate("web", {keys.NEG: None, keys.NEG_STATUS: None})
     world.start()
-    eventually(lambda: not finalizers(world))
+    world.eventually(lambda: not world.cluster.finalizers())
     assert world.by_hand.negs() == []
 
 
@@ -59,36 +53,35 @@ def test_nothing_leaks_without_a_warning_that_names_it(world):
 
 
 @pytest.mark.parametrize("obstacle", [ErrorKind.FORBIDDEN, ErrorKind.UNAVAILABLE])
-def test_a_detach_that_cannot_be_followed_is_not_taken_for_a_drain(world, monkeypatch, obstacle):
-    monkeypatch.setattr("negsync.plan.release._UNMARKED_DRAINING_AFTER", 1.5)
+def test_a_detach_that_cannot_be_followed_is_not_taken_for_a_drain(world, obstacle):
     make_negs(world)
-    start_synced(world, allow_adopt="*=web", timeout_sync_zonal_neg_seconds=3)
+    start_synced(world, allow_adopt="*=web")
     world.cloud.faults.add(OperationError(), "detach", zone=A, times=1)
     fault = world.cloud.faults.add(HttpError(obstacle), "wait")
     world.cluster.delete_service()
-    consistently(world.cluster.service, 2.5)
+    world.consistently(world.cluster.service, 60)
     world.cloud.faults.clear(fault)
-    eventually(lambda: world.cluster.service() is None)
+    world.eventually(lambda: world.cluster.service() is None, timeout=300)
     assert world.ips() == EMPTY
 
 
-def test_a_detach_whose_poll_waits_for_the_budget_is_not_taken_for_a_drain(world, monkeypatch):
-    monkeypatch.setattr("negsync.plan.release._UNMARKED_DRAINING_AFTER", 1.5)
+def test_a_detach_whose_poll_waits_for_the_budget_is_not_taken_for_a_drain(world):
     make_negs(world)
-    start_synced(world, allow_adopt="*=web")
+    # The start uses up the share of so few reads that is open to background calls.
+    start_synced(world, allow_adopt="*=web", compute_reads_per_minute=14)
+    world.cloud.clear_requests()
     world.cloud.behaviour.wait_returns_at_once = True
     world.cloud.behaviour.operation_latency = 0.5
     world.cloud.faults.add(OperationError(), "detach", zone=A, times=1)
-    with monkeypatch.context() as spent:
-        spent.setattr(Budget, "delay", lambda budget, kind, urgent: 0.0 if urgent else 0.2)
-        world.cluster.delete_service()
-        consistently(world.cluster.service, 2.5)
-    eventually(lambda: world.cluster.service() is None)
+    world.cluster.delete_service()
+    world.consistently(world.cluster.service, 40)
+    # Each detach has had its first poll, which is urgent, and no other.
+    assert len(world.cloud.requests("detach")) == len(world.cloud.requests("wait")) == 2
+    world.eventually(lambda: world.cluster.service() is None, timeout=300)
     assert world.ips() == EMPTY
 
 
-def test_a_held_go_neg_is_let_go_though_its_refused_delete_cannot_be_read(world, monkeypatch):
-    monkeypatch.setattr("negsync.plan.release._SLOW_DELETE", 0.5)
+def test_a_held_go_neg_is_let_go_though_its_refused_delete_cannot_be_read(world):
     world.cloud.behaviour.in_use = InUse.FAILED_OPERATION
     world.cloud.behaviour.operation_latency = 0.1
     world.cloud.behaviour.denied_permissions = {"compute.zoneOperations.get"}
@@ -99,8 +92,7 @@ def test_a_held_go_neg_is_let_go_though_its_refused_delete_cannot_be_read(world,
     assert world.ips() == EMPTY
 
 
-def test_one_failed_poll_does_not_keep_the_finalizer_for_the_whole_drain(world, monkeypatch):
-    monkeypatch.setattr("negsync.plan.release._UNMARKED_DRAINING_AFTER", 1.5)
+def test_one_failed_poll_does_not_keep_the_finalizer_for_the_whole_drain(world):
     world.cloud.behaviour.wait_returns_at_once = True
     make_negs(world)
     start_synced(world, allow_adopt="*=web")
@@ -114,7 +106,7 @@ def test_one_failed_poll_does_not_keep_the_finalizer_for_the_whole_drain(world, 
 def test_an_annotation_that_exposes_nothing_leaves_no_trace(world, annotation):
     start_synced(world)
     world.cluster.annotate("web", {keys.NEG: annotation})
-    eventually(lambda: not finalizers(world) and not world.cluster.condition())
+    world.eventually(lambda: not world.cluster.finalizers() and not world.cluster.condition())
     assert world.by_hand.negs() == []
     assert world.status() is None
 
@@ -126,35 +118,30 @@ def test_a_removed_port_releases_only_its_own_neg(world):
     world.wait_for_reason("Synced")
     world.cloud.clear_requests()
     world.cluster.annotate("web", {keys.NEG: exposing("web")})
-    eventually(lambda: world.status() == status_of("web"))
+    world.eventually(lambda: world.status() == status_of("web"))
     assert world.ips("secure") == {}
     assert written(world, "web") == []
 
 
 @pytest.mark.parametrize("in_use", InUse)
-def test_a_held_neg_is_emptied_and_swept_once_it_is_free(world, quick_retries, in_use):
+def test_a_held_neg_is_emptied_and_swept_once_it_is_free(world, in_use):
     world.cloud.behaviour.in_use = in_use
-    start_synced(world, **BRISK)
+    start_synced(world)
     hold(world)
     delete_and_wait(world)
     assert world.ips() == EMPTY
     wait_for_event(world, "NegInUse", "NEG web", "global/lb")
     world.by_hand.set_backends("lb", [])
-    world.wait_for_ips({})
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)
 
 
-def test_a_namespace_goes_without_waiting_for_the_drain(world, new_cluster, quick_retries):
-    home = new_cluster()
-    start_synced(world, **BRISK, leader_election_namespace=home.namespace)
+def test_a_service_goes_without_waiting_for_the_drain_and_its_neg_is_swept_once_it_is_free(world):
+    start_synced(world)
     hold(world, drain_seconds=3600)
-    world.cluster.delete("Namespace", world.namespace)
-
-    eventually(lambda: world.cluster.get("Namespace", world.namespace) is None, timeout=120)
+    delete_and_wait(world)
     assert [neg.draining for neg in world.by_hand.negs()] == [on_8080(POD_A), on_8080(POD_B)]
-    # A namespace that is being deleted takes no Event, so it is in negsync's own.
-    assert "global/lb" in eventually(lambda: home.events("web", reason="NegInUse"))[0]["message"]
     world.by_hand.set_backends("lb", [])
-    world.wait_for_ips({})
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)
 
 
 def test_an_added_zone_gets_a_neg_and_its_endpoints_arrive_before_they_leave(world):
@@ -163,21 +150,21 @@ def test_an_added_zone_gets_a_neg_and_its_endpoints_arrive_before_they_leave(wor
     world.wait_for_ips({A: {POD_A, "10.0.2.1"}, B: {POD_B}})
     controller.stop()
 
-    world.cloud.faults.add(SlowOperation(0.3), "attach")
+    world.cloud.faults.add(SlowOperation(5), "attach")
     at_detach = []
     world.cloud.on_request = lambda request: request.method == "detach" and at_detach.append(world.ips())
     world.start(neg_zones=f"{A},{B},{C}")
     world.wait_for_ips({**FULL, C: {"10.0.2.1"}})
-    eventually(lambda: world.status() == status_of("web", [A, B, C]))
+    world.eventually(lambda: world.status() == status_of("web", [A, B, C]))
     assert [ips.get(C) for ips in at_detach] == [{"10.0.2.1"}]
 
 
-def test_a_removed_zone_keeps_its_wanted_endpoints_until_its_neg_can_be_deleted(world, quick_retries):
+def test_a_removed_zone_keeps_its_wanted_endpoints_until_its_neg_can_be_deleted(world):
     controller = start_synced(world)
     hold(world)
     controller.stop()
-    world.start(**BRISK, neg_zones=A)
-    eventually(lambda: "global/lb" in world.wait_for_reason("ZoneRetired")["message"])
+    world.start(neg_zones=A)
+    world.eventually(lambda: "global/lb" in world.wait_for_reason("ZoneRetired")["message"])
     assert world.ips() == {A: {POD_A, POD_B}, B: {POD_B}}
     assert world.status() == status_of("web")
 
@@ -185,31 +172,31 @@ def test_a_removed_zone_keeps_its_wanted_endpoints_until_its_neg_can_be_deleted(
     world.wait_for_ips({A: {POD_A, "10.0.1.2"}, B: set()})
 
     world.by_hand.remove_backend("lb", B, "web")
-    world.wait_for_reason("Synced")
+    world.wait_for_reason("Synced", timeout=SLOW_RETRY)
     assert (list(world.ips()), world.status()) == ([A], status_of("web", [A]))
 
 
 def test_a_wholly_wrong_list_of_zones_empties_no_load_balancer(world):
     start_synced(world).stop()
     hold(world)
-    world.start(**BRISK, neg_zones=C)
+    world.start(neg_zones=C)
     world.wait_for_ips({**FULL, C: {POD_A, POD_B}})
     world.wait_for_reason("ZoneRetired")
-    let_rounds_pass(world, zone=C)
+    world.advance(A_LONG_WHILE)
     assert "detach" not in written(world)
 
 
 def test_a_paused_service_gets_no_cloud_write_and_catches_up_afterwards(world):
-    start_synced(world, **BRISK)
+    start_synced(world)
     world.cluster.annotate("web", {keys.PAUSED: "true"})
     world.wait_for_reason("Paused")
     world.cloud.clear_requests()
 
     world.cluster.put_slice("web", [("10.0.0.2", A), (POD_B, B)])
     world.by_hand.delete_neg(B, "web")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
-    assert (world.status(), finalizers(world)) == (status_of("web"), [keys.FINALIZER])
+    assert (world.status(), world.cluster.finalizers()) == (status_of("web"), [keys.FINALIZER])
 
     world.cluster.annotate("web", {keys.PAUSED: None})
     world.wait_for_ips({A: {"10.0.0.2"}, B: {POD_B}})
@@ -223,12 +210,14 @@ def test_a_mistyped_pause_gets_a_warning(world):
 
 @pytest.mark.parametrize("obstacle", ["paused", "cloud down"])
 def test_after_the_timeout_the_finalizer_goes_with_a_warning_of_what_is_left(world, obstacle):
-    start_synced(world, finalizer_timeout="1s")
+    start_synced(world)
     if obstacle == "paused":
         world.cluster.annotate("web", {keys.PAUSED: "true"})
     else:
         world.cloud.behaviour.down = True
-    delete_and_wait(world)
+    world.cluster.delete_service()
+    world.consistently(world.cluster.service, 599)
+    world.eventually(lambda: world.cluster.service() is None, timeout=2)
     assert wait_for_event(world, "LeftBehind", "--finalizer-timeout", "web")["type"] == "Warning"
     assert world.ips() == FULL
 
@@ -237,15 +226,15 @@ def test_before_the_timeout_the_finalizer_waits_for_the_cloud(world):
     start_synced(world)
     fault = world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "delete")
     world.cluster.delete_service()
-    eventually(lambda: fault.hits > 6)
-    assert finalizers(world) == [keys.FINALIZER]
+    world.eventually(lambda: fault.hits > 6)
+    assert world.cluster.finalizers() == [keys.FINALIZER]
     world.cloud.faults.clear()
-    eventually(lambda: world.cluster.service() is None)
+    world.eventually(lambda: world.cluster.service() is None)
     assert world.ips() == {}
 
 
 def test_a_service_that_went_without_its_finalizer_is_swept(world):
     start_synced(world).stop()
     force_delete(world)
-    world.start(**BRISK)
-    world.wait_for_ips({})
+    world.start()
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)

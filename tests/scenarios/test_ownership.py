@@ -5,10 +5,9 @@ import json
 import pytest
 
 from negsync.model import keys
-from negsync.model.objects import Key
-from negsync.plan.names import generated_name
-from tests.support.scenes import (
-    BRISK,
+from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.scenes import (
+    A_LONG_WHILE,
     EMPTY,
     FULL,
     OTHER_UID,
@@ -18,7 +17,6 @@ from tests.support.scenes import (
     exposing,
     force_delete,
     hold,
-    let_rounds_pass,
     make_go_negs,
     make_negs,
     start_synced,
@@ -27,8 +25,6 @@ from tests.support.scenes import (
     wipe,
     written,
 )
-from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, A, B
 
 
 def test_the_stored_forms_never_change(world):
@@ -46,14 +42,13 @@ def test_the_stored_forms_never_change(world):
         '{"managed-by":"negsync","v":1,"cluster":"prod1",'
         f'"uid":"{world.uid}","service":"{world.namespace}/web"}}'
     )
-    metadata = world.cluster.service()["metadata"]
     assert [neg.description for neg in world.by_hand.negs()] == [marker, marker]
     assert [each["description"] for each in world.by_hand.backend_service("lb")["backends"]] == [marker] * 2
-    assert metadata["finalizers"] == ["solutions.cloud.google.com/hybrid-neg"]
-    assert metadata["annotations"]["solutions.cloud.google.com/hybrid-neg-status"] == (
+    assert world.cluster.finalizers() == ["solutions.cloud.google.com/hybrid-neg"]
+    assert world.cluster.annotations()["solutions.cloud.google.com/hybrid-neg-status"] == (
         '{"network_endpoint_groups":{"80":"web"},"zones":["us-central1-a","us-central1-b"]}'
     )
-    assert metadata["annotations"]["negsync.dev/backend-services-status"] == (
+    assert world.cluster.annotations()["negsync.dev/backend-services-status"] == (
         '{"backend_services":[{"name":"lb"},{"name":"near","region":"us-central1"}]}'
     )
 
@@ -91,7 +86,9 @@ def test_no_write_without_ownership(world, forged):
     for name in foreign:
         world.web(name, annotations={keys.NEG_STATUS: status_of(name)} if forged else {})
     # A grant covers only NEGs that neither controller made, and only for its own namespace.
-    world.start(**BRISK, allow_adopt=",".join(["bank=*", *(f"*={n}" for n in foreign if n != "unmarked")]))
+    grants = ",".join(["bank=*", *(f"*={n}" for n in foreign if n != "unmarked")])
+    # If it served namespace bank too, the NEG that is marked for bank/web would be an orphan to sweep.
+    world.start(namespaces=world.namespace, allow_adopt=grants)
 
     for name, parts in foreign.items():
         message = world.wait_for_reason("Conflict", name)["message"]
@@ -100,30 +97,30 @@ def test_no_write_without_ownership(world, forged):
         assert forged or world.status(name) is None
     for name in foreign:
         delete_and_wait(world, name)
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
     assert world.by_hand.negs() == before
 
 
 def test_a_forged_status_releases_nothing(world):
-    start_synced(world, **BRISK)
+    start_synced(world)
     make_negs(world, "terraform", STRANGERS)
     world.cloud.clear_requests()
     forged = {"network_endpoint_groups": {"80": "web", "81": "terraform"}, "zones": [A, B]}
     world.web("thief", annotation={}, endpoints=[STRANGER], annotations={keys.NEG_STATUS: forged})
 
-    eventually(lambda: world.status("thief") is None)
+    world.eventually(lambda: world.status("thief") is None)
     delete_and_wait(world, "thief")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
 
 
 def test_a_name_that_is_anothers_in_one_zone_is_not_created_in_the_rest(world):
     make_negs(world, ips={B: {STRANGER}}, description=world.marker(uid=OTHER_UID))
     world.web()
-    world.start(**BRISK)
+    world.start()
     assert B in world.wait_for_reason("Conflict")["message"]
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
 
 
@@ -134,7 +131,7 @@ def test_a_conflict_on_one_port_leaves_the_other_working(world):
     world.start()
     world.wait_for_reason("Conflict")
     world.wait_for_ips(FULL)
-    eventually(lambda: world.status() == status_of("web"))
+    world.eventually(lambda: world.status() == status_of("web"))
     assert written(world, "taken") == []
 
 
@@ -146,14 +143,14 @@ def test_terraforms_neg_is_untouched_then_borrowed_then_emptied_and_kept(world):
     without_grant.stop()
     assert written(world) == []
 
-    world.start(**BRISK, allow_adopt=f"{world.namespace}=w*")
+    world.start(allow_adopt=f"{world.namespace}=w*")
     world.wait_for_reason("Synced")
     world.wait_for_ips(FULL)
     assert world.status() == status_of("web")
 
     delete_and_wait(world)
     wait_for_event(world, "LeftBehind", "web", "borrowed")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert world.ips() == EMPTY
     assert set(written(world)) == {"attach", "detach"}
 
@@ -162,17 +159,10 @@ def test_terraforms_neg_is_untouched_then_borrowed_then_emptied_and_kept(world):
 def test_of_two_services_on_one_name_the_oldest_wins(world, borrowed):
     if borrowed:
         make_negs(world)
-    oldest = world.web()["metadata"]["creationTimestamp"]
-
+    world.web()
     # Creation times have whole seconds. Its name sorts first, so that only its age can make it lose.
-    def make_younger():
-        made = world.web("copy", annotation=exposing("web"), endpoints=[STRANGER])
-        younger = made["metadata"]["creationTimestamp"] > oldest
-        if not younger:
-            world.cluster.delete_service("copy")
-        return younger
-
-    eventually(make_younger, interval=0.2)
+    world.advance(1)
+    world.web("copy", annotation=exposing("web"), endpoints=[STRANGER])
     world.start(allow_adopt="*=*")
 
     assert f"{world.namespace}/web" in world.wait_for_reason("Conflict", "copy")["message"]
@@ -203,14 +193,14 @@ def test_a_forged_status_does_not_win_a_neg_from_the_service_in_its_marker(world
 
 
 def test_a_renamed_service_inherits_the_neg_and_no_endpoint_is_detached(world):
-    start_synced(world, **BRISK)
+    start_synced(world)
     world.web("shop", annotation=exposing("web"))
     world.wait_for_reason("Conflict", "shop")
     world.cloud.clear_requests()
 
     delete_and_wait(world)
     world.wait_for_reason("Synced", "shop")
-    let_rounds_pass(world)
+    world.advance(A_LONG_WHILE)
     assert written(world) == []
     world.cluster.put_slice("shop", [(POD_A, A)])
     world.wait_for_ips({A: {POD_A}, B: set()})
@@ -234,16 +224,16 @@ def test_take_over_makes_a_former_clusters_negs_this_ones(world):
     make_negs(world, "unwanted", STRANGERS, description=world.marker("gone", uid=OTHER_UID))
     make_negs(world, "third", STRANGERS, description=world.marker("gone", uid=OTHER_UID.replace("1", "9")))
     world.web()
-    world.start(**BRISK, take_over=OTHER_UID)
+    world.start(take_over=OTHER_UID)
     world.wait_for_ips(FULL)
-    world.wait_for_ips({}, "unwanted")
+    world.wait_for_ips({}, "unwanted", timeout=A_LONG_WHILE)
     delete_and_wait(world)
     assert {neg.name for neg in world.by_hand.negs()} == {"third"}
     assert written(world, "third") == []
 
 
 def test_the_go_controllers_neg_is_owned_only_with_a_second_sign(world):
-    generated = generated_name("prod1", Key(world.namespace, "generated"), 80)
+    generated = world.generated_name("generated")
     make_go_negs(world, "listed", STRANGERS, "listed")
     world.web("listed", annotations={keys.NEG_STATUS: status_of("listed")})
     make_go_negs(world, generated, STRANGERS, "generated")
@@ -287,6 +277,6 @@ def test_a_lost_status_is_rebuilt_from_the_markers_with_no_cloud_write(world, ru
     wipe(world)
     if not running:
         world.start()
-    eventually(lambda: world.status() == status_of("web"))
-    assert world.cluster.service()["metadata"]["finalizers"] == [keys.FINALIZER]
+    world.eventually(lambda: world.status() == status_of("web"))
+    assert world.cluster.finalizers() == [keys.FINALIZER]
     assert written(world) == []

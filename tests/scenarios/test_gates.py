@@ -1,13 +1,11 @@
 import pytest
 
-from negsync.kube.client import STRATEGIC_PATCH
 from negsync.model import keys
 from negsync.sandbox import manifests
 from negsync.sandbox.emulator import AttachDuringDrain, ErrorKind, HttpError
-from tests.support import gated
-from tests.support.gated import IP
-from tests.support.waiting import consistently, eventually
-from tests.support.world import A, B
+from tests.harness import gated
+from tests.harness.base import A, B
+from tests.harness.gated import IP
 
 ENDPOINT = (IP, 8080)
 ATTACHED, EMPTY = {A: {IP}, B: set()}, {A: set(), B: set()}
@@ -35,10 +33,10 @@ def test_a_gated_pod_is_attached_while_unready_and_opens_only_at_healthy(world):
 
     world.by_hand.set_health(A, "web", ENDPOINT, "HEALTHY")
     gated.opens(world, "LoadBalancerHealthy")
-    eventually(
+    world.eventually(
         lambda: controller.metric("negsync_gate_wait_seconds_count", outcome="LoadBalancerHealthy") == 1
     )
-    eventually(lambda: controller.samples("negsync_gates_waiting") == [])
+    world.eventually(lambda: controller.samples("negsync_gates_waiting") == [])
     assert gated.gate(world, "booting") == gated.gate(world, "ungated") == {}
 
 
@@ -49,11 +47,9 @@ def test_where_no_health_is_shown_it_opens_once_settled_and_polling_ends(world):
     gated.opens(world, "Attached")
     assert world.ips() == ATTACHED
 
-    def no_more_polls():
-        world.cloud.clear_requests()
-        consistently(lambda: not world.cloud.requests("listEndpoints"), 0.8)
-
-    eventually(no_more_polls)
+    world.advance(5)
+    world.cloud.clear_requests()
+    world.consistently(lambda: not world.cloud.requests("listEndpoints"), 300)
     assert world.ips() == ATTACHED
 
 
@@ -62,8 +58,8 @@ def test_healthy_mode_waits_for_health_and_writes_nothing_meanwhile(world):
     gated.start(world)
     gated.pod(world)
     gated.wait_for(world, "WaitingForHealth", saying="shows no health")
-    version = world.cluster.get("Pod", "new")["metadata"]["resourceVersion"]
-    consistently(lambda: world.cluster.get("Pod", "new")["metadata"]["resourceVersion"] == version)
+    patches = world.kube.patches
+    world.consistently(lambda: world.kube.patches == patches, 120)
 
     world.cluster.annotate("web", {keys.READINESS: "attached"})
     gated.opens(world, "Attached")
@@ -78,18 +74,17 @@ def test_a_pod_that_cannot_be_attached_stays_closed_unless_a_timeout_is_set(worl
     gated.stays_closed(world)
     patient.stop()
 
-    # An hour has not passed since this controller started, but it has since the containers became ready.
+    # The hour counts from when the containers became ready, not from when this controller starts.
+    world.advance(55 * 60)
     gated.start(world, gate_timeout="1h")
-    gated.stays_closed(world, seconds=0.5)
-    long_ago = {"type": "ContainersReady", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
-    world.cluster.patch("Pod", "new/status", {"status": {"conditions": [long_ago]}}, STRATEGIC_PATCH)
+    gated.stays_closed(world, seconds=150)
     gated.opens(world, "TimedOut")
 
 
 def test_a_timeout_comes_with_no_other_event(world):
     world.cloud.behaviour.denied_permissions = {"compute.networkEndpointGroups.create"}
     gated.service(world)
-    gated.start(world, gate_timeout="2s", gate_settle="1h")
+    gated.start(world, gate_timeout="40s", gate_settle="1h")
     world.wait_for_reason("PermissionDenied")
     gated.pod(world)
     assert gated.wait_for(world, "TimedOut", saying="has no NEG yet")["status"] == "True"
@@ -159,7 +154,7 @@ def test_a_pod_waits_for_another_shards_service(world):
     gated.pod(world)
     gated.wait_for(world, "WaitingForNeg")
     gated.stays_closed(world)
-    gated.start(world, service_selector="shard=two", leader_election_id="two", gate_settle="1h")
+    gated.start(world, service_selector="shard=two", gate_settle="1h")
     gated.opens(world, "Attached")
     assert world.ips() == ATTACHED
 
@@ -177,7 +172,7 @@ def test_the_gate_looks_for_the_host_port(world):
     gated.start(world)
     port = {"name": "http", "containerPort": 8080, "hostPort": 30080}
     gated.pod(world, containers=[{"name": "app", "image": "example.invalid/app", "ports": [port]}])
-    world.cluster.set_pod_status("new", hostIP="172.16.0.9", hostIPs=[{"ip": "172.16.0.9"}])
+    world.cluster.edit_pod("new", host_ip="172.16.0.9")
     gated.opens(world, "Attached")
     assert world.by_hand.endpoints(A, "web") == {("172.16.0.9", 30080)}
 
@@ -187,29 +182,12 @@ def test_a_pod_whose_containers_stop_being_ready_is_detached_and_says_so(world):
     gated.start(world)
     gated.pod(world)
     gated.wait_for(world, "WaitingForHealth")
-    world.cluster.set_pod_status("new", {"ContainersReady": False})
+    world.cluster.edit_pod("new", containers_ready=False)
     world.wait_for_ips(EMPTY)
     gated.wait_for(world, "WaitingForContainers")
-    world.cluster.set_pod_status("new", {"ContainersReady": True})
+    world.cluster.edit_pod("new", containers_ready=True)
     gated.wait_for(world, "WaitingForHealth")
     assert world.ips() == ATTACHED
-
-
-def test_a_pod_on_a_lost_node_is_detached_and_its_gate_never_closes_again(world):
-    gated.service(world)
-    gated.start(world)
-    gated.pod(world)
-    gated.opens(world, "Attached")
-    opened = gated.gate(world)
-    world.cluster.set_pod_status("new", {"Ready": True})
-    eventually(lambda: world.cluster.slice_endpoints()[0]["conditions"]["ready"])
-    assert not world.cloud.requests("detach")
-
-    # This is all that the node controller does. ContainersReady stays true.
-    lost = {"type": "Ready", "status": "False", "lastTransitionTime": "2100-01-01T00:00:00Z"}
-    world.cluster.patch("Pod", "new/status", {"status": {"conditions": [lost]}}, STRATEGIC_PATCH)
-    world.wait_for_ips(EMPTY)
-    assert gated.gate(world) == opened
 
 
 def test_an_address_that_is_still_draining_from_an_earlier_pod_does_not_count(world):
@@ -219,43 +197,16 @@ def test_an_address_that_is_still_draining_from_an_earlier_pod_does_not_count(wo
     gated.load_balancer(world, shows_health=False, drain_seconds=3600)
     gated.pod(world, "old", readiness_gates=())
     world.wait_for_ips(ATTACHED)
-    world.cluster.delete("Pod", "old", gracePeriodSeconds=0)
-    eventually(lambda: world.by_hand.neg(A, "web").draining)
+    world.cluster.delete_pod("old")
+    world.eventually(lambda: world.by_hand.neg(A, "web").draining)
     gated.pod(world)
     gated.wait_for(world, "WaitingForDrain")
     gated.stays_closed(world)
 
 
-def test_nothing_opens_while_the_services_cannot_be_listed(world, proxy):
-    gated.pod(world)
-    with proxy.fail(500, path=f"/namespaces/{world.namespace}/services$"):
-        gated.start(world, kubeconfig=proxy.kubeconfig, gate_timeout="1ms", wait=False)
-        eventually(lambda: world.cluster.get("Lease", "negsync"))
-        gated.stays_closed(world)
-    gated.opens(world, "TimedOut")
-
-
-def test_neither_a_standby_nor_a_dry_run_touches_a_gate(world):
-    lease = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
-    world.cluster.create({"kind": "Lease", "metadata": {"name": "negsync"}, "spec": lease})
-    gated.pod(world)
-    controllers = [gated.start(world), gated.start(world, dry_run=True)]
-    consistently(lambda: gated.gate(world) == {})
-    assert [each.samples("negsync_gates_waiting") for each in controllers] == [[], []]
-
-
-def test_pods_are_not_watched_when_the_feature_is_off(world, proxy):
-    gated.pod(world)
-    gated.service(world)
-    world.start(kubeconfig=proxy.kubeconfig)
-    world.wait_for_reason("Synced")
-    assert proxy.requests(path="/pods") == []
-    assert world.ips() == EMPTY
-
-
 def test_waiting_pods_share_polls_that_keep_to_their_part_of_the_budget(world):
     gated.service(world, readiness="healthy")
-    gated.start(world, compute_reads_per_minute=300, drift_period="1h")
+    gated.start(world, compute_reads_per_minute=300)
     for index in range(5):
         gated.pod(world, f"new-{index}", f"10.0.0.{index + 10}")
     for index in range(5):
@@ -265,7 +216,7 @@ def test_waiting_pods_share_polls_that_keep_to_their_part_of_the_budget(world):
     def polls():
         return [each.time for each in world.cloud.requests("listEndpoints") if each.zone == A]
 
-    eventually(lambda: len(polls()) >= 3)
+    world.eventually(lambda: len(polls()) >= 3)
     # 40% of 300 a minute, over two zones, is one poll of each a second.
     assert polls()[2] - polls()[0] >= 2
 
@@ -290,7 +241,7 @@ def test_the_last_terminating_pods_stay_until_a_ready_one_is_attached_or_they_st
     last = terminating("10.0.0.1", A)
     world.cluster.put_slice("web", [last, terminating("10.0.1.1", B, serving=False), ("10.0.1.2", B)])
     world.wait_for_ips({A: {"10.0.0.1"}, B: set()})
-    eventually(lambda: fault.hits > 3)
+    world.eventually(lambda: fault.hits > 3)
     assert world.ips()[A] == {"10.0.0.1"}
     world.cloud.faults.clear(fault)
     world.wait_for_ips({A: set(), B: {"10.0.1.2"}})

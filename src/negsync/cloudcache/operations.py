@@ -44,6 +44,8 @@ class _Tracked:
     polled_at: float = LONG_AGO
     # When the operation was last seen running, and whether a poll has failed since.
     seen_at: float = LONG_AGO
+    # Counts the polls that were queued, so that the timer of an earlier one does not cut a later one short.
+    polls: int = 0
     failing: bool = False
 
 
@@ -72,22 +74,24 @@ class Operations:
         else:
             self._queue_poll(tracked)
 
-    def _queue_poll(self, tracked: _Tracked, *, long: bool = True) -> None:
+    def _queue_poll(self, tracked: _Tracked, patience: float = _LONG_POLL_PATIENCE) -> None:
+        """Waits for a long poll for `patience` seconds. With no patience, it is a plain read."""
         dispatcher, detach = self._dispatcher, tracked.write.verb is Verb.DETACH
-        long &= not tracked.unreadable
+        long = patience > 0 and not tracked.unreadable
         threads = (dispatcher.long_polls, *[self._detach_polls] * detach) if long else (dispatcher.readers,)
         # Only a detach's first poll is urgent, or many drains would use up the reads that attaches need.
         urgent = not detach or self._clock.now() - tracked.polled_at >= _LONGEST_UNSEEN
         work, scope = partial(self._poll, tracked, long), scope_of(tracked.write.resource)
         task = Task(None, tracked.service, scope, "read", urgent, lambda: work, threads)
+        tracked.polls += 1
         if not dispatcher.submit(tracked, [task]) and (long or not urgent):
             self._scheduler.later(
-                _LONG_POLL_PATIENCE if long else _LONGEST_UNSEEN, partial(self._give_up, tracked)
+                patience if long else _LONGEST_UNSEEN, partial(self._give_up, tracked, tracked.polls)
             )
 
-    def _give_up(self, tracked: _Tracked) -> None:
-        if self._dispatcher.cancel(tracked):
-            self._queue_poll(tracked, long=False)
+    def _give_up(self, tracked: _Tracked, poll: int) -> None:
+        if poll == tracked.polls and self._dispatcher.cancel(tracked):
+            self._queue_poll(tracked, patience=0.0)
 
     def _poll(self, tracked: _Tracked, long: bool, compute: Compute) -> None:
         write, asked = tracked.write, self._clock.now()
@@ -107,7 +111,10 @@ class Operations:
             tracked.seen_at = tracked.seen_at if tracked.failing else now
             self._cache.operation_seen(write, tracked.seen_at, age)
             gap = self._clock.jitter(min(max(_FIRST_GAP, age), _DETACH_GAP_CAP if detach else _GAP_CAP))
-            self._scheduler.later(max(0.0, asked + gap - now), partial(self._queue_poll, tracked))
+            if long or tracked.failing:
+                self._scheduler.later(max(0.0, asked + gap - now), partial(self._queue_poll, tracked))
+            else:
+                self._queue_poll(tracked, patience=gap)
 
     def _check(self, tracked: _Tracked, long: bool, compute: Compute) -> bool:
         """Updates `tracked.operation`, and returns whether the operation itself could be read."""

@@ -12,6 +12,7 @@ from negsync.model.objects import Key
 # Each group's multiple is larger than that of any group inside it,
 # so an inner group cannot fill an outer one.
 _SERVICE, _NAMESPACE_IN_SCOPE, _NAMESPACE, _SCOPE = 1, 2, 4, 6
+_LARGE = 160
 
 
 class Slots:
@@ -23,7 +24,8 @@ class Slots:
         self._held = Counter[Hashable]()
 
     def has_room(self, service: Key, scope: str) -> bool:
-        free = self.size - self.used
+        # A large pool needs to keep a smaller share free.
+        free = (self.size - self.used) * max(1, self.size // _LARGE)
         return all(self._held[group] < multiple * free for group, multiple in _groups(service, scope))
 
     def take(self, service: Key, scope: str) -> None:

@@ -25,7 +25,7 @@ from negsync.runtime.scheduler import Scheduler
 # Google allows 500 operations at once in a region.
 # Detaches may drain for an hour, so they never get them all.
 MAX_IN_FLIGHT = 480
-MAX_DETACHES = 400
+MAX_DETACHES = 320
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from negsync.model import keys
 from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef, Verb
 from negsync.model.objects import Key, Service
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.observed import NegState
+from negsync.plan.observed import Freshness, NegState
 
 
 class Access(Enum):
@@ -146,7 +146,9 @@ def _access_by_contents(given: ServiceInput, states: Sequence[NegState]) -> Acce
     if any(desired.zone_of(each) for desired in given.desired.values() for each in contents):
         return Access.OWNED
     all_listed = given.observed.coverage.zones.issuperset(given.config.zones)
-    if not all_listed or not all(state.contents_known for state in states):
+    if not all_listed or any(
+        each.endpoints is None or each.freshness >= Freshness.SUSPECT for each in states
+    ):
         return Access.UNDECIDED
     if not contents:
         return Access.OWNED

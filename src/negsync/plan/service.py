@@ -82,7 +82,7 @@ def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
     bindings += (each.binding for each in lost if each.binding)
     recovering = any(each.undecided for each in lost)
     bound = [(each, owners[each.name]) for each in advance(given, bindings, owners, recovering=recovering)]
-    to_read = [*(each.to_read for each in lost), *(owner.to_read for _, owner in bound)]
+    to_read = [*(each.to_read for each in lost), *(owner.to_read for owner in owners.values())]
     reads = (refresh_contents(given, state, urgent=True) for states in to_read for state in states)
     return bound, [item for items in reads for item in items], recovering
 

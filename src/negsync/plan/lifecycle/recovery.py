@@ -30,7 +30,7 @@ def recover(given: ServiceInput, owner: NegOwnership) -> Recovery:
     generated_here = name in (generated_name(given.config.cluster_id, service.key, port) for port in ports)
     marked = _is_marked(given, name)
     if marked is None or not _is_available(given, owner, generated_here):
-        return Recovery(to_read=owner.to_read)
+        return Recovery()
     # An empty NEG of the Go controller's counts as ours only under the name that this cluster would generate.
     if marked or generated_here or _occupied(owner):
         if port := next((port for port in ports if was_generated_for(name, service.key, port)), None):
@@ -50,7 +50,7 @@ def _recover_by_contents(given: ServiceInput, owner: NegOwnership, may_release: 
     if matching:
         return Recovery(Binding(owner.name, matching[0], Phase.REPLACED))
     if not all_read or owner.undecided or (contents and any(each.partial for each in desired.values())):
-        return Recovery(undecided=True, to_read=[*owner.to_read, *occupied])
+        return Recovery(undecided=True, to_read=occupied)
     # An empty NEG is left to the garbage collector.
     return Recovery(Binding(owner.name, 0, Phase.RELEASING) if contents and may_release else None)
 

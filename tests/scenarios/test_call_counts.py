@@ -1,9 +1,7 @@
 """What a storm and a restart cost in Compute calls."""
 
-import time
-
-from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, A, B
+from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.scenes import FULL, make_negs
 
 
 def test_a_storm_costs_one_attach_and_one_detach_a_second(world):
@@ -12,11 +10,12 @@ def test_a_storm_costs_one_attach_and_one_detach_a_second(world):
     world.wait_for_reason("Synced")
     world.cloud.clear_requests()
 
-    started = time.monotonic()
+    started = world.now()
     for index in range(60):
         world.cluster.put_slice("web", [(f"10.0.2.{index}", A), (POD_B, B)])
+        world.advance(0.1)
     world.wait_for_ips({A: {"10.0.2.59"}, B: {POD_B}})
-    assert len(world.cloud.writes()) <= 2 * (time.monotonic() - started + 1)
+    assert len(world.cloud.writes()) <= 2 * (world.now() - started + 1)
 
 
 def test_a_restart_checks_the_latest_change_first_and_writes_nothing_else(world):
@@ -32,13 +31,30 @@ def test_a_restart_checks_the_latest_change_first_and_writes_nothing_else(world)
     world.cloud.clear_requests()
 
     # Enough for the lists of NEGs and about five Services, and then nothing for a minute.
-    second = world.start(neg_zones=A, compute_reads_per_minute=10, workers=1, drift_period="1h")
+    second = world.start(neg_zones=A, compute_reads_per_minute=10)
     world.wait_for_ips({A: {"10.0.0.2"}}, "web-5")
     second.stop()
 
     world.cloud.clear_requests()
     world.start(neg_zones=A)
-    eventually(lambda: {request.name for request in world.cloud.requests("listEndpoints")} == set(names))
+    world.eventually(
+        lambda: {request.name for request in world.cloud.requests("listEndpoints")} == set(names)
+    )
     world.cluster.put_slice("web-0", [(POD_A, A), ("10.0.0.3", A)])
     world.wait_for_ips({A: {POD_A, "10.0.0.3"}}, "web-0")
     assert [(request.method, request.name) for request in world.cloud.writes()] == [("attach", "web-0")]
+
+
+def test_a_routine_read_that_waits_for_the_rate_limit_is_promoted_by_a_change(world):
+    names = [f"web-{index}" for index in range(60)]
+    for name in names:
+        make_negs(world, name, FULL, description=world.marker(name))
+        world.web(name)
+    world.start(compute_reads_per_minute=100)
+    world.advance(3)
+    unread = sorted(set(names) - {request.name for request in world.cloud.requests("listEndpoints")})
+    assert len(unread) > 20
+
+    for name in unread[0], unread[-1]:
+        world.cluster.put_slice(name, [("10.0.0.2", A), (POD_B, B)])
+        world.wait_for_ips({A: {"10.0.0.2"}, B: {POD_B}}, name, timeout=3)

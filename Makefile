@@ -6,7 +6,12 @@ export NO_GCE_CHECK := true
 export GCE_METADATA_HOST := 127.0.0.1:1
 export GCE_METADATA_IP := 127.0.0.1:1
 
-.PHONY: install demo test test-live soak bench lint format lock
+# Tests start negsync dozens of times, and with no bytecode each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+FAST_TESTS := tests/scenarios tests/plan tests/runtime
+
+.PHONY: install demo test test-fast test-live soak bench lint format lock
 
 install: .venv/installed
 
@@ -19,7 +24,11 @@ demo: install
 	$(BIN)/negsync demo
 
 test: install
-	$(BIN)/pytest --numprocesses 6 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 6 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# Needs no API server and no downloaded program.
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST_TESTS) $(ARGS)
 
 # Writes to a real project, so only one that is named on the command line counts. See docs/install.md.
 test-live: install

@@ -31,6 +31,23 @@ gc.set_threshold(50_000, 20, 100)
 pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = ["tests.support.guards", "tests.support.shared_control_plane", "tests.support.fixtures"]
 
+# The files that take longest, most of it in waiting. If one started last, the other workers would sit idle.
+START_FIRST = (
+    "tests/deploy/test_install.py",
+    "tests/e2e/test_demo.py",
+    "tests/deploy/test_dockerfile.py",
+    "tests/e2e/test_own_cluster.py",
+    "tests/monitoring/test_queries.py",
+    "tests/e2e/test_rollout.py",
+    "tests/simulation/test_simulation.py",
+    "tests/deploy/test_terraform.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {path: rank for rank, path in enumerate(START_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+
 
 @pytest.fixture(scope="session")
 def kube(control_plane):

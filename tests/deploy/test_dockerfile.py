@@ -6,8 +6,9 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from fnmatch import fnmatch
-from importlib.metadata import distributions
+from importlib.metadata import distribution, distributions
 from importlib.util import cache_from_source
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def prefix():
     with scratch_directory("negsync-image-") as folder:
         work = folder / "build"
         work.mkdir()
+        preinstall_sdks(folder / "venv")
         for instruction, text in BUILD:
             if instruction == "COPY":
                 *sources, target = text.split()
@@ -50,6 +52,20 @@ def prefix():
                     text.replace(PREFIX, str(folder / "venv")), shell=True, cwd=work, env=env, check=True
                 )
         yield folder / "venv"
+
+
+def preinstall_sdks(venv):
+    """The two SDKs are nine tenths of the source, and compiling them again would take minutes.
+
+    These copies keep their file times, so their bytecode is still valid. pip replaces one that is not at
+    its locked version, and installs everything else.
+    """
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": venv}))
+    for name in ("kubernetes", "google-cloud-compute"):
+        for file in distribution(name).files:
+            if file.locate().exists():
+                (packages / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file.locate(), packages / file)
 
 
 def copy_from_context(source, target):

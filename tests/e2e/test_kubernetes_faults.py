@@ -1,4 +1,4 @@
-"""The real process behind a proxy that breaks its connection to the API server."""
+"""The controller behind a proxy that breaks its connection to the API server."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def running(control_plane, tmp_path_factory):
         Proxy(control_plane) as proxy,
         module_world(control_plane, tmp_path_factory.mktemp("faults"), proxy.kubeconfig) as world,
     ):
-        yield world, proxy, world.start_process(watch_timeout="1s", drift_period="200ms")
+        yield world, proxy, world.start(watch_timeout="1s", drift_period="200ms")
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_nothing_is_removed_on_partial_knowledge(web, proxy, running):
         eventually(lambda: len(web.requests("listEndpoints")) > reads)
         consistently(lambda: web.requests("detach") == [])
         # A restart would not bring the API server back.
-        assert running[2].probe("/healthz") == 200
+        assert running[2].process.health.route()[0] == 200
 
     web.wait_for_ips(FILLED)
 

@@ -1,4 +1,4 @@
-"""One real process for a whole module, in which each test has a Service of its own."""
+"""One controller for a whole module, in which each test has a Service of its own."""
 
 import secrets
 from contextlib import contextmanager

@@ -48,7 +48,7 @@ def test_an_edge_pod_goes_through_nat_and_reflection_into_the_hubs_neg_and_out_a
         }
         command = [sys.executable, "-m", "negsync", "reflect", *(f"--{k}={v}" for k, v in flags.items())]
         with Child(command, tmp_path / "reflect.log") as reflector:
-            hub.start_process(zone_mapping=f"rack-1={A},rack-2={B}")
+            hub.start(zone_mapping=f"rack-1={A},rack-2={B}")
             eventually(lambda: edge.events("web", reason="Reflected") or not reflector.running, timeout=90)
             assert reflector.running, reflector.log.read_text()
 

@@ -9,7 +9,7 @@ export GCE_METADATA_IP := 127.0.0.1:1
 # Tests start negsync dozens of times, and with no bytecode each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-FAST_TESTS := tests/scenarios tests/plan tests/runtime
+FAST_TESTS := tests/scenarios tests/plan tests/annotations tests/cloudcache tests/gates tests/runtime
 
 .PHONY: install demo test test-fast test-live soak bench lint format lock
 
@@ -38,6 +38,7 @@ test-live: install
 soak: install
 	$(BIN)/python -m tests.simulation --histories 10000 --jobs 2
 	$(BIN)/python -m tests.soak.processes
+	$(BIN)/python -m tests.compat.rollback
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -35,9 +35,9 @@ def test_an_example_loads(cluster, name):
         query = {"dryRun": "All", "fieldValidation": "Strict"}
         stored = cluster.kube.request("POST", cluster.path(manifest["kind"]), query=query, body=manifest)
         if manifest["kind"] == "Service" and keys.NEG in (service := decode_service(stored)).annotations:
-            wishes = read_spec(service)
-            assert (wishes.errors, wishes.warnings, wishes.unresolved) == ([], [], {})
-            assert wishes.ports
-            assert all(map(service.find_port, wishes.ports))
+            spec = read_spec(service)
+            assert (spec.errors, spec.warnings, spec.unresolved) == ((), (), {})
+            assert spec.ports
+            assert all(map(service.find_port, spec.ports))
             grants = settings_in(CONFIG / "negsync.yaml").allow_backend_service
-            assert all(grants.cover(namespace, each.service.name) for each in wishes.backends.memberships)
+            assert all(grants.cover(namespace, each.service.name) for each in spec.backends.memberships)

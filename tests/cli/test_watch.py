@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 from click.testing import CliRunner
 
-from negsync.cli.commands.watch import watch as watch_command
+from negsync.cli import negsync as root_command
 from negsync.model.errors import NegsyncError
 from negsync.sandbox.manifests import endpoint
 
@@ -119,4 +119,4 @@ def test_an_external_name_is_one_line_of_error_and_the_google_sdk_is_not_importe
 )
 def test_a_bad_target_is_refused_before_the_cluster_is_asked(args, complaint):
     with pytest.raises(NegsyncError, match=complaint):
-        CliRunner().invoke(watch_command, args.split(), catch_exceptions=False)
+        CliRunner().invoke(root_command, ["watch", *args.split()], catch_exceptions=False)

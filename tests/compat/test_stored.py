@@ -5,7 +5,7 @@ import runpy
 from tests.compat import handover, library, serving, stored
 from tests.compat.pins import assert_kept, each_release, load
 from tests.compat.reflection import Reflection
-from tests.support.scenes import status_of
+from tests.harness.scenes import status_of
 from tests.support.waiting import eventually
 
 pytestmark = each_release

@@ -54,6 +54,6 @@ def test_after_a_failover_real_changes_go_ahead_of_the_start_up_checks(world):
 
     # The checks of 600 NEGs take over 8 minutes on this budget.
     assert world.ips(names[-1]) == REPLACED
-    world.wait_for_ips(REPLACED, names[-2], timeout=90)
+    world.wait_for_ips(REPLACED, names[-2], timeout=5)
     assert standby.metric("negsync_compute_requests_total", method="listEndpoints") < 300
     assert len(world.cloud.writes()) == 4

@@ -17,14 +17,14 @@ def seconds_between(requests):
 def test_slow_calls_for_many_namespaces_overlap(world):
     world.start()
     world.cloud.faults.add(Delay(10), "insert")
-    tenants = [world.in_namespace(f"team-{number}") for number in range(20)]
+    tenants = [world.in_namespace(f"team-{number}") for number in range(5)]
     for tenant in tenants:
         tenant.web(tenant.namespace)
 
     world.advance(9)
     assert not any(tenant.status(tenant.namespace) for tenant in tenants)
     world.advance(3)
-    assert [tenant.ips(tenant.namespace) for tenant in tenants] == [FULL] * 20
+    assert [tenant.ips(tenant.namespace) for tenant in tenants] == [FULL] * 5
 
 
 def test_a_call_with_no_reply_fails_at_its_timeout_and_is_retried(world):

@@ -49,7 +49,10 @@ class Entries:
                 return
             if state.neg is not before.neg:
                 self._index(before, state)
-            self.negs[state.ref.name] = {**self.negs.get(state.ref.name, {}), state.ref.zone: state}
+            zones = self.negs.get(state.ref.name, {})
+            changed = {**zones, state.ref.zone: state}
+            # Zones are kept sorted, so that a plan does not depend on which zone answered first.
+            self.negs[state.ref.name] = changed if state.ref.zone in zones else dict(sorted(changed.items()))
 
     def revise(self, state: ResourceState) -> None:
         """Stores a change after which no write may start from an earlier snapshot of the entry."""

@@ -36,8 +36,6 @@ def list_negs(
     except CloudError as error:
         if zone == PROJECT:
             cache.project_listed((), False, skip, started)
-        else:
-            cache.zone_list_failed(zone, error)
         return error
     return None
 
@@ -75,6 +73,8 @@ class Inventory:
         try:
             if error := list_negs(self._cache, compute, self._clock, zone, self._polled):
                 log.warning("NEGs could not be listed", zone=zone or "all", error=str(error))
+                if zone != PROJECT:
+                    self._cache.zone_list_failed(zone, error)
                 failures += 1
                 cap = SLOW_RETRY if error.fault is Fault.DENIED else settings.reconcile_requeue_delay_seconds
                 delay = self._clock.backoff(failures, cap, first=1.0)

@@ -1,22 +1,33 @@
 """What a Service asks for, from all of its annotations and its ports."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 from negsync.annotations.backends import BackendAnnotation, parse_backend_annotation
 from negsync.annotations.lenient import shown
 from negsync.annotations.names import generated_name, was_generated_for
 from negsync.annotations.neg import NegAnnotation, parse_neg_annotation
 from negsync.annotations.status import read_status
+from negsync.config import values
 from negsync.model import keys
+from negsync.model.errors import NegsyncError
 from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
+from negsync.model.selector import Selector
 
 # The values that each of these annotations may have. The first is the default.
 _CHOICES = {
     keys.PAUSED: ("false", "true"),
     keys.TARGET: ("pod", "node-port", "host-port"),
     keys.READINESS: ("auto", "healthy", "attached"),
+    keys.FAIL_OPEN: ("false", "true"),
+    keys.PROTECTED: ("false", "true"),
+}
+_PARSERS: dict[str, Callable[[str], object]] = {
+    keys.NODE_SELECTOR: Selector.parse,
+    keys.PRESTOP_SECONDS: partial(values.count, least=0, most=3600),
 }
 
 
@@ -34,6 +45,10 @@ class ServiceSpec:
     # None if the annotation is in error.
     target: str | None = "pod"
     readiness: str = "auto"
+    fail_open: bool = False
+    protected: bool = False
+    # The length of the preStop sleep that the webhook adds to pods, or 0 for none.
+    prestop_seconds: int = 0
     backends: BackendAnnotation = field(default_factory=BackendAnnotation)
     # What is wrong, each with the annotation's key.
     errors: tuple[tuple[str, str], ...] = ()
@@ -58,6 +73,12 @@ def read_spec(service: Service) -> ServiceSpec:
         for key, value in typed.items()
         if key not in chosen
     ]
+    parsed: dict[str, Any] = {}
+    for key in sorted(_PARSERS.keys() & annotations.keys()):
+        try:
+            parsed[key] = values.checked(_PARSERS[key], annotations[key].strip())
+        except NegsyncError as error:
+            errors.append((key, str(error)))
     text = annotations.get(keys.BACKENDS)
     backends = spec.backends if text is None else parse_backend_annotation(text)
     return replace(
@@ -66,6 +87,9 @@ def read_spec(service: Service) -> ServiceSpec:
         # When one of these values is in error, the more careful choice applies.
         paused=chosen.get(keys.PAUSED) != "false",
         readiness=chosen.get(keys.READINESS, "healthy"),
+        fail_open=chosen.get(keys.FAIL_OPEN) == "true",
+        protected=chosen.get(keys.PROTECTED) != "false",
+        prestop_seconds=parsed.get(keys.PRESTOP_SECONDS, 0),
         target=chosen.get(keys.TARGET),
         backends=backends,
         errors=(*spec.errors, *errors, *((keys.BACKENDS, error) for error in backends.errors)),

@@ -39,6 +39,8 @@ class Origin:
     still_right: Callable[[Write], bool] = lambda write: True
     # When Kubernetes first called for a write, if that is known.
     since: Callable[[Write], float | None] = lambda write: None
+    # Called, on the executor's thread, for each write whose operation has succeeded.
+    succeeded: Callable[[Write], None] = lambda write: None
 
 
 class Writer:
@@ -124,6 +126,7 @@ class Writer:
             self._cache.write_ended(write, error)
         self._dispatcher.give_back(self._slots_for(write), origin.service, scope_of(write.resource))
         if error is None:
+            origin.succeeded(write)
             self._metrics.programming.labels(write.verb).observe(self._clock.now() - since)
 
 

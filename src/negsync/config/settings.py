@@ -146,6 +146,15 @@ class Settings(ProcessSettings, _CloudSettings):
     allow_backend_service: Grants = option(
         "NAMESPACE=NAME,...", values.grants, "", "Globs of backend services that may be joined."
     )
+    allow_neg_name: Grants = option(
+        "NAMESPACE=NAME,...", values.grants, "", "Globs of the NEG names that may be chosen. Default: any."
+    )
+    max_negs_per_namespace: int | None = option(
+        "N", values.count_or_none, "", "The most NEG names that a namespace may have. Default: no limit."
+    )
+    allow_address_range: values.AddressGrants = option(
+        "NAMESPACE=CIDR,...", values.address_grants, "", "The addresses that may be attached. Default: any."
+    )
     take_over: tuple[str, ...] = option(
         "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's."
     )
@@ -173,6 +182,31 @@ class Settings(ProcessSettings, _CloudSettings):
         "DURATION", values.period, "25s", "How often each zone's NEGs are checked for existence and size."
     )
     resync_period: float = option("DURATION", values.period, "15m", "How often each NEG is read in full.")
+    handover_timeout: float = option(
+        "DURATION",
+        values.duration,
+        "30s",
+        "The longest that a port's last endpoints wait for their replacement; 0s is off.",
+    )
+    exclude_zones: tuple[str, ...] = option(
+        "ZONE,...",
+        values.list_of(values.label_value),
+        "",
+        "Kubernetes zones whose endpoints are detached, unless a port has no others.",
+    )
+    preflight: bool = option(
+        "BOOL",
+        values.boolean,
+        "false",
+        "Check the settings against the cloud before turning ready.",
+        local=True,
+    )
+    webhook_bind_address: tuple[str, int] | None = option(
+        "ADDRESS", values.bind_address, "0", "Where the admission webhook is served; 0 is off.", local=True
+    )
+    webhook_cert_dir: str = option(
+        "DIRECTORY", str, "", "The directory of the webhook's tls.crt and tls.key.", local=True
+    )
     dry_run: bool = option("BOOL", values.boolean, "false", "Log the writes, and make none.", local=True)
 
     def __post_init__(self) -> None:

@@ -32,6 +32,13 @@ class Grants:
         return any(fnmatchcase(namespace, space) and fnmatchcase(name, glob) for space, glob in self.pairs)
 
 
+@dataclass(frozen=True)
+class AddressGrants:
+    """Pairs of a namespace glob and an address range."""
+
+    pairs: tuple[tuple[str, ipaddress.IPv4Network], ...] = ()
+
+
 def checked(parse: Callable[[str], V], text: str, prefix: str = "") -> V:
     """Parses a user's text. A failure becomes a `NegsyncError`, whose `prefix` says where the text was."""
     try:
@@ -56,6 +63,10 @@ def count(text: str, least: int = 1, most: int = 1_000_000) -> int:
 
 
 port = partial(count, most=65535)
+
+
+def count_or_none(text: str) -> int | None:
+    return count(text, least=0) if text else None
 
 
 def duration(text: str) -> float:
@@ -104,6 +115,7 @@ namespace = matching(DNS_LABEL, "the name of a namespace")
 object_name = matching(
     rf"{DNS_LABEL}(\.{DNS_LABEL})*", "a name of lower-case letters, digits, dashes and dots"
 )
+label_value = matching(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?", "the value of a label")
 project = matching(r"[a-z0-9][-a-z0-9.:]*", "a project ID")
 cluster_id = matching(r"[a-z0-9][-a-z0-9]{0,62}", "an ID of lower-case letters, digits and dashes")
 uid = matching(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a cluster's UID, as a NEG's description has it")
@@ -144,6 +156,11 @@ def mapping(example: str, parse: Callable[[str], str]) -> Callable[[str], dict[s
 
 def grants(text: str) -> Grants:
     return Grants(tuple(_pairs(text, "shop=web-*")))
+
+
+def address_grants(text: str) -> AddressGrants:
+    pairs = _pairs(text, "shop=10.0.0.0/16")
+    return AddressGrants(tuple((space, ipaddress.IPv4Network(cidr)) for space, cidr in pairs))
 
 
 def address_map(text: str) -> AddressMap:

@@ -1,9 +1,10 @@
 """The wiring of `negsync run`."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
+from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config
 from negsync.controllers.manager import Manager
@@ -23,8 +24,17 @@ from negsync.runtime.logs import log
 from negsync.runtime.process import Process
 from negsync.runtime.scheduler import ThreadScheduler
 
+# Something that every replica serves once its caches are filled, whether it leads or not.
+Server = Callable[[ClusterConfig, Watcher, KubeClient, Process], AbstractContextManager[object]]
 
-def run(settings: Settings, published: Mapping[str, str], process: Process, timings: LeaseTimings) -> None:
+
+def run(
+    settings: Settings,
+    published: Mapping[str, str],
+    process: Process,
+    timings: LeaseTimings,
+    server: Server = lambda *_: nullcontext(),
+) -> None:
     """Returns once the process is told to stop. The leader puts the `published` settings on its Lease."""
     clock, metrics = process.clock, process.metrics
     kube = KubeClient(settings.kubeconfig, settings.context or None)
@@ -79,6 +89,6 @@ def run(settings: Settings, published: Mapping[str, str], process: Process, timi
                 stack.enter_context(workers.running(count, process.health))
             yield
 
-    with supervised(watcher, informers, process):
+    with supervised(watcher, informers, process), server(config, watcher, kube, process):
         if not process.stop.is_set():
             lead(elector, work, process.stop, clock, metrics, process.health)

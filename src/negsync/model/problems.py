@@ -12,6 +12,9 @@ class Reason(StrEnum):
     PAUSED = "Paused"
     INVALID_ANNOTATION = "InvalidAnnotation"
     UNSUPPORTED_SERVICE = "UnsupportedService"
+    PROTECTED = "Protected"
+    NOT_ALLOWED = "NotAllowed"
+    LIMIT_EXCEEDED = "LimitExceeded"
     CONFLICT = "Conflict"
     PERMISSION_DENIED = "PermissionDenied"
     QUOTA_EXCEEDED = "QuotaExceeded"
@@ -23,6 +26,7 @@ class Reason(StrEnum):
     BACKEND_SERVICE = "BackendServiceError"
     SECOND_WRITER = "SecondWriter"
     ZONE_RETIRED = "ZoneRetired"
+    PROVISIONING = "Provisioning"
 
     # These are only ever Events: the NEGs are as right as they can be.
     RENAME_PENDING = "RenamePending"
@@ -30,6 +34,9 @@ class Reason(StrEnum):
     ENDPOINTS_SKIPPED = "EndpointsSkipped"
     NEG_IN_USE = "NegInUse"
     LEFT_BEHIND = "LeftBehind"
+    NO_ENDPOINTS = "NoEndpoints"
+    CAPACITY_RESTORED = "CapacityRestored"
+    WRITE_CONFLICT = "WriteConflict"
 
 
 @dataclass(frozen=True, slots=True)

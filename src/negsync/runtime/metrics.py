@@ -84,6 +84,15 @@ class Metrics:
             "Time in which urgent calls were held back, by Google (cloud) or by negsync's own rate limit.",
             ["kind", "cause"],
         )
+        self.scheduler_wait = histogram(
+            "negsync_scheduler_wait_seconds", "How long a read or a write waited for its turn.", ["kind"]
+        )
+        self.namespace_writes = counter(
+            "negsync_namespace_writes_total", "Compute writes, by the namespace they were for.", ["namespace"]
+        )
+        self.drift_check_age = sampled(
+            "negsync_drift_check_age_seconds", "Time since a zone's NEGs were last listed.", ["zone"]
+        )
         self.drift = counter(
             "negsync_drift_repairs_total", "Changes made by someone else that were found, by kind.", ["kind"]
         )

@@ -34,7 +34,7 @@ def deploy(world, kubelet, *, gate, health_delay):
             world.by_hand.set_health(neg.zone, neg.name, endpoint, "HEALTHY")
     eventually(lambda: available(world) == REPLICAS, timeout=60)
     world.cloud.behaviour.operation_latency = 2
-    traffic = Traffic(world.cloud, kubelet, "web")
+    traffic = Traffic(world.cloud, kubelet.alive_ips, "web")
     assert traffic.faults(REPLICAS) == []
     return traffic
 

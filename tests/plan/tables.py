@@ -38,7 +38,7 @@ def marker(service=WEB, uid=UID):
 
 def neg(name, *hosts, description=marker(), annotations=None, zone=ZONE, **fields):  # noqa: B008
     made = Neg(NegRef(zone, name), description, annotations or {}, network=NETWORK)
-    fields = {"endpoints": at(*hosts), "listed_at": NOW} | fields
+    fields = {"endpoints": at(*hosts), "listed_at": NOW, "health_at": NOW} | fields
     return NegState(ref=made.ref, neg=made, size=len(hosts), **fields)
 
 

@@ -96,7 +96,7 @@ CASES = {
 
 @pytest.mark.parametrize(("service", "negs", "expected_phases", "expected_writes"), CASES.values(), ids=CASES)
 def test_the_phases_and_their_writes(service, negs, expected_phases, expected_writes):
-    made = plan(service, *negs)
+    made = plan(service, *negs, flags={"handover-timeout": "0s"})
     assert (phases(made), sorted(writes(made))) == (expected_phases, sorted(expected_writes))
 
 

@@ -44,8 +44,13 @@ def with_members(
         (listed.update if write.verb is Verb.ATTACH else listed.difference_update)(write.endpoints)
     # A union keeps the objects of its left side, and those are in memory already.
     endpoints = frozenset(each for each in expected if each in listed) | listed
+    return replace(state, endpoints=endpoints, listed_at=now, freshness=Freshness.FRESH)
+
+
+def with_health(state: NegState, members: Mapping[Endpoint, tuple[str, ...]]) -> NegState:
+    assert state.reading
     health = {endpoint: states for endpoint, states in members.items() if states}
-    return replace(state, endpoints=endpoints, health=health, listed_at=now, freshness=Freshness.FRESH)
+    return replace(state, health=health, health_at=state.reading.started)
 
 
 def is_drift(before: NegState, after: NegState) -> bool:

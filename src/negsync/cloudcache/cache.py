@@ -182,12 +182,18 @@ class CloudCache:
                 self._end_read(same if neg == state.neg else after_reads.with_neg(state, neg))
 
     def endpoints_listed(
-        self, begun: NegState, members: Mapping[Endpoint, tuple[str, ...]], expected: Set[Endpoint]
+        self,
+        begun: NegState,
+        members: Mapping[Endpoint, tuple[str, ...]],
+        expected: Set[Endpoint],
+        *,
+        health: bool = False,
     ) -> None:
         with self._lock:
             if before := self._still_reading(begun):
                 now, period = self._clock.now(), self.config.settings.resync_period
                 state = after_reads.with_members(before, members, expected, now)
+                state = after_reads.with_health(state, members) if health else state
                 if after_reads.is_drift(before, state):
                     state = self._drifted(state, "endpoints")
                 if now < state.unsettled_until:

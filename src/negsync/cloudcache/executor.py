@@ -51,7 +51,7 @@ class Executor:
             by_resource.setdefault(step.write.resource, []).append(step)
         tasks = [self.read_task(origin, observed.state(read.resource), read) for read in plan.reads]
         tasks += (
-            self.writer.task(origin, observed.state(ref), of_one) for ref, of_one in by_resource.items()
+            self.writer.task(origin, plan, observed.state(ref), of_one) for ref, of_one in by_resource.items()
         )
         self.dispatcher.submit(origin.subscriber, tasks)
 
@@ -76,8 +76,9 @@ class Executor:
             if isinstance(begun, BackendState):
                 cache.backend_service_read(begun, compute.get_backend_service(begun.ref))
             elif isinstance(begun, NegState) and begun.neg and not begun.unconfirmed:
-                members = compute.list_endpoints(begun.neg, health=self._read_health)
-                cache.endpoints_listed(begun, members, read.expected)
+                health = read.health or self._read_health
+                members = compute.list_endpoints(begun.neg, health=health)
+                cache.endpoints_listed(begun, members, read.expected, health=health)
             elif isinstance(begun, NegState):
                 cache.neg_read(begun, compute.get_neg(begun.ref))
         except CloudError as error:

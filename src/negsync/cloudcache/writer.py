@@ -1,8 +1,9 @@
 """The executor's writes. This is the only way by which a write reaches the cloud."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
@@ -15,8 +16,9 @@ from negsync.model.cloud import Change, Delete, Verb, Write
 from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
 from negsync.model.problems import some
+from negsync.plan.endpoints.audit import audit_fields
 from negsync.plan.observed import ResourceState
-from negsync.plan.result import Step
+from negsync.plan.result import Plan, Step
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
@@ -43,6 +45,17 @@ class Origin:
     succeeded: Callable[[Write], None] = lambda write: None
 
 
+@dataclass(slots=True)
+class _Running:
+    origin: Origin
+    write: Write
+    # When Kubernetes first called for the write, and when the write started.
+    wanted_at: float
+    started: float
+    operation: str | None = None
+    audit: dict[str, Any] = field(default_factory=dict)
+
+
 class Writer:
     def __init__(
         self,
@@ -61,9 +74,9 @@ class Writer:
         self._operations = Operations(cache, dispatcher, scheduler, clock)
         self.in_flight, self._detaches = Slots(MAX_IN_FLIGHT), Slots(MAX_DETACHES)
 
-    def task(self, origin: Origin, seen: ResourceState, steps: Sequence[Step]) -> Task:
+    def task(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        begin, threads = partial(self._begin, origin, seen, steps), (self._dispatcher.writers,)
+        begin, threads = partial(self._begin, origin, plan, seen, steps), (self._dispatcher.writers,)
         needs, scope = self._slots_for(steps[0].write), scope_of(seen.ref)
         return Task(
             ("write", seen.ref), origin.service, scope, "write", steps[0].urgent, begin, threads, needs
@@ -72,7 +85,7 @@ class Writer:
     def _slots_for(self, write: Write) -> tuple[Slots, ...]:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
 
-    def _begin(self, origin: Origin, seen: ResourceState, steps: Sequence[Step]) -> Work | None:
+    def _begin(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Work | None:
         if not self._term.held():
             return None
         holder, taken = (origin.service, scope_of(seen.ref)), []
@@ -84,17 +97,17 @@ class Writer:
                     each.take(*holder)
         if self._cache.writes_started(origin.subscriber, seen, taken, more=len(taken) < len(steps)):
             now = self._clock.now()
-            return partial(
-                self._send_all, origin, [(step.write, origin.since(step.write) or now) for step in taken]
-            )
+            writes = [_Running(origin, step.write, origin.since(step.write) or now, now) for step in taken]
+            return partial(self._send_all, plan, seen, writes)
         for each in (each for step in taken for each in self._slots_for(step.write)):
             each.give_back(*holder)
         return None
 
-    def _send_all(self, origin: Origin, writes: list[tuple[Write, float]], compute: Compute) -> None:
-        for write, since in writes:
-            finish = partial(self._finish, origin, write, since)
+    def _send_all(self, plan: Plan, seen: ResourceState, writes: list[_Running], compute: Compute) -> None:
+        for running in writes:
+            origin, write, finish = running.origin, running.write, partial(self._finish, running)
             try:
+                running.audit = audit_fields(plan, seen, write)
                 if isinstance(write, Delete):
                     self._confirm(write, compute)
                 operation = compute.send(write, partial(self._is_allowed, origin, write))
@@ -104,7 +117,9 @@ class Writer:
                 log.exception("A write failed unexpectedly", resource=str(write.resource))
                 finish(CloudError(Fault.UNAVAILABLE, f"negsync failed ({type(error).__name__})"))
             else:
-                log.info("Writing", **describe(write))
+                running.operation = operation.name
+                # The audit line comes only at the end, which a draining detach may not reach in this process.
+                log.info("Writing", **describe(write), service=str(origin.service), operation=operation.name)
                 self._cache.write_accepted(write)
                 self._operations.track(operation, write, origin.service, finish)
 
@@ -117,17 +132,32 @@ class Writer:
             self._cache.neg_replaced(delete.resource, current)
             raise WithdrawnError(sent=False)
 
-    def _finish(
-        self, origin: Origin, write: Write, since: float, error: WithdrawnError | CloudError | None
-    ) -> None:
-        if isinstance(error, WithdrawnError):
-            self._cache.write_withdrawn(write, error.sent)
-        else:
+    def _finish(self, running: _Running, error: WithdrawnError | CloudError | None) -> None:
+        origin, write = running.origin, running.write
+        if not isinstance(error, WithdrawnError):
+            self._audit(running, error.fault.value if error else "ok")
             self._cache.write_ended(write, error)
+        else:
+            if error.sent:
+                self._audit(running, Fault.UNAVAILABLE.value)
+            self._cache.write_withdrawn(write, error.sent)
         self._dispatcher.give_back(self._slots_for(write), origin.service, scope_of(write.resource))
         if error is None:
             origin.succeeded(write)
-            self._metrics.programming.labels(write.verb).observe(self._clock.now() - since)
+            self._metrics.programming.labels(write.verb).observe(self._clock.now() - running.wanted_at)
+
+    def _audit(self, running: _Running, outcome: str) -> None:
+        log.info(
+            "A write has ended",
+            audit=True,
+            service=str(running.origin.service),
+            verb=running.write.verb.value,
+            resource=str(running.write.resource),
+            **running.audit,
+            operation=running.operation,
+            outcome=outcome,
+            seconds=round(self._clock.now() - running.started, 3),
+        )
 
 
 def describe(write: Write, most: int = 10) -> dict[str, str]:

@@ -13,6 +13,7 @@ from negsync.model import keys
 from negsync.model.cloud import Neg
 from negsync.model.objects import Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.handover import held_addresses
 from negsync.plan.inputs import Context, OtherServices, ServiceInput
 from negsync.plan.lifecycle.orphans import Orphan, collectable
 from negsync.plan.observed import ObservedState
@@ -68,6 +69,7 @@ class Inputs:
             memory=memory,
             desired={port: self._desired(snapshot, port, bool(target), unknown) for port in (*ports, None)},
             has_ipv4_slices=bool(snapshot.slices),
+            address_owners=self.watcher.owners_of(held_addresses(memory.histories.values())),
             others=others,
             wall=self._clock.wall(),
         )

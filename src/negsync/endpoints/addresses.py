@@ -1,9 +1,10 @@
 """Reads the addresses out of one slice, for one port name."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from sys import intern
+from typing import NamedTuple
 
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.model.address_map import AddressMap
@@ -55,31 +56,63 @@ def members(
 
 @dataclass(frozen=True, slots=True)
 class SliceView:
+    """One port's addresses in one slice, each with its entry there."""
+
     # By Kubernetes zone.
-    ready: Mapping[str, frozenset[Endpoint]]
-    serving: tuple[Endpoint, ...]
-    # Unready endpoints that name a pod. That pod may only be waiting for its readiness gate.
-    unready: tuple[tuple[Endpoint, SliceEndpoint], ...]
-    skipped: tuple[str, ...]
+    ready: Mapping[str, Mapping[Endpoint, SliceEndpoint]]
+    # Those that are unready or terminating.
+    others: Mapping[Endpoint, SliceEndpoint]
+    skipped: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, entries: Iterable[tuple[Endpoint, SliceEndpoint]], skipped: Iterable[str] = ()
+    ) -> "SliceView":
+        ready: dict[str, dict[Endpoint, SliceEndpoint]] = {}
+        others = {}
+        for address, entry in entries:
+            if readiness_of(entry) is Readiness.READY:
+                ready.setdefault(entry.zone, {})[address] = entry
+            else:
+                others[address] = entry
+        return cls(ready, others, tuple(skipped))
+
+
+# By the slice's key. Addresses that come from no slice, as those of Nodes do, are under None.
+Views = Mapping[Key | None, SliceView]
+
+
+class Member(NamedTuple):
+    entry: SliceEndpoint
+    slice: Key | None
 
 
 def view_of(slice: Slice, port_name: str, address_map: AddressMap) -> SliceView:
     view: SliceView | None = slice.derived.get((port_name, address_map))
-    if view is not None:
-        return view
-    ready: dict[str, set[Endpoint]] = {}
-    serving, unready = [], []
-    skipped: list[str] = []
-    for address, endpoint in members(slice, port_name, address_map, skipped):
-        readiness = readiness_of(endpoint)
-        if readiness is Readiness.READY:
-            ready.setdefault(endpoint.zone, set()).add(address)
-        elif readiness is Readiness.SERVING:
-            serving.append(address)
-        elif readiness is Readiness.UNREADY and endpoint.pod:
-            unready.append((address, endpoint))
-    frozen = {zone: frozenset(addresses) for zone, addresses in ready.items()}
-    view = slice.derived[port_name, address_map] = SliceView(
-        frozen, tuple(serving), tuple(unready), tuple(skipped)
-    )
+    if view is None:
+        skipped: list[str] = []
+        view = SliceView.of(members(slice, port_name, address_map, skipped), skipped)
+        slice.derived[port_name, address_map] = view
     return view
+
+
+def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Member]:
+    """Where each address is listed. If an address is listed twice, an entry that is ready wins."""
+    if not addresses:
+        return {}
+    others = [(key, view.others) for key, view in views.items()]
+    ready = [(key, entries) for key, view in views.items() for entries in view.ready.values()]
+    return {
+        address: Member(entries[address], key)
+        for key, entries in (*others, *ready)
+        for address in entries.keys() & addresses
+    }
+
+
+def pods_by_ip(slice: Slice) -> Mapping[str, str]:
+    """The names of the slice's pods. A terminating pod is left out, as its address may have a new owner."""
+    found: dict[str, str] | None = slice.derived.get(pods_by_ip)
+    if found is None:
+        live = (each for each in slice.endpoints if each.pod and not each.terminating)
+        found = slice.derived[pods_by_ip] = {ip: each.pod for each in live for ip in each.addresses}
+    return found

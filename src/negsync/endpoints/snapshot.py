@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from negsync.endpoints.addresses import members, view_of
-from negsync.endpoints.readiness import is_starting
+from negsync.endpoints.addresses import SliceView, members, view_of
+from negsync.endpoints.readiness import Readiness, is_starting, readiness_of
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Key, Pod, Service, ServicePort, Slice, SliceEndpoint
@@ -22,6 +22,8 @@ class PortEndpoints:
     serving: set[Endpoint] = field(default_factory=set)
     # Not known to be ready, and not known not to be: neither added nor removed.
     doubtful: set[Endpoint] = field(default_factory=set)
+    # Every address of the port, ready or not, with the pod or the Node behind it.
+    listed: dict[Key | None, SliceView] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.
     unknown: str | None = None
@@ -88,11 +90,16 @@ class Snapshot:
 
     def _collect(self, slice: Slice, port_name: str, found: PortEndpoints) -> None:
         view = view_of(slice, port_name, self.address_map)
+        found.listed[slice.key] = view
         for zone, addresses in view.ready.items():
-            found.ready[zone] |= addresses
-        found.serving.update(view.serving)
+            found.ready[zone].update(addresses)
         found.skipped += view.skipped
-        for address, endpoint in view.unready if self.gates else ():
+        for address, endpoint in view.others.items():
+            if (readiness := readiness_of(endpoint)) is Readiness.SERVING:
+                found.serving.add(address)
+            # An unready pod may only be waiting for its readiness gate.
+            if not (self.gates and endpoint.pod and readiness is Readiness.UNREADY):
+                continue
             # Check the sync first. If a list finishes in between, a pod missing before it is not really gone.
             if not self.pods_synced:
                 found.doubtful.add(address)

@@ -1,10 +1,11 @@
 """Takes snapshots of Services, and says whose snapshot may have changed."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Set
 from functools import cached_property
 
-from negsync.endpoints.addresses import by_service
+from negsync.endpoints.addresses import by_service, pods_by_ip
+from negsync.endpoints.readiness import is_finished
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
@@ -79,6 +80,21 @@ class Watcher:
             )
         ]
 
+    def owners_of(self, ips: Set[str]) -> dict[str, set[Key]]:
+        """The pods that have each IP, as far as any Service's slices, or the watched pods, tell."""
+        owners: dict[str, set[Key]] = {ip: set() for ip in ips}
+        for slice in self.slices.all() if ips else ():
+            pods = pods_by_ip(slice)
+            for ip in pods.keys() & ips:
+                owners[ip].add(Key(slice.key.namespace, pods[ip]))
+        for ip in ips if self._gated_pods else ():
+            holders = self.pods.lookup(_by_ip, ip)
+            owners[ip].update(pod.key for pod in holders)
+            # The pods on a Node's own network share its IP.
+            if any(pod.host_network for pod in holders):
+                owners[ip].clear()
+        return owners
+
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """`subscriber` is called on an informer's thread, and must not block. Returns a function to stop."""
         with self._lock:
@@ -129,6 +145,10 @@ def _by_selector(service: Service) -> list[Hashable]:
     if service.selector:
         return [(service.key.namespace, *min(service.selector.items()))]
     return [service.key.namespace] if keys.NEG in service.annotations else []
+
+
+def _by_ip(pod: Pod) -> tuple[str, ...]:
+    return () if pod.terminating or is_finished(pod) else pod.ips
 
 
 def _has_target(service: Service) -> list[bool]:

@@ -67,7 +67,8 @@ def refresh_contents(
     """Lists the NEG's endpoints if they are unknown, in doubt, or due for a routine check."""
     doubted = state.freshness >= Freshness.SUSPECT
     if state.endpoints is None or doubted:
-        request = Read(state.ref, urgent or doubted or context.changed, expected)
+        # A NEG that is likely to be wrong may need a handover, and asking for health now saves a list.
+        request = Read(state.ref, urgent or doubted or context.changed, expected, health=urgent)
         return read(context, state, request, first=state.endpoints is None)
     return when_due(context, state.check_at, read(context, state, Read(state.ref, False, expected)))
 

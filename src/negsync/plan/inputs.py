@@ -1,6 +1,6 @@
 """The planner's input. `controllers/inputs.py` gathers it from the caches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from negsync.annotations.spec import ServiceSpec
@@ -49,6 +49,8 @@ class ServiceInput(Context):
     # By port number. The key None stands for a port that the Service lacks.
     desired: Mapping[int | None, DesiredEndpoints]
     has_ipv4_slices: bool
+    # The pods that now have each IP that the last plan was holding in a handover.
+    address_owners: Mapping[str, Set[Key]] = field(default_factory=dict)
     others: OtherServices
     # Unix time, to compare with the Service's deletion timestamp.
     wall: float

@@ -111,8 +111,9 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # None until the NEG has been listed.
     endpoints: frozenset[Endpoint] | None = None
     listed_at: float = LONG_AGO
-    # What load balancers showed for each endpoint, if the last list asked for that.
+    # What load balancers showed for each endpoint in the last list that asked for that, and when it began.
     health: Mapping[Endpoint, tuple[str, ...]] = {}
+    health_at: float = LONG_AGO
     batches: Mapping[Verb, BatchState] = {}
     # Endpoints that became ready again during their detach, and whose attach the API refused.
     # They are attached when the detach ends.

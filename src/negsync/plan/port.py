@@ -11,6 +11,7 @@ from negsync.plan.backends import BackendView, place
 from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
+from negsync.plan.endpoints.handover import hand_over
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.release import holder_name
 from negsync.plan.observed import NegState
@@ -54,20 +55,25 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
 
 def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
     desired, active = port.desired, owner is port.active
+    history, waits = hand_over(given, owner.name, desired, owner.held)
+    yield from (history, *waits)
     for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
         ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
-        yield NegPlan(
-            ref, port.number, role, wanted, conflict.message if conflict else None, zone in owner.borrowed
-        )
+        held = {}
         if state := owner.held.get(zone):
-            surplus = desired.surplus(state, owner.held)
+            surplus = desired.surplus(state)
+            held = {each: history.held[each] for each in history.held.keys() & surplus}
             if surplus and desired.source.unknown:
                 message = f"nothing is detached, because {desired.source.unknown}"
                 yield Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
-            yield from plan_endpoints(given, state, wanted, frozenset() if desired.partial else surplus)
+            yield from plan_endpoints(
+                given, state, wanted, frozenset() if desired.partial else surplus - held.keys()
+            )
         elif active and (zone not in owner.undecided or given.changed):
             yield Difference(ref, wanted)
+        why_not = conflict.message if conflict else None
+        yield NegPlan(ref, port.number, role, wanted, why_not, zone in owner.borrowed, held)
 
 
 def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:

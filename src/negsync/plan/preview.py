@@ -20,6 +20,8 @@ _MAX_ROUNDS = 40
 def preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
     def replan(observed: ObservedState, memory: Memory) -> Plan:
         status = memory.status.over(read_status(given.service.annotations))
+        histories = {name: each.without_waits() for name, each in memory.histories.items()}
+        memory = dataclasses.replace(memory, histories=histories)
         return plan_service(dataclasses.replace(given, observed=observed, memory=memory, status=status))
 
     return _play(plan, given.observed, replan)
@@ -37,9 +39,12 @@ def _play(
 ) -> list[Write]:
     """Every write, in order, if each of them succeeds. In reality, a backend service may refuse a delete."""
     writes: list[Write] = []
+    idle = False
     for _ in range(_MAX_ROUNDS):
-        if not plan.steps:
+        # A round with no write may only have begun a handover, whose wait the next round skips.
+        if not plan.steps and (idle or not any(neg.held for neg in plan.negs)):
             break
+        idle = not plan.steps
         for step in plan.steps:
             writes.append(step.write)
             observed = _after(observed, step.write)

@@ -22,6 +22,7 @@ from negsync.model.cloud import (
     Write,
 )
 from negsync.model.problems import Notice, Problem
+from negsync.plan.endpoints.history import History
 from negsync.plan.observed import NEVER
 
 
@@ -40,6 +41,7 @@ class Read(Struct, frozen=True):
     urgent: bool
     # What the NEG should hold. The cache keeps these objects instead of equal copies, to save memory.
     expected: Set[Endpoint] = frozenset()
+    health: bool = False
 
 
 class Intent(Struct, frozen=True):
@@ -102,10 +104,14 @@ class NegPlan(Struct, frozen=True):
     # Why negsync leaves the NEG alone.
     conflict: str | None = None
     borrowed: bool = False
+    # The endpoints that stay attached for now although they are not wanted, each with the reason.
+    held: Mapping[Endpoint, str] = {}
 
 
 # `plan_backends` turns the joins and leaves into steps.
-Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave
+Item = (
+    Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave | History
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +121,7 @@ class Memory:
     status: Status = field(default_factory=Status)
     # The NEG names that the Service writes, or is about to create.
     owned: Set[str] = frozenset()
+    histories: Mapping[str, History] = field(default_factory=dict)
     # The last target that was not in error.
     target: str | None = None
     # When the finalizer's timeout began, once the Service is being deleted.
@@ -148,8 +155,12 @@ class Plan:
         for each in found[Difference]:
             if each.what:
                 differences[each.resource] = each.what | differences.get(each.resource, frozenset())
-        # Where one resource is asked for twice, the urgent read wins.
-        reads = {each.resource: each for each in sorted(found[Read], key=lambda read: read.urgent)}
+        # Where one resource is asked for twice, one read does for both.
+        reads: dict[Resource, Read] = {}
+        for each in found[Read]:
+            other = reads.get(each.resource, each)
+            urgent, health = each.urgent or other.urgent, each.health or other.health
+            reads[each.resource] = Read(each.resource, urgent, each.expected or other.expected, health)
         return cls(
             tuple(found[Step]),
             tuple(reads.values()),

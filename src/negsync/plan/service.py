@@ -15,6 +15,7 @@ from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.backends import BackendView, joined, plan_backends, that_can_be_left, view_backends
 from negsync.plan.calls import confirm_negs, refresh_contents
 from negsync.plan.checks import check_annotations, check_ports, check_zones, reason_to_stop
+from negsync.plan.endpoints.history import History
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.bindings import advance, recorded_bindings
 from negsync.plan.lifecycle.recovery import recover
@@ -187,7 +188,13 @@ def _remember(
         joined=joined(backends, items, names, given.status.joined),
         bindings={each.name: each for each, owner in bound if _is_worth_storing(given, each, owner, owned)},
     )
-    return replace(given.memory, status=status, owned=owned)
+    return replace(given.memory, status=status, owned=owned, histories=_histories(given, names, items))
+
+
+def _histories(given: ServiceInput, names: Set[str], items: Sequence[Item]) -> dict[str, History]:
+    """A name that is being released keeps its last history, so that the audit log can name its pods."""
+    kept = {name: each for name, each in given.memory.histories.items() if name in names}
+    return kept | {item.name: item for item in items if type(item) is History}
 
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:

@@ -1,11 +1,11 @@
 """Samples where an emulated load balancer would send requests, and whether a pod would answer them."""
 
 import threading
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import Self
 
 from negsync.sandbox.emulator import Emulator
-from negsync.sandbox.kubelet import Kubelet
 
 _SAMPLE_SECONDS = 0.02
 
@@ -17,13 +17,19 @@ class Sample:
     live: frozenset[str]
     dead: frozenset[str]
 
+    @property
+    def fails(self) -> bool:
+        """Whether a request could fail: it has nowhere to go, or may be sent where nothing answers."""
+        return bool(self.dead) or not self.live
+
 
 class Traffic:
     """Samples one backend service in the background while it is entered."""
 
-    def __init__(self, emulator: Emulator, kubelet: Kubelet, backend_service: str) -> None:
+    def __init__(self, emulator: Emulator, alive_ips: Callable[[], Set[str]], backend_service: str) -> None:
+        """`alive_ips` returns the addresses at which something would answer now."""
         self._emulator = emulator
-        self._kubelet = kubelet
+        self._alive_ips = alive_ips
         self._backend_service = backend_service
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="traffic", daemon=True)
@@ -39,9 +45,9 @@ class Traffic:
 
     def sample(self) -> Sample:
         # Before and after, so that a pod which starts or stops in between is not taken for dead.
-        alive = self._kubelet.alive_ips()
+        alive = self._alive_ips()
         targets = frozenset(ip for ip, _ in self._emulator.by_hand.serving(self._backend_service))
-        alive |= self._kubelet.alive_ips()
+        alive |= self._alive_ips()
         return Sample(targets & alive, targets - alive)
 
     def faults(self, replicas: int) -> list[str]:

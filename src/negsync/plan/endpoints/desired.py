@@ -1,4 +1,4 @@
-"""The desired state: which endpoints belong in which zone's NEG, and which attached ones must go."""
+"""The desired state: which endpoints belong in which zone's NEG, and which attached ones do not."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -18,8 +18,13 @@ class DesiredEndpoints:
     @classmethod
     def of(cls, source: PortEndpoints, config: ClusterConfig) -> "DesiredEndpoints":
         by_zone: dict[str, set[Endpoint]] = {zone: set() for zone in config.zones}
+        excluded = config.settings.exclude_zones
+        # Leaving a failing zone must not take a port's last ready endpoints with it.
+        if not any(endpoints for zone, endpoints in source.ready.items() if zone not in excluded):
+            excluded = ()
         for kubernetes_zone, endpoints in (*source.ready.items(), *source.starting.items()):
-            by_zone[config.zone_for(kubernetes_zone)] |= endpoints
+            if kubernetes_zone not in excluded:
+                by_zone[config.zone_for(kubernetes_zone)] |= endpoints
         for index, zone in enumerate(config.zones):
             for earlier in config.zones[:index]:
                 by_zone[zone] -= by_zone[earlier]
@@ -39,22 +44,6 @@ class DesiredEndpoints:
     def port_numbers(self) -> set[int]:
         return {endpoint.port for wanted in self.by_zone.values() for endpoint in wanted}
 
-    def surplus(self, state: NegState, siblings: Mapping[str, NegState]) -> Set[Endpoint]:
-        """What to detach from one NEG. `siblings` are all the NEGs of its name, by zone."""
-        surplus = (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
-        if not surplus:
-            return surplus
-        attached = {zone: sibling.staying() for zone, sibling in siblings.items()}
-        # Terminating pods that still answer stay until a ready pod is attached in some zone.
-        if not surplus.isdisjoint(self.source.serving):
-            ready = self.source.ready.values()
-            if all(held.isdisjoint(endpoints) for held in attached.values() for endpoints in ready):
-                surplus -= self.source.serving
-        retired = state.ref.zone not in self.by_zone
-        # An endpoint that moves to another zone leaves this one only once it is attached there.
-        return {
-            endpoint
-            for endpoint in surplus
-            if (home := self.zone_of(endpoint)) is None
-            or (not retired and endpoint in attached.get(home, ()))
-        }
+    def surplus(self, state: NegState) -> Set[Endpoint]:
+        """What one NEG holds and should not. `handover.py` decides when each of these may go."""
+        return (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful

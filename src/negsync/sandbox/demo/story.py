@@ -92,7 +92,9 @@ class Story:
         )
         stage = self._stage
         old = stage.kubelet.alive_ips()
-        http, https = (Traffic(stage.cloud, stage.kubelet, f"web-{name}") for name in _SERVICE_PORTS)
+        http, https = (
+            Traffic(stage.cloud, stage.kubelet.alive_ips, f"web-{name}") for name in _SERVICE_PORTS
+        )
         shown = None
 
         def follow() -> str | None:

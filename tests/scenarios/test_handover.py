@@ -280,6 +280,7 @@ def test_failing_open_keeps_the_listed_endpoints_until_one_is_ready(world):
 
     world.cluster.put_slice("web", pods(POD_A, GREEN_A, ready=False))
     world.wait_for_ips({A: {POD_A}, B: set()}, timeout=7)
+    world.advance(120)
     world.cluster.put_slice("web", [*pods(POD_A, ready=False), *pods(GREEN_A)])
     world.consistently(lambda: POD_A in world.ips()[A], 10)
     world.wait_for_ips({A: {GREEN_A}, B: set()}, timeout=5)

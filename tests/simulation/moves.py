@@ -18,6 +18,7 @@ class Moves(Stage):
     def _moves(self):
         return {
             self.churn: 30,
+            self._swap: 6,
             self._edit: 12,
             self._change_ports: 2,
             self._lose_slices: 1,
@@ -61,6 +62,17 @@ class Moves(Stage):
         )
         self.cluster.slices.put(Slice(name, key.name, ports=ports, endpoints=tuple(endpoints)))
         return name.name, [(each.addresses[0], each.zone[-1:], each.ready) for each in endpoints]
+
+    def _swap(self, key):
+        """All the pods are replaced at once, as by a change of the selector."""
+        random, name = self.random, Key(key.namespace, f"{key.name}-1")
+        if old := self.cluster.slices.objects.get(name):
+            self.cluster.slices.remove(Key(key.namespace, f"{key.name}-2"))
+            ips = [f"10.0.1.{host}" for host in random.sample(range(1, 200), random.randint(0, 2))]
+            endpoints = tuple(SliceEndpoint((ip,), True, zone=random.choice((A, B))) for ip in ips)
+            self.cluster.slices.put(replace(old, endpoints=endpoints))
+            return ips
+        return None
 
     def _edit(self, key):
         random = self.random
@@ -151,6 +163,7 @@ class Moves(Stage):
             for each in (each for each in self.by_hand.negs() if each.name == neg.name):
                 edit = self.by_hand.remove_backend if "by-hand" in neg.held_by else self.by_hand.put_backend
                 edit("by-hand", each.zone, each.name)
+            self.held_since[neg.name] = self.timeline.now()
             return neg.name
         return None
 
@@ -158,6 +171,7 @@ class Moves(Stage):
         neg = self._some_neg()
         if neg is None or not neg.description:
             return None
+        self.disturbed.add(neg.name)
         if self.random.random() < 0.3 and not neg.held_by:
             self.deleted_unseen.add(neg.name)
             self.by_hand.delete_neg(neg.zone, neg.name)

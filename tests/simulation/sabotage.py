@@ -9,6 +9,7 @@ from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
 from negsync.plan import ownership
+from negsync.plan.endpoints import handover
 from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
 
 
@@ -31,5 +32,6 @@ SABOTAGE = {
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
     "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
+    "handover": lambda: patch.object(handover._Handover, "_waits", lambda *args: ()),
     "life-cycle": lambda: patch.dict(TRANSITIONS, {(Phase.RELEASING, Event.RENAMED): Phase.REPLACED}),
 }

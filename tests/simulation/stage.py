@@ -10,6 +10,7 @@ from tests.harness.cluster import Cluster
 from tests.harness.timeline import Timeline
 from tests.harness.wiring import Process
 from tests.simulation import oracle, rules
+from tests.simulation.handover import HEALTH_DELAY, LOAD_BALANCER, Handovers
 
 ZONES = A, B, C = ("us-central1-a", "us-central1-b", "us-central1-c")
 SERVICES = (Key("shop", "web"), Key("shop", "api"))
@@ -38,6 +39,9 @@ class Stage:
         # Unmarked NEGs, and backends, of which someone removed negsync's only record.
         self.abandoned = set()
         self.unrecorded = set()
+        # The NEGs whose contents were edited by hand, and when each last joined or left the load balancer.
+        self.disturbed = set()
+        self.held_since = {}
 
         behaviour = self.cloud.behaviour
         behaviour.shuffle(random)
@@ -67,6 +71,7 @@ class Stage:
         else:
             self.cluster.slices.relist()
         self.process = Process(self.timeline, self.cluster, self.cloud, flags)
+        self.handovers = Handovers(self)
         self.trace("started", self.zones)
 
     def _furnish(self):
@@ -77,8 +82,11 @@ class Stage:
             "uid": "other",
             "service": "shop/web",
         }
-        for name in ("by-hand", "joined"):
-            self.by_hand.create_backend_service(name, drain_seconds=self.random.choice((0, 20, 100)))
+        for name, shows_health in ((LOAD_BALANCER, True), ("joined", False)):
+            drain = self.random.choice((0, 20, 100))
+            self.by_hand.create_backend_service(
+                name, drain_seconds=drain, shows_health=shows_health, health_delay=HEALTH_DELAY
+            )
         for zone in ZONES:
             self.by_hand.create_neg(zone, "terraform", endpoints=[(IPS[0], 8080)])
             self.by_hand.create_neg(zone, "twin", description=json.dumps(other), endpoints=[(IPS[0], 8080)])
@@ -90,6 +98,7 @@ class Stage:
     def _on_request(self, request):
         self.trace("  ", request.method, request.zone[-1:], request.name, *request.endpoints)
         rules.check_write(self, request)
+        self.handovers.check(request)
 
     def _on_patch(self, before, after):
         self.trace(

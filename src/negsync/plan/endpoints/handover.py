@@ -66,9 +66,10 @@ class _Handover:
         departures, held, deadlines = dict(self.history.departures), {}, set()
         for address in self._attached_in:
             departure = self._checked(address, departures[address])
+            departure = replace(departure, since=min(departure.since, now))
             if reason := self._hold_with_no_limit(address, departure):
                 # The time limits start only when this wait ends.
-                departure = replace(departure, since=now, working=departure.working or self._fails_open)
+                departure = replace(departure, since=NEVER, working=departure.working or self._fails_open)
                 held[address] = reason
             elif waits := [wait for wait in self._waits(address, departure) if now < wait[0]]:
                 until, held[address] = max(waits)
@@ -180,7 +181,8 @@ class _Handover:
 
     @cached_property
     def _read_lately(self) -> Mapping[str, NegState]:
-        began = min((self.history.departures[each].since for each in self._attached_in), default=NEVER)
+        since = (min(self.history.departures[each].since, self.given.now) for each in self._attached_in)
+        began = min(since, default=NEVER)
         return {zone: each for zone, each in self.states.items() if each.health_at > began - _HEALTH_PERIOD}
 
     @cached_property

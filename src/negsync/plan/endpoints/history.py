@@ -14,7 +14,7 @@ from negsync.endpoints.addresses import Member, Views, find_members
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.model.cloud import Endpoint, Verb
 from negsync.plan.endpoints.desired import DesiredEndpoints
-from negsync.plan.observed import LONG_AGO, NegState
+from negsync.plan.observed import LONG_AGO, NEVER, NegState
 
 
 class Cause(StrEnum):
@@ -44,7 +44,7 @@ class Departure(Struct, frozen=True):
     """An endpoint that is attached, or is being attached, and is no longer wanted in that NEG."""
 
     cause: Cause
-    # When its wait began.
+    # When its time limits began to run. NEVER while it is being held with no limit.
     since: float
     # As the slices last listed it. None if it has not been in them since this process began to lead.
     member: Member | None
@@ -94,7 +94,8 @@ def next_history(
         or _depart(before, address, zone, last_listed.get(address), now)
         for address, zone in leaving.items()
     }
-    if any(each.working and not each.member for each in departures.values() if each.since == now):
+    new = map(departures.__getitem__, leaving.keys() - before.departures.keys())
+    if any(each.working and not each.member for each in new):
         # The last leader may have been in the middle of a handover, so no endpoint is trusted to work.
         arrivals = dict.fromkeys(chain(*desired.by_zone.values()), Arrival(now, now)) | arrivals
     listed = find_members(desired.source.listed, departures.keys())
@@ -134,6 +135,15 @@ def _not_ready_in(listed: Views, addresses: set[Endpoint]) -> Set[Endpoint]:
     return addresses.difference(*(ready for view in listed.values() for ready in view.ready.values()))
 
 
+def _as_unlisted(departure: Departure) -> Departure:
+    if departure.cause in (Cause.MOVED, Cause.ZONE_EXCLUDED):
+        # It was ready until now, so it gets the same waits as any ready endpoint that vanishes.
+        return replace(departure, cause=Cause.REMOVED, since=NEVER)
+    # A pod that leaves the slices while it is terminating or unready has stopped.
+    stopped = departure.cause in (Cause.TERMINATING, Cause.NOT_READY)
+    return replace(departure, working=False) if stopped else departure
+
+
 def _as_listed(
     departure: Departure, address: Endpoint, member: Member | None, desired: DesiredEndpoints
 ) -> Departure:
@@ -141,9 +151,7 @@ def _as_listed(
     if departure.cause is Cause.REASSIGNED:
         return departure
     if member is None:
-        # A pod that leaves the slices while it is terminating or unready has stopped.
-        stopped = departure.cause in (Cause.TERMINATING, Cause.NOT_READY)
-        return replace(departure, working=False) if stopped else departure
+        return _as_unlisted(departure)
     readiness = readiness_of(member.entry)
     if readiness is Readiness.READY:
         cause = Cause.MOVED if desired.zone_of(address) else Cause.ZONE_EXCLUDED

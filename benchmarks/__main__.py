@@ -4,19 +4,24 @@ import sys
 
 import click
 
-from benchmarks import bursts, large
+from benchmarks import bursts, growth, large
+from benchmarks.controllers import THIS, Bench, Controller
 from benchmarks.figures import row
-from benchmarks.rig import NEGSYNC
+from negsync.sandbox.processes import scratch_directory
 
 ROWS = {
     "one-change": large.one_change,
+    "start-up": large.start_up,
     "many-changes": bursts.many_changes,
     "new-services": bursts.new_services,
+    "noisy": bursts.noisy_neighbour,
     "drains": bursts.drains,
     "storm": bursts.storm,
-    "large-service": bursts.large_service,
+    "large-service": growth.large_service,
+    "ports": growth.ports,
+    "waiting-pods": growth.waiting_pods,
+    "backends": growth.backends,
     "at-scale": large.at_scale,
-    "scaling": large.scaling,
     "gates": large.gates,
     "help": bursts.help_time,
 }
@@ -24,20 +29,26 @@ ROWS = {
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
+@click.option("--against", metavar="COMMIT", help="Also measure this commit, in turns with this checkout.")
 @click.option(
     "--controller",
-    default=NEGSYNC,
-    help="Another controller's command line. {kubeconfig}, {endpoint}, {project}, {zones} and {health} are"
+    metavar="COMMAND",
+    help="Also measure another controller. {kubeconfig}, {endpoint}, {project}, {zones} and {health} are"
     " filled in; it must serve /readyz at {health}.",
 )
-def main(rows: tuple[str, ...], controller: str) -> None:
+@click.option("--repeat", default=3, type=click.IntRange(1), help="Take the best of this many runs.")
+def main(rows: tuple[str, ...], against: str | None, controller: str | None, repeat: int) -> None:
     """Runs the ROWS, or all of them. Exits with 1 if a target is missed."""
-    click.echo(row("Work", "Measured", "Floor", "Target"))
     missed = False
-    for name in rows or ROWS:
-        for figure in ROWS[name](controller):
-            click.echo(figure)
-            missed |= figure.missed
+    with scratch_directory("negsync-bench-") as folder:
+        controllers = [THIS]
+        controllers += [Controller.of_commit(against, folder)] if against else []
+        controllers += [Controller("Other", controller)] if controller else []
+        click.echo(row("Work", *(each.name for each in controllers), "Floor", "Target"))
+        for name in rows or ROWS:
+            for figure in ROWS[name](Bench(controllers, repeat)):
+                click.echo(figure)
+                missed |= figure.missed
     sys.exit(missed)
 
 

@@ -1,145 +1,144 @@
 """The rows in which much happens at once, and those that need no large cluster."""
 
+import shlex
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from benchmarks.controllers import Bench, Controller
 from benchmarks.figures import Figure
 from benchmarks.latency import arrivals, sample
 from benchmarks.population import Population, in_parallel
-from benchmarks.rig import Request, Rig, fresh_rig
+from benchmarks.rig import UNLIMITED, fresh_rig, of_method, writes_in
 from negsync.sandbox.manifests import ZONES
 
 _OPERATION = 2.0
-_BUDGET_WINDOW = 61
+_RATE_WINDOW = 61
 
 
-def new_services(command: str) -> Iterator[Figure]:
-    with fresh_rig(command) as rig:
-        population = Population(rig)
-        names = population.add_slices("svc", 100, 6)
-        rig.operations_take(_OPERATION)
-        with rig.controller():
+def new_services(bench: Bench) -> Iterator[Figure]:
+    def measure(controller: Controller) -> Sequence[float]:
+        with fresh_rig() as rig:
+            population = Population(rig)
+            names = population.add_slices("svc", 100, 6)
+            rig.operations_take(_OPERATION)
+            with rig.running(controller):
+                rig.until_quiet()
+                population.add_services(names)
+                made = time.monotonic()
+                requests = rig.collect(lambda found: len(of_method("attach", found)) >= 300, "the attaches")
+        return [of_method("attach", requests)[-1]["time"] + _OPERATION - made]
+
+    (took,), floor = bench.best(measure), 2 * _OPERATION
+    yield Figure("100 new Services, 3 zones: after the last is made", took, "s", 1.5 * floor, floor)
+
+
+def many_changes(bench: Bench) -> Iterator[Figure]:
+    def change_all(remove: int) -> tuple[float, int]:
+        in_parallel(lambda name: population.change(name, add=1, remove=remove), names)
+        changed, expected = time.monotonic(), len(names) * (1 + remove)
+        requests = rig.collect(lambda found: len(writes_in(found)) >= expected, "the writes")
+        calls = [each for each in requests + rig.until_quiet(4) if each["method"] != "list"]
+        return writes_in(requests)[-1]["time"] + _OPERATION - changed, len(calls)
+
+    def measure(controller: Controller) -> Sequence[float]:
+        with rig.running(controller):
+            # The start-up checks have to leave the rate limit's window first.
             rig.until_quiet()
-            population.add_services(names)
-            made = time.monotonic()
-            attaches = _of(
-                "attach", rig.collect(lambda found: len(_of("attach", found)) >= 300, "the attaches")
-            )
-    floor = 2 * _OPERATION
-    yield Figure(
-        "100 new Services, 3 zones: after the last is made",
-        attaches[-1]["time"] + _OPERATION - made,
-        "s",
-        1.5 * floor,
-        floor,
-    )
+            time.sleep(_RATE_WINDOW)
+            rig.requests()
+            return [*change_all(remove=0), *change_all(remove=1)]
 
-
-def many_changes(command: str) -> Iterator[Figure]:
-    with fresh_rig(command) as rig:
+    with fresh_rig() as rig:
         population = Population(rig)
         names = population.add("svc", 200, 6)
         population.fill_cloud()
         rig.operations_take(_OPERATION)
-
-        def change_all(remove: int) -> float:
-            _refill_budget(rig)
-            in_parallel(lambda name: population.change(name, add=1, remove=remove), names)
-            changed, expected = time.monotonic(), len(names) * (1 + remove)
-            writes = _writes(rig.collect(lambda found: len(_writes(found)) >= expected, "the writes"))
-            return float(writes[-1]["time"] + _OPERATION - changed)
-
-        with rig.controller():
-            added, replaced = change_all(remove=0), change_all(remove=1)
+        added, calls, replaced, _ = bench.best(measure, once=True)
     yield Figure(
         "200 Services change at once: after the last change", added, "s", 1.5 * _OPERATION, _OPERATION
     )
+    yield Figure("  calls", calls, "", 400, 400)
     yield Figure("  the same, with two writes for each (a pod is replaced)", replaced, "s", None, _OPERATION)
 
 
-def drains(command: str) -> Iterator[Figure]:
-    with fresh_rig(command) as rig:
-        population = Population(rig)
-        draining, others = population.add("old", 100, 6), population.add("svc", 100, 100)
-        population.fill_cloud()
-        rig.emulator("POST", "backendServices", name="slow", drain_seconds=60)
-        for name in draining:
-            for zone in ZONES:
-                rig.emulator("POST", "backends", service="slow", zone=zone, neg=name)
-        rig.operations_take(0.02)
-        with rig.controller():
-            rig.until_quiet()
-            calm = statistics.median(sample(rig, population, others)[0])
-            _refill_budget(rig)
-            for _ in range(3):
-                in_parallel(lambda name: population.change(name, remove=1), draining)
-                time.sleep(1.5)
-            rig.collect(lambda found: len(_of("detach", found)) >= 300, "the detaches")
-            busy = statistics.median(sample(rig, population, others)[0])
-    yield Figure("One attach while 300 detaches drain: median", busy, "ms", 2 * calm, calm)
+def noisy_neighbour(bench: Bench) -> Iterator[Figure]:
+    def measure(controller: Controller) -> Sequence[float]:
+        with fresh_rig() as rig:
+            noisy, quiet = Population(rig, "noisy"), Population(rig, "quiet")
+            names, (web,) = noisy.add("noisy", 30, 6), quiet.add("web", 1, 6)
+            noisy.fill_cloud()
+            rig.operations_take(0.5)
+            with rig.running(controller, {"NEGSYNC_COMPUTE_WRITES_PER_MINUTE": "300"}):
+                rig.until_quiet()
+                started, sent = time.monotonic(), {}
+                for round in range(20):
+                    time.sleep(max(0.0, started + 2 * round - time.monotonic()))
+                    in_parallel(lambda name: noisy.change(name, add=1, remove=1), names)
+                    if round % 2:
+                        ip, sent[ip] = quiet.change(web, add=1)
+                arrived = arrivals(rig.collect(lambda found: arrivals(found).keys() >= sent.keys(), "web"))
+        return [max(arrived[ip] - at for ip, at in sent.items())]
+
+    yield Figure(
+        "A quiet Service beside a noisy one: slowest change", *bench.best(measure, once=True), "s", 5
+    )
 
 
-def storm(command: str) -> Iterator[Figure]:
-    with fresh_rig(command) as rig:
-        population = Population(rig)
-        (name,) = population.add("svc", 1, 30)
-        population.fill_cloud()
-        rig.operations_take(0.1)
-        with rig.controller():
+def drains(bench: Bench) -> Iterator[Figure]:
+    def measure(controller: Controller) -> Sequence[float]:
+        with fresh_rig() as rig:
+            population = Population(rig)
+            draining, others = population.add("old", 100, 6), population.add("svc", 100, 100)
+            population.fill_cloud()
+            rig.operations_take(0.02)
+            for name in draining:
+                rig.emulator("POST", "backendServices", name=name, drain_seconds=120)
+                for zone in ZONES:
+                    rig.emulator("POST", "backends", service=name, zone=zone, neg=name)
+            with rig.running(controller, UNLIMITED) as running:
+                rig.until_quiet()
+                calm = statistics.median(sample(rig, population, others)[0])
+                for _ in range(3):
+                    in_parallel(lambda name: population.change(name, remove=1), draining)
+                    time.sleep(1.5)
+                rig.collect(lambda found: len(of_method("detach", found)) >= 300, "the detaches", timeout=20)
+                return [calm, statistics.median(sample(rig, population, others)[0]), running.threads()]
+
+    calm, busy, threads = bench.best(measure, once=True)
+    yield Figure("One attach while 300 detaches drain: median", busy, "ms", 2 * calm[0], calm[0])
+    yield Figure("  threads", threads, "", 100)
+
+
+def storm(bench: Bench) -> Iterator[Figure]:
+    def measure(controller: Controller) -> Sequence[float]:
+        with rig.running(controller):
             rig.until_quiet()
             started = time.monotonic()
             for index in range(500):
                 time.sleep(max(0.0, started + index * 0.0098 - time.monotonic()))
                 last, _ = population.change(name, add=1, remove=1)
-            took = time.monotonic() - started
             requests = rig.collect(lambda found: last in arrivals(found), "the last change")
-            writes = _writes(requests + rig.until_quiet(3))
-    yield Figure(f"500 changes to one Service in {took:.1f} s: writes", len(writes), "", 60)
+            return [len(writes_in(requests + rig.until_quiet(3)))]
 
-
-def large_service(command: str) -> Iterator[Figure]:
-    with fresh_rig(command) as rig:
-        population, changes, cpu = Population(rig), 45, []
-        names = [*population.add("small", 1, 100), *population.add("large", 1, 10_000)]
+    with fresh_rig() as rig:
+        population = Population(rig)
+        (name,) = population.add("svc", 1, 30)
         population.fill_cloud()
-        rig.operations_take(0.02)
-        with rig.controller() as running:
-            rig.until_quiet()
-            for name in names:
-                before, added = running.cpu(), set()
-                for _ in range(changes):
-                    added.add(population.change(name, add=1)[0])
-                    # Each of the three zones then has its change more than a second after the last.
-                    time.sleep(0.4)
-                cpu.append((running.cpu() - before) / changes * 1000)
-                rig.collect(lambda found, added=added: arrivals(found).keys() >= added, "the attaches")
-    yield Figure("One endpoint changes in a Service of 10,000: CPU", cpu[1], "ms", 3 * cpu[0], cpu[0])
+        rig.operations_take(0.1)
+        yield Figure("500 changes to one Service in 5 s: writes", *bench.best(measure, once=True), "", 60)
 
 
-def help_time(command: str) -> Iterator[Figure]:
-    def median(*arguments: str) -> float:
+def help_time(bench: Bench) -> Iterator[Figure]:
+    def median(*command: str) -> float:
         times = []
-        for _ in range(9):
+        for _ in range(5):
             started = time.monotonic()
-            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+            subprocess.run(command, check=True, capture_output=True)
             times.append(time.monotonic() - started)
         return statistics.median(times)
 
-    yield Figure("negsync --help", median("-m", "negsync", "--help"), "s", 0.3, median("-c", ""))
-
-
-def _refill_budget(rig: Rig) -> None:
-    rig.until_quiet()
-    time.sleep(_BUDGET_WINDOW)
-    rig.requests()
-
-
-def _of(method: str, requests: list[Request]) -> list[Request]:
-    return [each for each in requests if each["method"] == method]
-
-
-def _writes(requests: list[Request]) -> list[Request]:
-    return [each for each in requests if each["is_write"]]
+    (took,) = bench.best(lambda controller: [median(*shlex.split(controller.negsync), "--help")])
+    yield Figure("negsync --help", took, "s", 0.3, median(sys.executable, "-c", ""))

@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 from typing import TypeVar
 
-from benchmarks.rig import UNLIMITED, Rig
+from benchmarks.controllers import THIS
+from benchmarks.rig import UNLIMITED, Rig, wait_until, writes_in
 from negsync.kube.client import MERGE_PATCH
 from negsync.model import keys
 from negsync.sandbox import manifests
@@ -15,79 +17,77 @@ from negsync.sandbox.manifests import ZONES, Manifest
 
 T = TypeVar("T")
 
-NAMESPACE = "default"
 # As the EndpointSlice controller fills them.
 _SLICE_SIZE = 100
+_NUMBERS = itertools.count(1)
 
 
 class Population:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, namespace: str = "default") -> None:
         self._rig = rig
-        self._numbers = itertools.count(1)
+        self._namespace = namespace
         # The first slice of each Service, which is the one that changes.
         self._first: dict[str, list[Manifest]] = {}
-        self.annotated_endpoints = 0
+        self._ports: dict[str, dict[str, int]] = {}
+        self._annotated_endpoints = 0
+        if namespace != "default":
+            rig.write("POST", manifests.path("Namespace"), manifests.namespace(namespace))
 
-    def add(self, prefix: str, count: int, endpoints: int, *, annotated: bool = True) -> list[str]:
-        names = self.add_slices(prefix, count, endpoints)
+    def add(
+        self, prefix: str, count: int, endpoints: int, *, ports: int = 1, annotated: bool = True
+    ) -> list[str]:
+        names = self.add_slices(prefix, count, endpoints, ports)
         self.add_services(names, annotated=annotated)
-        self.annotated_endpoints += annotated * count * endpoints
+        self._annotated_endpoints += annotated * count * endpoints * ports
         return names
 
-    def add_slices(self, prefix: str, count: int, endpoints: int) -> list[str]:
-        def add(name: str) -> None:
-            for index, start in enumerate(range(0, endpoints, _SLICE_SIZE)):
-                entries = [self._endpoint(name) for _ in range(min(_SLICE_SIZE, endpoints - start))]
-                self._first.setdefault(name, entries)
-                self._create(manifests.endpoint_slice(f"{name}-{index}", name, entries))
-
+    def add_slices(self, prefix: str, count: int, endpoints: int, ports: int = 1) -> list[str]:
         names = [f"{prefix}-{index}" for index in range(count)]
-        in_parallel(add, names)
+        in_parallel(
+            lambda name: self._add_slices(name, [self._endpoint(name) for _ in range(endpoints)], ports),
+            names,
+        )
         return names
 
     def add_services(self, names: list[str], *, annotated: bool = True) -> None:
         def add(name: str) -> None:
-            annotations = (
-                {keys.NEG: json.dumps({"exposed_ports": {"80": {"name": name}}})} if annotated else {}
-            )
+            ports = {key: number - 8000 for key, number in self._ports[name].items()}
+            exposed = {port: {"name": name if port == 80 else f"{name}-{port}"} for port in ports.values()}
+            annotations = {keys.NEG: json.dumps({"exposed_ports": exposed})} if annotated else {}
             self._create(
-                manifests.service(name, selector={"app": name}, annotations=annotations, clusterIP="None")
+                manifests.service(
+                    name, ports, selector={"app": name}, annotations=annotations, clusterIP="None"
+                )
             )
 
         in_parallel(add, names)
 
+    def annotate(self, name: str, annotations: dict[str, str]) -> None:
+        path = manifests.path("Service", self._namespace, name)
+        self._rig.write("PATCH", path, {"metadata": {"annotations": annotations}}, MERGE_PATCH)
+
     def add_pods(self, count: int) -> None:
         """Ready ones, 100 to a workload, whose gates are open."""
+        apps = (f"app-{index // 100}" for index in range(count))
+        in_parallel(lambda app: self._add_pod(app, self._endpoint(app), "Ready", keys.GATE), apps)
 
-        def add(index: int) -> None:
-            app, entry = f"app-{index // 100}", self._endpoint("pod")
-            labels = {"app": app, "pod-template-hash": "7d4b9c6f58", "team": "shop"}
-            name = f"{app}-7d4b9c6f58-{index:05}"
-            self._create(
-                manifests.pod(name, labels=labels, readiness_gates=[keys.GATE], nodeName=entry["nodeName"])
-            )
-            conditions = [
-                {"type": type, "status": "True", "lastTransitionTime": manifests.timestamp()}
-                for type in ("ContainersReady", "Ready", keys.GATE)
-            ]
-            status = {
-                "phase": "Running",
-                "podIP": entry["addresses"][0],
-                "hostIP": "192.0.2.1",
-                "conditions": conditions,
-            }
-            path = manifests.path("Pod", NAMESPACE, f"{name}/status")
-            self._rig.write("PATCH", path, {"status": status}, MERGE_PATCH)
+    def add_waiting_pods(self, service: str, count: int) -> None:
+        """A Service whose pods have ready containers, and wait at their gate until they are healthy."""
+        entries = [self._endpoint(service, ready=False) for _ in range(count)]
+        in_parallel(lambda entry: self._add_pod(service, entry), entries)
+        self._add_slices(service, entries, 1)
+        self.add_services([service])
+        self.annotate(service, {keys.READINESS: "healthy"})
+        self._annotated_endpoints += count
 
-        in_parallel(add, range(count))
-
-    def fill_cloud(self) -> None:
-        """Lets the controller make all the NEGs, with no budget in its way."""
+    def fill_cloud(self, environment: dict[str, str] = UNLIMITED) -> None:
+        """Lets the controller make all the NEGs, with no rate limit in its way."""
         self._rig.operations_take(0)
-        with self._rig.controller(UNLIMITED):
-            while self.attached() < self.annotated_endpoints:
-                self._rig.until_quiet()
-            self._rig.until_quiet(3)
+        with self._rig.running(THIS, environment):
+            wait_until(lambda: self.attached() >= self._annotated_endpoints, "filling the NEGs", interval=2)
+            # With gates, health is polled for ever, so only writes show that work is left.
+            while writes_in(self._rig.requests()):
+                time.sleep(3)
 
     def attached(self) -> int:
         return sum(len(neg["endpoints"]) for neg in self._rig.emulator("GET", "negs")["items"])
@@ -95,23 +95,54 @@ class Population:
     def change(self, name: str, *, add: int = 0, remove: int = 0) -> tuple[str, float]:
         """Returns the last endpoint's IP, and when the write was sent."""
         entries = self._first[name] = self._first[name][remove:] + [self._endpoint(name) for _ in range(add)]
-        body = manifests.endpoint_slice(f"{name}-0", name, entries)
-        sent = self._rig.write("PUT", manifests.path("EndpointSlice", NAMESPACE, f"{name}-0"), body)
+        self._annotated_endpoints += (add - remove) * len(self._ports[name])
+        body = manifests.endpoint_slice(f"{name}-0", name, entries, self._ports[name])
+        sent = self._rig.write("PUT", manifests.path("EndpointSlice", self._namespace, f"{name}-0"), body)
         return entries[-1]["addresses"][0], sent
 
-    def _endpoint(self, service: str) -> Manifest:
-        number = next(self._numbers)
+    def _add_slices(self, service: str, entries: list[Manifest], ports: int) -> None:
+        self._first[service] = entries[:_SLICE_SIZE]
+        self._ports[service] = numbers = {f"port-{index}": 8080 + index for index in range(ports)}
+        for index, start in enumerate(range(0, len(entries), _SLICE_SIZE)):
+            part = entries[start : start + _SLICE_SIZE]
+            self._create(manifests.endpoint_slice(f"{service}-{index}", service, part, numbers))
+
+    def _add_pod(self, app: str, entry: Manifest, *conditions: str) -> None:
+        name, labels = (
+            entry["targetRef"]["name"],
+            {"app": app, "pod-template-hash": "7d4b9c6f58", "team": "shop"},
+        )
+        self._create(
+            manifests.pod(
+                name, {"port-0": 8080}, labels=labels, readiness_gates=[keys.GATE], nodeName=entry["nodeName"]
+            )
+        )
+        status = {
+            "phase": "Running",
+            "podIP": entry["addresses"][0],
+            "hostIP": "192.0.2.1",
+            "conditions": [
+                {"type": type, "status": "True", "lastTransitionTime": manifests.timestamp()}
+                for type in ("ContainersReady", *conditions)
+            ],
+        }
+        path = manifests.path("Pod", self._namespace, f"{name}/status")
+        self._rig.write("PATCH", path, {"status": status}, MERGE_PATCH)
+
+    def _endpoint(self, service: str, ready: bool = True) -> Manifest:
+        number = next(_NUMBERS)
         return manifests.endpoint(
             str(IPv4Address("10.0.0.0") + number),
             ZONES[number % len(ZONES)],
-            serving=True,
+            ready=ready,
+            serving=ready,
             terminating=False,
             node=f"node-{number % 1000}",
             pod=f"{service}-7d4b9c6f58-{number:06}",
         )
 
     def _create(self, manifest: Manifest) -> None:
-        self._rig.write("POST", manifests.path(manifest["kind"], NAMESPACE), manifest)
+        self._rig.write("POST", manifests.path(manifest["kind"], self._namespace), manifest)
 
 
 def in_parallel(job: Callable[[T], object], items: Iterable[T]) -> None:

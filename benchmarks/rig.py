@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,20 +15,24 @@ import msgspec
 import requests
 import urllib3
 
+from benchmarks.controllers import Controller
 from negsync.sandbox.control_plane import ControlPlane
 from negsync.sandbox.emulator.core import DEFAULT_PROJECT
 from negsync.sandbox.manifests import ZONES
 from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
-NEGSYNC = shlex.quote(sys.executable) + (
-    " -m negsync run --kubeconfig={kubeconfig} --compute-endpoint={endpoint} --project-id={project}"
-    " --neg-zones={zones} --health-probe-bind-address={health} --metrics-bind-address=0"
-    " --leader-election-namespace=default"
-)
-# For filling the cloud before a row, and for rows in which the budget must not be what is measured.
+# For filling the cloud before a row, and for rows in which the rate limit must not be what is measured.
 UNLIMITED = {"NEGSYNC_COMPUTE_READS_PER_MINUTE": "1000000", "NEGSYNC_COMPUTE_WRITES_PER_MINUTE": "1000000"}
 
 Request = dict[str, Any]
+
+
+def of_method(method: str, requests: list[Request]) -> list[Request]:
+    return [each for each in requests if each["method"] == method]
+
+
+def writes_in(requests: list[Request]) -> list[Request]:
+    return [each for each in requests if each["is_write"]]
 
 
 def wait_until(
@@ -52,17 +56,27 @@ class Running:
         # The ID that clock_getcpuclockid(3) gives. /proc counts only in hundredths.
         return time.clock_gettime((~self.pid << 3) | 2)
 
-    def memory(self, field: str = "VmRSS") -> float:
-        """MiB. VmHWM is the peak."""
-        status = dict(
-            line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        )
-        return int(status[field].split()[0]) / 1024
+    def until_idle(self) -> None:
+        """Waits for a tenth of a second in which it uses next to no CPU."""
+        before = -1.0
+        while (used := self.cpu()) - before > 0.002:
+            before = used
+            time.sleep(0.1)
+
+    def memory(self) -> float:
+        """The peak, in MiB."""
+        return self._status("VmHWM") / 1024
+
+    def threads(self) -> int:
+        return self._status("Threads")
+
+    def _status(self, field: str) -> int:
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return int(dict(line.split(":", 1) for line in lines)[field].split()[0])
 
 
 class Rig:
-    def __init__(self, stack: ExitStack, command: str) -> None:
-        self._command = command
+    def __init__(self, stack: ExitStack) -> None:
         self.folder = stack.enter_context(scratch_directory("negsync-bench-"))
         self.plane = stack.enter_context(ControlPlane(controller_manager=False))
         self.kube = self.plane.access.client()
@@ -97,9 +111,11 @@ class Rig:
         found: list[Request] = self.emulator("DELETE", "requests")["items"]
         return found
 
-    def collect(self, enough: Callable[[list[Request]], object], what: str) -> list[Request]:
+    def collect(
+        self, enough: Callable[[list[Request]], object], what: str, timeout: float = 300
+    ) -> list[Request]:
         found: list[Request] = []
-        wait_until(lambda: found.extend(self.requests()) or enough(found), what, interval=0.5)
+        wait_until(lambda: found.extend(self.requests()) or enough(found), what, timeout, interval=0.5)
         return found
 
     def until_quiet(self, seconds: float = 1.5) -> list[Request]:
@@ -113,13 +129,16 @@ class Rig:
                 return found
 
     @contextmanager
-    def controller(self, environment: dict[str, str] | None = None) -> Iterator[Running]:
-        """Enters as soon as /readyz answers."""
+    def running(
+        self, controller: Controller, environment: dict[str, str] | None = None, zones: Sequence[str] = ZONES
+    ) -> Iterator[Running]:
+        """Enters as soon as /readyz answers. The requests of earlier runs are dropped."""
+        self.requests()
         with reserved_port() as port:
             health = f"127.0.0.1:{port}"
             values = {"kubeconfig": self.plane.kubeconfig, "endpoint": self.endpoint, "health": health}
             command = shlex.split(
-                self._command.format(project=DEFAULT_PROJECT, zones=",".join(ZONES), **values)
+                controller.command.format(project=DEFAULT_PROJECT, zones=",".join(zones), **values)
             )
             # As the image sets it.
             environment = {**os.environ, "MALLOC_ARENA_MAX": "2", **(environment or {})}
@@ -133,13 +152,13 @@ class Rig:
                         return requests.get(f"http://{health}/readyz", timeout=30).ok
                     return False
 
-                wait_until(is_ready, "starting the controller", interval=0.05)
+                wait_until(is_ready, "starting the controller", interval=0.02)
                 yield Running(child.pid, started, time.monotonic())
                 child.terminate()
                 wait_until(lambda: not child.running, "stopping the controller")
 
 
 @contextmanager
-def fresh_rig(command: str) -> Iterator[Rig]:
+def fresh_rig() -> Iterator[Rig]:
     with ExitStack() as stack:
-        yield Rig(stack, command)
+        yield Rig(stack)

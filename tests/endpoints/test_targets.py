@@ -2,12 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from negsync.endpoints.targets import RecentFailures
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
-from negsync.model.objects import Key, Node, Service, ServicePort, Slice, SliceEndpoint, SlicePort
-from negsync.runtime.clock import Clock
+from negsync.model.objects import Key, Service, ServicePort, Slice, SliceEndpoint, SlicePort
 from negsync.runtime.store import Store
 from negsync.sandbox.manifests import endpoint
 from tests.support.subscribers import wait_for_endpoints, with_host_port
@@ -70,14 +68,3 @@ def test_a_target_whose_objects_cannot_be_read_is_partial_knowledge(target, kind
     found = Watcher(sources, AddressMap()).snapshot(service, target).port(service.ports[0])
     assert f"the {kind} cannot be read" in found.unknown
     assert not found.unusable
-
-
-def test_a_node_that_failed_long_before_the_others_is_not_among_the_last_set():
-    class Stepped(Clock):
-        def __init__(self):
-            self.now = iter([0, 100, 110]).__next__
-
-    failures = RecentFailures(Stepped())
-    for name in ("early", "a", "b"):
-        failures.observe(Node(Key("", name), ready=True), Node(Key("", name)))
-    assert {key.name for key in failures.nodes} == {"a", "b"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from negsync.endpoints.addresses import view_of
-from negsync.kube.decode.objects import decode_service, decode_slice
+from negsync.kube.decode.objects import decode_pod, decode_service, decode_slice
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.sandbox import manifests
@@ -31,6 +31,13 @@ def test_an_unusable_address_is_skipped_and_reported(address, why):
     view = view_of(slice_of(address, "10.0.0.1"), "http", AddressMap())
     assert set().union(*view.ready.values()) == {("10.0.0.1", 8080)}
     assert view.skipped == (f"{address} ({why})",)
+
+
+def test_another_gate_is_closed_unless_its_condition_is_true():
+    states = {"open": "True", "closed": "False", "unsure": "Unknown", "not-a-gate": "False"}
+    manifest = manifests.pod("web", readiness_gates=[keys.GATE, "open", "closed", "unsure", "unset"])
+    manifest["status"] = {"conditions": [{"type": name, "status": state} for name, state in states.items()]}
+    assert decode_pod(json.dumps(manifest).encode()).other_closed_gates == ("closed", "unset", "unsure")
 
 
 def test_an_unreadable_slice_does_not_pass_for_an_empty_one():

@@ -38,7 +38,9 @@ def waits_at_gate(pod: Pod) -> bool:
 
 def is_starting(pod: Pod) -> bool:
     """Whether a pod that its slice calls unready is only held back by negsync's gate, or just was."""
-    if pod.gate is None or pod.terminating or is_finished(pod) or not pod.containers_ready.holds:
+    if pod.gate is None or pod.terminating or is_finished(pod):
+        return False
+    if not pod.containers_ready.holds or pod.other_closed_gates:
         return False
     if not pod.gate.holds or pod.ready.holds:
         return True

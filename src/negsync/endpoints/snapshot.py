@@ -1,10 +1,11 @@
 """A Service's endpoints at one moment. The controller plans from these, and subscribers get their diffs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from negsync.endpoints.addresses import members, view_of
+from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import is_starting
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
@@ -16,9 +17,9 @@ from negsync.runtime.store import Store
 class PortEndpoints:
     # By Kubernetes zone.
     ready: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
-    # Gated pods whose containers are ready, by Kubernetes zone.
+    # Gated pods that wait only for negsync's gate, by Kubernetes zone.
     starting: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
-    # Terminating, and still answering.
+    # Terminating pods, and Nodes that are about to be removed, that still answer.
     serving: set[Endpoint] = field(default_factory=set)
     # Not known to be ready, and not known not to be: neither added nor removed.
     doubtful: set[Endpoint] = field(default_factory=set)
@@ -27,6 +28,8 @@ class PortEndpoints:
     unknown: str | None = None
     # Why the Service cannot use its target.
     unusable: str | None = None
+    # Why no Node is eligible, with a count for each cause.
+    why_empty: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ class Snapshot:
         for slice in self.slices:
             for address, endpoint in members(slice, port.name, self.address_map, []):
                 yield address, endpoint, slice
+
+    def node_members(self, port: ServicePort) -> Mapping[Endpoint, tuple[str, LeftOut | None]]:
+        """For node ports, the name of the Node behind each address, and why it is left out if it is."""
+        return {}
 
     def pod_of(self, endpoint: SliceEndpoint) -> Pod | None:
         pod = self.pods.get(Key(self.service.key.namespace, endpoint.pod)) if self.pods else None

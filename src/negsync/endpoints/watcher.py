@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 from negsync.endpoints.addresses import by_service
+from negsync.endpoints.nodes import node_selector_of, why_left_out
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
@@ -19,13 +20,15 @@ Subscriber = Callable[[Key | None], None]
 
 
 class Watcher:
-    def __init__(self, sources: Sources, address_map: AddressMap, *, gates: bool = False) -> None:
+    def __init__(
+        self, sources: Sources, address_map: AddressMap, *, gates: bool = False, clock: Clock | None = None
+    ) -> None:
         self.services = sources.services
         self.slices = sources.slices
         self._sources = sources
         self._address_map = address_map
         self._gates = gates
-        self._failures = RecentFailures(Clock())
+        self._failures = RecentFailures(clock or Clock())
         self._lock = threading.Lock()
         self.subscribers: tuple[Subscriber, ...] = ()
         self.services.subscribe(self._on_service, self._on_synced)
@@ -55,9 +58,12 @@ class Watcher:
         shared = (service, () if service.type == "ExternalName" else slices, synced, self._address_map)
         if target == "node-port":
             nodes_synced = self.nodes.synced()
-            nodes = tuple(node for node in self.nodes.all() if node.internal_ip and not node.excluded)
             return NodePortSnapshot(
-                *shared, nodes=nodes, nodes_synced=nodes_synced, failed_together=self._failures.nodes
+                *shared,
+                nodes=tuple(self.nodes.all()),
+                nodes_synced=nodes_synced,
+                failed_together=self._failures.nodes,
+                selector=node_selector_of(service),
             )
         if target == "host-port":
             return HostPortSnapshot(*shared, self.pods, self._gates)
@@ -118,11 +124,22 @@ class Watcher:
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         self._failures.observe(old, new)
-        self._tell(service.key for service in self.services.lookup(_has_target, True))
+        self._tell(
+            service.key
+            for service in self.services.lookup(_has_target, True)
+            if _node_routing(old, service) != _node_routing(new, service)
+        )
 
 
 def _routing(service: Service) -> object:
     return service.uid, service.type, service.ports, service.selector, service.ipv4, service.local_traffic
+
+
+def _node_routing(node: Node | None, service: Service) -> object:
+    """What matters about a Node to a Service. Most changes of labels and taints leave this as it is."""
+    if node is None or (selector := node_selector_of(service)) is None:
+        return None
+    return node.zone, node.internal_ip, node.ready, why_left_out(node, selector)
 
 
 def _by_selector(service: Service) -> list[Hashable]:

@@ -1,6 +1,7 @@
 """Kubernetes objects, trimmed to the fields that negsync uses. They are never changed once stored."""
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -134,11 +135,43 @@ class Pod(Struct, frozen=True, gc=False):
     containers_ready: Condition = Condition(False)
     # None if the pod does not list negsync's readiness gate.
     gate: Condition | None = None
+    # The pod's other readiness gates that are not True. A gate that has no condition is not True.
+    other_closed_gates: tuple[str, ...] = ()
+
+
+class PackedLabels(Mapping[str, str]):
+    """Labels at one pointer each.
+
+    No two Nodes have equal labels, but those of a pool can share their keys.
+    """
+
+    __slots__ = ("_keys", "_values")
+
+    def __init__(self, sorted_keys: tuple[str, ...], values: tuple[str, ...]) -> None:
+        self._keys = sorted_keys
+        self._values = values
+
+    def __getitem__(self, key: str) -> str:
+        index = bisect_left(self._keys, key)
+        if index == len(self._keys) or self._keys[index] != key:
+            raise KeyError(key)
+        return self._values[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 class Node(Struct, frozen=True, gc=False):
+    """It has no version and no times, so a heartbeat changes nothing here."""
+
     key: Key
     zone: str = ""
     internal_ip: str = ""
     ready: bool = False
-    excluded: bool = False
+    terminating: bool = False
+    labels: Mapping[str, str] = {}
+    # Only the keys.
+    taints: tuple[str, ...] = ()

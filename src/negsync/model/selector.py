@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 _KEY = r"(?P<key>[A-Za-z0-9][-\w./]*)"
 _FORMS = (
@@ -10,6 +11,8 @@ _FORMS = (
     re.compile(rf"{_KEY}\s*(?P<operator>==|=|!=)\s*(?P<values>[-\w.]*)"),
     re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?P<values>[-\w.,\s]+)\)"),
 )
+_MOST_CHARACTERS = 4096
+_MOST_REQUIREMENTS = 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,17 @@ class Selector:
                 if not allowed[each.key]:
                     raise ValueError(f"{text!r} matches nothing; for a choice, write {each.key} in (a,b)")
         return cls(requirements)
+
+
+@lru_cache(maxsize=256)
+def parse_node_selector(text: str) -> Selector:
+    """Any tenant can write this selector, and it is matched with every Node, so its size is limited."""
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError(f"it has more than {_MOST_CHARACTERS} characters; give the Nodes a label to select")
+    selector = Selector.parse(text)
+    if len(selector.requirements) > _MOST_REQUIREMENTS:
+        raise ValueError(f"it has more than {_MOST_REQUIREMENTS} terms; give the Nodes a label to select")
+    return selector
 
 
 def _requirement(term: str) -> Requirement:

@@ -13,13 +13,22 @@ from negsync.kube.decode.wire import (
     OnlyMeta,
     WireConditions,
     WireEndpoint,
-    WireObject,
+    WireNode,
     WirePod,
     WireService,
     WireSlice,
 )
 from negsync.model import keys
-from negsync.model.objects import Condition, Node, Pod, Service, ServicePort, Slice, SliceEndpoint
+from negsync.model.objects import (
+    Condition,
+    Node,
+    PackedLabels,
+    Pod,
+    Service,
+    ServicePort,
+    Slice,
+    SliceEndpoint,
+)
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
@@ -81,7 +90,7 @@ def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:
 def decode_pod(raw: Raw) -> Pod:
     wire = msgspec.json.decode(raw, type=WirePod)
     meta, spec, status = wire.metadata, wire.spec, wire.status
-    gated = any(gate.condition_type == keys.GATE for gate in spec.readiness_gates or ())
+    gates = {each.condition_type for each in spec.readiness_gates or ()}
     ips = [each.ip for each in status.pod_ips or ()] or [status.pod_ip]
     return Pod(
         key=meta.key,
@@ -100,20 +109,24 @@ def decode_pod(raw: Raw) -> Pod:
         ports=_shared(spec.ports()),
         ready=status.condition("Ready") or _NOT_YET,
         containers_ready=status.condition("ContainersReady") or _NOT_YET,
-        gate=(status.condition(keys.GATE) or _NOT_YET) if gated else None,
+        gate=(status.condition(keys.GATE) or _NOT_YET) if keys.GATE in gates else None,
+        other_closed_gates=_not_true(wire, gates - {keys.GATE}),
     )
 
 
 def decode_node(raw: Raw) -> Node:
-    wire = msgspec.json.decode(raw, type=WireObject)
+    wire = msgspec.json.decode(raw, type=WireNode)
     labels = wire.metadata.labels or {}
+    label_keys = _shared(map(intern, sorted(labels)))
     internal = (each.address for each in wire.status.addresses or () if each.type == "InternalIP")
     return Node(
         key=wire.metadata.key,
         zone=intern(labels.get("topology.kubernetes.io/zone", "")),
         internal_ip=next((address for address in internal if ":" not in address), ""),
         ready=(wire.status.condition("Ready") or _NOT_YET).holds,
-        excluded="node.kubernetes.io/exclude-from-external-load-balancers" in labels,
+        terminating=wire.metadata.deletion_timestamp is not None,
+        labels=PackedLabels(label_keys, tuple(intern(labels[key]) for key in label_keys)),
+        taints=_shared(each.key for each in wire.spec.taints or ()),
     )
 
 
@@ -135,6 +148,10 @@ def _endpoint(wire: WireEndpoint) -> SliceEndpoint:
         target.name if target and target.kind == "Pod" else "",
         _shared(zone.name for zone in wire.hints.for_zones or ()) if wire.hints else (),
     )
+
+
+def _not_true(pod: WirePod, conditions: Iterable[str]) -> tuple[str, ...]:
+    return _shared(name for name in sorted(conditions) if not (pod.status.condition(name) or _NOT_YET).holds)
 
 
 def _owner_of(meta: Meta) -> str:

@@ -162,5 +162,17 @@ class WirePod(WireObject):
     spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
 
 
+class _Taint(Wire):
+    key: str = ""
+
+
+class _NodeSpec(Wire):
+    taints: list[_Taint] | None = None
+
+
+class WireNode(WireObject):
+    spec: _NodeSpec = msgspec.field(default_factory=_NodeSpec)
+
+
 class OnlyMeta(Wire):
     metadata: Meta

@@ -80,7 +80,8 @@ class Link:
 
 
 @pytest.fixture
-def link(control_plane, new_cluster):
+def link(control_plane, new_cluster, monkeypatch):
+    monkeypatch.setattr("negsync.controllers.reflect.reflector._HOLD_SECONDS", 0.1)
     with ExitStack() as stack:
         yield Link(stack, control_plane, new_cluster(), new_cluster())
 
@@ -192,7 +193,7 @@ def test_a_refused_write_strands_no_endpoint_and_holds_up_no_other_slice(link):
     with link.to_hub.fail(500, method="PATCH"):
         link.start()
         link.wait_until_told("ReflectFailed")
-        assert link.ips() == {ONE}
+        link.wait_for(ONE)
     eventually(lambda: [each["metadata"]["annotations"][SOURCE_SLICE] for each in link.slices()] == ["web-3"])
 
 

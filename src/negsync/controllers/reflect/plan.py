@@ -28,7 +28,9 @@ class Plan:
     hub: Service | None
     stored: list[Slice]
     wanted: list[Slice] = field(default_factory=list)
-    # Source namespaces whose endpoints are not all known, so none of their slices may be deleted.
+    # The source namespaces that are reflected, by whether all their endpoints are known. If they are not,
+    # none of their slices may be deleted.
+    known: set[str] = field(default_factory=set)
     unknown: set[str] = field(default_factory=set)
 
     def add(self, source: Service) -> Notice:
@@ -55,6 +57,7 @@ class Plan:
         if unknown := self._reflect(source, hub):
             self.unknown.add(namespace)
             return "EndpointsUnknown", f"{unknown}, so none is removed from the hub"
+        self.known.add(namespace)
         if names := _unmatched_ports(source, hub):
             return "PortNotFound", f"the hub's Service {self.key} needs a port named {some(map(repr, names))}"
         return typo or (REFLECTED, f"the endpoints are reflected to the hub's Service {self.key}")

@@ -7,15 +7,19 @@ from negsync.controllers.reflect import slices
 from negsync.controllers.reflect.hub import Hub
 from negsync.controllers.reflect.plan import REFLECTED, Notice, Plan, asks
 from negsync.controllers.reflect.settings import ReflectSettings
+from negsync.controllers.reflect.writes import Listing, Writes
 from negsync.endpoints.addresses import by_service
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.events import Events
 from negsync.kube.lease import Term
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service, Slice
+from negsync.runtime.clock import Clock
 from negsync.runtime.workqueue import WorkQueue
 
 _CACHE_LAG_SECONDS = 1.0
+# How long the ready endpoints of a deleted source slice stay, in case other slices are about to list them.
+_HOLD_SECONDS = 5.0
 
 
 @dataclass
@@ -26,6 +30,9 @@ class Reflector:
     events: Events
     term: Term
     queue: WorkQueue[Key]
+    clock: Clock
+    # When each held endpoint may leave the hub, by the key of its hub Service.
+    _deadlines: dict[Key, dict[Listing, float]] = field(default_factory=dict)
     # The last Event of each source Service, by the key of its hub Service and then by its own UID.
     _told: dict[Key, dict[str, Notice]] = field(default_factory=dict)
 
@@ -56,14 +63,14 @@ class Reflector:
         plan = Plan(self.settings, self.watcher, key, self.hub.services.get(key), stored)
         notices = {source.key: plan.add(source) for source in sources}
         try:
-            self._write(plan)
+            again = self._write(plan)
         except NegsyncError as error:
             if isinstance(error, KubeError) and error.status == 409:
                 return _CACHE_LAG_SECONDS
             self._tell(key, sources, dict.fromkeys(notices, ("ReflectFailed", str(error))))
             raise
         self._tell(key, sources, notices)
-        return None
+        return again
 
     def remind(self) -> None:
         """Reports unresolved problems again, because Events expire."""
@@ -72,40 +79,17 @@ class Reflector:
                 self._told.pop(key, None)
                 self.queue.add(key, urgent=False)
 
-    def _write(self, plan: Plan) -> None:
-        """Adds endpoints before it removes any, so that an endpoint that moves is always in some slice."""
-        before = {each.key: each for each in plan.stored}
-        failures = []
-        # Addresses whose new slice could not be written, and which must stay in their old one.
-        stranded: set[tuple[str, ...]] = set()
-        for wanted in sorted(plan.wanted, key=lambda each: not _beyond(each, before.get(each.key))):
-            stored = before.pop(wanted.key, None)
-            try:
-                if plan.hub and stranded.isdisjoint(_beyond(stored, wanted)):
-                    self._put(wanted, plan.hub, stored)
-                    continue
-            except NegsyncError as error:
-                failures.append(error)
-            stranded |= _beyond(wanted, stored)
-        for stale in before.values():
-            known = slices.origin(stale) not in plan.unknown
-            if known and stranded.isdisjoint(_beyond(stale, None)) and self.term.held():
-                self.hub.delete(stale)
-        if failures:
-            raise failures[0]
-
-    def _put(self, wanted: Slice, service: Service, cached: Slice | None) -> None:
-        stored = cached or self.hub.read(wanted.key)
-        if stored and slices.is_current(stored, wanted):
-            return
-        if stored and not cached and stored.service == wanted.service:
-            raise KubeError(409, f"{wanted.key} was written since this reconcile was planned")
-        # A slice's address type cannot be changed.
-        if stored and stored.address_type != wanted.address_type and self.term.held():
-            self.hub.delete(stored)
-            stored = None
-        if self.term.held():
-            self.hub.apply(wanted, service, stored)
+    def _write(self, plan: Plan) -> float | None:
+        """Returns the seconds until the next held endpoint is due to leave."""
+        writes, now = Writes(self.hub, self.term, plan), self.clock.now()
+        deadlines = dict.fromkeys(writes.vanished_with_their_slice(), now + _HOLD_SECONDS)
+        earlier = self._deadlines.pop(plan.key, {})
+        deadlines |= {each: earlier[each] for each in writes.vanished() if each in earlier}
+        if deadlines:
+            self._deadlines[plan.key] = deadlines
+        held = {each: deadline - now for each, deadline in deadlines.items() if deadline > now}
+        writes.run(held.keys())
+        return min(held.values(), default=None)
 
     def _tell(self, key: Key, sources: list[Service], notices: dict[Key, Notice]) -> None:
         if not self.term.held():
@@ -155,9 +139,3 @@ class Reflector:
     def _on_hub_slice(self, old: Slice | None, new: Slice | None) -> None:
         for key in {key for each in (old, new) if each for key in by_service(each)}:
             self.queue.add(key)
-
-
-def _beyond(slice: Slice | None, other: Slice | None) -> set[tuple[str, ...]]:
-    """The addresses that `slice` has and `other` lacks."""
-    has, had = ({entry.addresses for entry in each.endpoints} if each else set() for each in (slice, other))
-    return has - had

@@ -49,7 +49,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             stack.callback(scheduler.stop)
             queue = WorkQueue[Key]("reflect", clock, metrics, settings.reconcile_requeue_delay_seconds)
             events = Events(source, scheduler, clock, lease.namespace)
-            reflector = Reflector(settings, watcher, hub, events, term, queue)
+            reflector = Reflector(settings, watcher, hub, events, term, queue, clock)
             for stop in reflector.subscribe_to_changes():
                 stack.callback(stop)
             repeat(scheduler, lambda: _REMINDER_SECONDS, reflector.remind)

@@ -1,7 +1,7 @@
 """Works out a hub Service's reflected slices from the source's. Pure; hubs store the form written here."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +40,11 @@ def origin(reflection: Slice) -> str:
     return reflection.labels.get(SOURCE_NAMESPACE, "")
 
 
+def source_of(reflection: Slice) -> tuple[str, str, str]:
+    """The namespace, name and address type of the source slice that `reflection` was copied from."""
+    return origin(reflection), reflection.annotations.get(SOURCE_SLICE, ""), reflection.address_type
+
+
 def reflect(
     source: Slice, hub: Service, stored: Sequence[Slice], settings: ReflectSettings, *, keep: bool
 ) -> list[Slice]:
@@ -47,11 +52,7 @@ def reflect(
     if source.partial and not source.endpoints:
         return []
     identity = (source.key.namespace, source.key.name, source.address_type)
-    mine = [
-        each
-        for each in stored
-        if (origin(each), each.annotations.get(SOURCE_SLICE), each.address_type) == identity
-    ]
+    mine = [each for each in stored if source_of(each) == identity]
     pending = _translated(source, settings)
     # An endpoint stays in the slice that it is in: between the two writes of a move, the hub could miss it.
     parts: dict[str, list[SliceEndpoint]] = {}
@@ -71,6 +72,17 @@ def reflect(
         for name, endpoints in parts.items()
         if endpoints or name == first
     ]
+
+
+def temporary_copy(stored: Slice, addresses: Set[str]) -> Slice:
+    """Lists those addresses as `stored` does. It names no source slice, so it is deleted when it can be."""
+    prefix = stored.key.name.rpartition("-")[0]
+    return replace(
+        stored,
+        key=Key(stored.key.namespace, f"{prefix}-{_hash(stored.key, stored.version)}"),
+        annotations={**stored.annotations, SOURCE_SLICE: ""},
+        endpoints=tuple(each for each in stored.endpoints if not addresses.isdisjoint(each.addresses)),
+    )
 
 
 def is_current(stored: Slice, wanted: Slice) -> bool:

@@ -5,9 +5,9 @@ import pytest
 from negsync.kube.client import STRATEGIC_PATCH
 from negsync.model import keys
 from negsync.sandbox import manifests
-from tests.support.commands import made_by_negsync, negsync, pod_entry
+from tests.support.commands import made_by_negsync, namespace_reader, negsync, pod_entry
 from tests.support.waiting import eventually
-from tests.support.world import POD_A, A, B
+from tests.support.world import POD_A, POD_B, A, B
 
 CHAIN = (
     "annotation,selector,slice,readiness,port,zone,ownership,attached,backend service,capacity,health,gate"
@@ -123,7 +123,8 @@ def test_a_pod_that_gets_traffic_passes_every_link_and_nothing_is_written(servin
     assert [(each["link"], each["verdict"]) for each in trace["links"]] == [
         (x, "ok") for x in CHAIN.split(",")
     ]
-    assert explain(serving, f"{POD_A}:8080") == (0, trace)
+    for subject in (f"{POD_A}:8080", POD_A, f"svc/{serving.namespace}/web"):
+        assert explain(serving, subject) == (0, trace)
     assert serving.cloud.writes() == []
 
 
@@ -139,7 +140,7 @@ def test_an_address_is_translated_back_through_the_address_map(world):
     world.cluster.create_pod("web-0", ip=POD_A)
     world.web(endpoints=[pod_entry()])
     serve(world, ("100.64.0.1", 8080))
-    for subject in ("100.64.0.1:8080", f"{POD_A}:8080"):
+    for subject in ("100.64.0.1:8080", f"{POD_A}:8080", "100.64.0.1", POD_A):
         code, trace = explain(world, subject, address_map="10.0.0.0/16=100.64.0.0/16")
         assert (code, trace["pod"], trace["endpoint"]) == (0, f"{world.namespace}/web-0", "100.64.0.1:8080")
 
@@ -240,7 +241,20 @@ def test_backend_services_that_cannot_be_listed_do_not_pass_for_none(serving):
 
 
 @pytest.mark.parametrize(
-    "subject", ["10.0.0.1", "10.0.0.1:0", "[::1]:80", "a/b/c", "Web", "", "default/none"]
+    "subject",
+    [
+        "10.0.0",
+        "10.0.0.1:",
+        "svc/",
+        "svc/none",
+        "svc/a/b/c",
+        "10.0.0.1:0",
+        "[::1]:80",
+        "a/b/c",
+        "Web",
+        "",
+        "default/none",
+    ],
 )
 def test_a_bad_subject_is_a_one_line_error(world, subject):
     result = negsync(world, "explain", subject)
@@ -255,3 +269,114 @@ def test_a_pod_that_is_kept_unready_by_its_gate_gets_the_gates_own_explanation(s
     serving.cluster.put_slice("web", [pod_entry(ready=False)])
     last = explain(serving)[1]["links"][-1]
     assert last["link"] == "readiness" and "NEG other" in last["text"]
+
+
+def last_link(world, subject, **settings):
+    code, trace = explain(world, subject, **settings)
+    assert code == 1
+    return trace["links"][-1]
+
+
+def test_another_controllers_gate_is_named(world):
+    world.cluster.create_pod("web-0", ip=POD_A, readiness_gates=[keys.GATE, "example.com/warm"])
+    world.cluster.set_pod_status("web-0", {"Ready": False})
+    world.web(endpoints=[pod_entry(ready=False)])
+    last = last_link(world, None, readiness_gates=True)
+    assert last["link"] == "readiness" and last["text"].endswith("is not True: example.com/warm")
+
+
+def test_a_service_is_explained_by_its_endpoints_and_those_that_end_alike_are_shown_once(serving):
+    more = [manifests.endpoint(ip, B) for ip in (POD_B, "10.0.1.2")]
+    serving.cluster.put_slice("web", [pod_entry(), *more, manifests.endpoint("10.0.1.3", terminating=True)])
+    result = negsync(serving, "explain", "service/web", "-n", serving.namespace)
+    headings = [
+        line for line in result.out.splitlines() if line.startswith(("Pod", "Endpoint", "The result"))
+    ]
+    through = f"through Service {serving.namespace}/web, port 80"
+    assert result.code == 1
+    assert headings == [
+        f"Pod {serving.namespace}/web-0, {through}",
+        f"Endpoint {POD_B}:8080, {through}",
+        "The result is the same for 1 more: 10.0.1.2:8080",
+    ]
+
+    serving.cluster.put_slice("web", [])
+    assert "has no endpoints" in last_link(serving, f"services/{serving.namespace}/web")["text"]
+    serving.cluster.patch_service("web", {"spec": {"selector": {"app": "web"}}})
+    assert explain(serving, f"svc/{serving.namespace}/web")[1]["pod"] == f"{serving.namespace}/web-0"
+
+
+def test_a_pod_in_a_namespace_that_is_named_like_a_kind_is_still_found(world):
+    world.cluster.kube.request("POST", manifests.path("Namespace"), body=manifests.namespace("services"))
+    world.cluster.kube.request("POST", manifests.path("Pod", "services"), body=manifests.pod("web-0"))
+    assert explain(world, "services/web-0")[1]["pod"] == "services/web-0"
+
+
+def test_a_bare_ip_shows_each_of_its_matches(serving):
+    serving.cluster.put_slice("admin", [pod_entry()], {"http": 9090})
+    serving.cluster.create_service("admin", annotations={keys.NEG: {"exposed_ports": {"80": {}}}})
+    result, here = negsync(serving, "explain", POD_A), serving.namespace
+    assert result.code == 1 and result.out.startswith(f"{POD_A} has 2 matches")
+    assert [line for line in result.out.splitlines() if line.startswith("Pod")] == [
+        f"Pod {here}/web-0 at {POD_A}:9090, through Service {here}/admin, port 80",
+        f"Pod {here}/web-0 at {POD_A}:8080, through Service {here}/web, port 80",
+    ]
+    serving.by_hand.attach(B, "web", [("10.9.9.9", 8080)])
+    assert "lists 10.9.9.9:8080" in last_link(serving, "10.9.9.9")["text"]
+
+
+def test_each_reason_for_leaving_out_a_node_is_explained(world):
+    here, pool = world.namespace, {"pool": world.namespace}
+    nodes = {
+        "is about to be removed": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]},
+        "is virtual": {"labels": pool | {"type": "virtual-kubelet"}},
+        "is labelled": {"labels": pool | {"node.kubernetes.io/exclude-from-external-load-balancers": ""}},
+        "is not matched by": {"labels": {}},
+        "is not Ready": {"ready": False},
+    }
+    world.cluster.create(manifests.node(f"{here}-good", A, "192.168.78.100", labels=pool))
+    annotations = {keys.TARGET: "node-port", keys.NODE_SELECTOR: f"pool={here}"}
+    service = world.web(annotations=annotations, type="NodePort")
+    serve(world, ("192.168.78.100", service["spec"]["ports"][0]["nodePort"]))
+    for index, (words, options) in enumerate(nodes.items(), 1):
+        name, ip = f"{here}-{index}", f"192.168.78.{index}"
+        world.cluster.create(manifests.node(name, A, ip, **{"labels": pool, **options}))
+        last = last_link(world, ip)
+        assert last["text"].startswith(f"node {name} {words}") and last["mend"]
+
+    traces = negsync(world, "explain", f"svc/{here}/web", "-o", "json").json["traces"]
+    assert {each["node"]: each["links"][-1]["verdict"] for each in traces} == {
+        f"{here}-good": "ok",
+        f"{here}-5": "broken",
+    }
+    world.cluster.annotate("web", {keys.NODE_SELECTOR: "pool=none"})
+    assert "no Node is eligible" in last_link(world, f"svc/{here}/web")["text"]
+    world.cluster.annotate("web", {keys.NODE_SELECTOR: "pool: none"})
+    assert "is not a label selector" in last_link(world, f"svc/{here}/web")["text"]
+
+
+def test_a_tenant_gets_a_true_answer_or_hears_what_was_not_checked(serving, control_plane):
+    tenant = {"kubeconfig": namespace_reader(serving, control_plane, knows_uid=False), "only": ()}
+    tenant |= {"compute_endpoint": serving.server.url, "project_id": serving.cloud.project}
+    cloud_links = ["zone", "ownership", "attached", "backend service", "capacity", "health"]
+
+    def unchecked(subject):
+        code, trace = explain(serving, subject, **tenant)
+        assert code == 2
+        return [each["link"] for each in trace["links"] if each["verdict"] != "ok"]
+
+    eventually(lambda: unchecked("svc/web") == cloud_links)
+    assert unchecked(POD_A) == cloud_links
+    assert unchecked("10.8.8.8") == ["slice"]
+    assert f"any namespace but {serving.namespace}" in negsync(serving, "explain", POD_A, **tenant).err
+
+    reported = {"type": keys.SYNCED, "status": "False", "reason": "NotAllowed", "message": "ask for a grant"}
+    status = {"conditions": [reported | {"lastTransitionTime": manifests.timestamp()}]}
+    serving.cluster.patch("Service", "web/status", {"status": status})
+    assert "NotAllowed: the controller reports: ask for" in negsync(serving, "explain", "web-0", **tenant).out
+
+    serving.cluster.patch_service("web", {"spec": {"type": "NodePort"}})
+    serving.cluster.annotate("web", {keys.TARGET: "node-port"})
+    assert unchecked(POD_A) == ["port", *cloud_links]
+    fail_probe(serving)
+    assert last_link(serving, "web-0", **tenant)["link"] == "readiness"

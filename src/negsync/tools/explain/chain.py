@@ -44,6 +44,8 @@ class Trace:
     # The address as the load balancer sees it.
     endpoint: str | None = None
     links: list[Finding] = field(default_factory=list)
+    # For a node port, the Node whose address was followed.
+    node: str | None = None
 
     def has(self, state: LinkState) -> bool:
         return any(each.verdict is state for each in self.links)

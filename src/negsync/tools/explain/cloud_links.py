@@ -11,6 +11,7 @@ from negsync.model.problems import Reason, some
 from negsync.plan.result import NegPlan, Role
 from negsync.tools.explain.chain import BrokenError, UncheckedError
 from negsync.tools.explain.cluster_links import ClusterLinks
+from negsync.tools.explain.service_view import LIMITS
 
 # Every backend service's entries, or why they cannot be listed.
 AllBackends = Mapping[BackendServiceRef, tuple[Backend, ...]] | str
@@ -37,7 +38,7 @@ class CloudLinks:
         self._address = cluster.address
         self._kubernetes_zone = cluster.kubernetes_zone
         self._all_backends = all_backends
-        self._plan = cluster.view.plans_if_unpaused([service])[service.key]
+        self._plan = cluster.shared.plan
         self._negs = [
             neg for neg in self._plan.negs if neg.port == cluster.number and neg.role is not Role.RELEASED
         ]
@@ -46,6 +47,8 @@ class CloudLinks:
     @cached_property
     def _neg(self) -> NegPlan:
         """The NEG that carries the endpoint's traffic. In a rename or a zone change, maybe the old NEG."""
+        if not self._cloud.compute:
+            raise UncheckedError("Google Cloud could not be read")
         renaming = len({neg.ref.name for neg in self._negs}) > 1
         backends = self._all_backends() if renaming else {}
         used = {neg.ref.name for neg in self._negs if _holding(neg.ref, backends)}
@@ -61,15 +64,16 @@ class CloudLinks:
 
     def zone(self) -> str:
         config, own = self._view.config, self._kubernetes_zone
+        if not (self._cloud.compute or config.settings.configured_zones):
+            raise UncheckedError("the controller's zones are not known")
         zone = config.zone_for(own)
         if (config.settings.zone_mapping.get(own) if config.settings.zone_mapping else own) == zone:
             words = zone if own == zone else f"{own} maps to {zone}"
         else:
             cause = f"{own} is not mapped" if own else "it has no zone"
             words = f"{cause}, so it goes to the default, {zone}"
-        # If another owner has the name, that is why the NEG is missing, and the ownership link reports it.
-        if self._negs and self._cloud.is_missing(self._neg.ref) and not self._conflict():
-            raise BrokenError(f"NEG {self._neg.ref.name} does not exist in {zone}", self._why_unwritten())
+        if self._cloud.compute:
+            self._require_neg(zone)
         return words
 
     def ownership(self) -> str:
@@ -97,7 +101,7 @@ class CloudLinks:
     def capacity(self) -> str:
         scalers = {ref: backend.get("capacityScaler", 1.0) for ref, backend in self._holders.items()}
         if not any(scalers.values()):
-            fix = "raise it on the backend service, or with capacity_scaler if negsync joined it"
+            fix = "unless it was drained on purpose, raise it; if negsync joined it, with capacity_scaler"
             raise BrokenError(f"the NEG's capacity scaler is 0 in {some(scalers)}", fix)
         return some(f"{scaler} in {ref}" for ref, scaler in scalers.items())
 
@@ -121,6 +125,15 @@ class CloudLinks:
             raise UncheckedError(listed)
         return _holding(self._neg.ref, listed)
 
+    def _require_neg(self, zone: str) -> None:
+        missing = bool(self._negs) and self._cloud.is_missing(self._neg.ref)
+        limits = [each.message for each in self._plan.problems if each.reason in LIMITS]
+        if limits and (missing or not self._negs):
+            raise BrokenError("a limit keeps its NEG from being created", "; ".join(limits))
+        # If another owner has the name, that is why the NEG is missing, and the ownership link reports it.
+        if missing and not self._conflict():
+            raise BrokenError(f"NEG {self._neg.ref.name} does not exist in {zone}", self._why_unwritten())
+
     def _conflict(self) -> NegPlan | None:
         own = self._neg
         if own.conflict or not self._cloud.is_missing(own.ref):
@@ -135,7 +148,11 @@ class CloudLinks:
 
     def _why_unwritten(self) -> str:
         if read_spec(self._service).paused:
-            return f"the Service is paused; remove {keys.PAUSED}"
+            return f"the Service is paused; once the reason for that has passed, remove {keys.PAUSED}"
+        # The planner leaves out a ready address only if a limit bars it.
+        skips = [each.message for each in self._plan.notices if each.reason is Reason.ENDPOINTS_SKIPPED]
+        if skips and not any(self._address in neg.wanted for neg in self._negs):
+            return "; ".join(skips)
         full = (problem for problem in self._plan.problems if problem.reason is Reason.TOO_MANY_ENDPOINTS)
         if problem := self._view.reported(self._service) or next(full, None):
             return problem.message

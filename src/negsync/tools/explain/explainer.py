@@ -1,19 +1,32 @@
-"""Finds the Service ports that a pod or an address has to do with, and walks the chain for each."""
+"""Finds the Service ports that a pod, a Service or an address has to do with,
+and walks the chain for each.
+"""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
-from negsync.annotations.spec import read_spec
 from negsync.endpoints.library.pods import pods_at
+from negsync.endpoints.nodes import LeftOut
+from negsync.endpoints.readiness import is_finished
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import CloudError, NegsyncError
-from negsync.model.objects import Key, Pod, Service, SliceEndpoint
+from negsync.model.objects import Key, Pod, Service, ServicePort
 from negsync.runtime.store import by_namespace
 from negsync.tools.cluster_view import ClusterView
-from negsync.tools.explain.chain import Check, Finding, Link, LinkState, Trace, walk
+from negsync.tools.explain.chain import Check, Finding, Link, LinkState, Trace, UncheckedError, walk
 from negsync.tools.explain.cloud_links import AllBackends, CloudLinks
 from negsync.tools.explain.cluster_links import ClusterLinks, lists_pod, original_ips
+from negsync.tools.explain.service_view import ServiceFindings, ServiceView
+
+_CLOUD_CHECKS: dict[Link, Callable[[CloudLinks], str]] = {
+    Link.ZONE: CloudLinks.zone,
+    Link.OWNERSHIP: CloudLinks.ownership,
+    Link.ATTACHED: CloudLinks.attached,
+    Link.BACKEND_SERVICE: CloudLinks.backend_service,
+    Link.CAPACITY: CloudLinks.capacity,
+    Link.HEALTH: CloudLinks.health,
+}
 
 
 class Explainer:
@@ -21,40 +34,100 @@ class Explainer:
         self._view = view
         self._watcher = view.watcher
         self._all_backends = cache(self._list_backends)
+        self._shared = cache(self._view_service)
 
     def pod(self, key: Key) -> list[Trace]:
         pod = self._watcher.pods.get(key)
         if pod is None:
             raise NegsyncError(f"there is no pod {key}")
-        return self._of_pod(pod)
+        return list(map(self._walk, self._through_services(pod))) or [_unselected(pod)]
 
-    def address(self, address: Endpoint) -> list[Trace]:
-        """`address` is as the load balancer sees it."""
-        if traces := [self._walk(links) for links in self._members_at(address)]:
-            return traces
-        originals = original_ips(self._view, address.ip)
-        # If --address-map translates the address away, it can only be a pod's address inside the cluster.
-        pods = [
-            pod for ip in originals or [address.ip] for pod in pods_at(self._watcher.pods, ip, address.port)
+    def service(self, key: Key) -> list[Trace]:
+        """Follows each pod, node or address that should get traffic. If there is none, the trace says why."""
+        shared = self._shared(key)
+        return [
+            self._walk(links)
+            for number in _exposed(shared)
+            for links in self._meant_to_serve(shared, number) or [ClusterLinks(shared, number)]
         ]
-        traces = [self._walk(links) for links in self._leftovers_at(address)]
-        traces += [each for pod in pods for each in self._of_pod(pod, address if originals else None)]
-        if traces:
-            return traces
+
+    def address(self, ip: str, port: int | None) -> list[Trace]:
+        """With a port, the address is as the load balancer sees it. A bare IP may be untranslated too."""
+        ips = {ip} if port else {ip, self._view.config.settings.address_map.translate(ip)}
+
+        def matches(address: Endpoint) -> bool:
+            return address.ip in ips and port in (None, address.port)
+
+        found = [links for each in self._view.services() for links in self._members(each.key, matches)]
+        traces = list(map(self._walk, found or self._leftovers(matches)))
+        if not (found and port):
+            traces += self._pods_at(ip, port, found)
+        return traces or [self._nobody_at(f"{ip}:{port}" if port else ip)]
+
+    def findings(self, traces: Sequence[Trace]) -> list[ServiceFindings]:
+        services = dict.fromkeys(each.service for each in traces if each.service)
+        return [self._shared(Key.parse(each)).findings() for each in services]
+
+    def _view_service(self, key: Key) -> ServiceView:
+        service = self._watcher.services.get(key)
+        if service is None:
+            raise NegsyncError(f"there is no Service {key}")
+        return ServiceView(self._view, service)
+
+    def _meant_to_serve(self, shared: ServiceView, number: int | str | None) -> list[ClusterLinks]:
+        """Leaves out what gets no traffic by design, such as a terminating pod or an excluded node."""
+        port = None if number is None else shared.service.find_port(number)
+        if port is None:
+            return []
+        if shared.target != "node-port" or shared.nodes_forbidden:
+            return self._live_pods_and_addresses(shared, port)
+        view = shared.port(port)
+        if not view.desired.source.ready:
+            return []
+        meant = (each for each, (_, cause) in view.nodes_at.items() if cause in (None, LeftOut.NOT_READY))
+        return [self._links_at(shared, port, address) for address in sorted(meant)]
+
+    def _live_pods_and_addresses(self, shared: ServiceView, port: ServicePort) -> list[ClusterLinks]:
+        """The selected pods, and then whatever else the slices list, such as reflected endpoints."""
+        service = shared.service
+        pods = filter(service.selects, self._watcher.pods.lookup(by_namespace, service.key.namespace))
+        live = {pod.key.name: pod for pod in pods if not (pod.terminating or is_finished(pod))}
+        others = (
+            self._links_at(shared, port, address)
+            for address, entries in sorted(shared.port(port).entries_at.items())
+            if any(not each.terminating and each.pod not in live for each, _ in entries)
+        )
+        return [*(ClusterLinks(shared, port.port, live[name]) for name in sorted(live)), *others]
+
+    def _pods_at(self, ip: str, port: int | None, found: Sequence[ClusterLinks]) -> list[Trace]:
+        """The traces of the pods that have the address, less those in `found`."""
+        originals = original_ips(self._view, ip)
+        # If --address-map translates the address away, it can only be a pod's address inside the cluster.
+        address = Endpoint(ip, port) if port and originals else None
+        ips = originals if address else dict.fromkeys([*originals, ip])
+        seen = {(each.service.key, each.number, each.pod and each.pod.key) for each in found}
+        traces = []
+        for pod in (pod for each in ips for pod in pods_at(self._watcher.pods, each, port or 0)):
+            through = self._through_services(pod, address)
+            traces += [self._walk(x) for x in through if (x.service.key, x.number, pod.key) not in seen]
+            traces += [] if through else [_unselected(pod)]
+        return traces
+
+    def _nobody_at(self, address: str) -> Trace:
+        if self._view.cloud.gaps:
+            text = f"no endpoint or pod that could be read has the address {address}"
+            return Trace(None, endpoint=address, links=[Finding(Link.SLICE, LinkState.UNCHECKED, text)])
         text = f"no endpoint, pod or NEG of this controller has the address {address}"
         fix = "if a pod had it, that pod is gone; else check --context and --address-map"
-        return [Trace(None, endpoint=str(address), links=[Finding(Link.SLICE, LinkState.BROKEN, text, fix)])]
+        return Trace(None, endpoint=address, links=[Finding(Link.SLICE, LinkState.BROKEN, text, fix)])
 
-    def _of_pod(self, pod: Pod, address: Endpoint | None = None) -> list[Trace]:
-        traces = [
-            self._walk(ClusterLinks(self._view, service, number, pod, address=address))
-            for service in self._services_of(pod)
-            for number in _exposed(service)
+    def _through_services(self, pod: Pod, address: Endpoint | None = None) -> list[ClusterLinks]:
+        services = (self._shared(each.key) for each in self._services_of(pod))
+        return [
+            ClusterLinks(shared, number, pod, address=address)
+            for shared in services
+            for number in _exposed(shared)
         ]
-        text = f"no Service in {pod.key.namespace} selects the pod, or asks for a NEG"
-        fix = f"create a Service that selects it, with the annotation {keys.NEG}"
-        nothing = Trace(None, pod=str(pod.key), links=[Finding(Link.ANNOTATION, LinkState.BROKEN, text, fix)])
-        return traces or [nothing]
 
     def _services_of(self, pod: Pod) -> list[Service]:
         """The Services with a NEG that lead to the pod, or else the Services that were probably meant to."""
@@ -75,33 +148,34 @@ class Explainer:
         slices = self._watcher.slices_of(service.key)
         return any(lists_pod(entry, pod) for slice in slices for entry in slice.endpoints)
 
-    def _members_at(self, address: Endpoint) -> Iterator[ClusterLinks]:
-        view = self._view
-        for service in view.services():
-            spec = read_spec(service)
-            for port in filter(None, map(service.find_port, spec.ports)):
-                if spec.target != "node-port":
-                    members = self._watcher.snapshot(service, spec.target or "pod").members(port)
-                    if entries := [entry for found, entry, _ in members if found == address]:
-                        # An address may pass to a new pod while the old one is still terminating.
-                        pod = self._pod_of(service, min(entries, key=lambda each: bool(each.terminating)))
-                        yield ClusterLinks(view, service, port.port, pod, address=address)
-                elif port.node_port == address.port:
-                    for node in self._watcher.nodes.all():
-                        if node.internal_ip in original_ips(view, address.ip):
-                            yield ClusterLinks(view, service, port.port, node=node, address=address)
+    def _members(self, key: Key, matches: Callable[[Endpoint], bool]) -> Iterator[ClusterLinks]:
+        shared = self._shared(key)
+        for port in filter(None, map(shared.service.find_port, shared.spec.ports)):
+            view = shared.port(port)
+            for address in sorted(filter(matches, (*view.entries_at, *view.nodes_at))):
+                yield self._links_at(shared, port, address)
 
-    def _pod_of(self, service: Service, entry: SliceEndpoint) -> Pod | None:
-        pod = self._watcher.pods.get(Key(service.key.namespace, entry.pod)) if entry.pod else None
-        return pod if pod and lists_pod(entry, pod) else None
+    def _links_at(self, shared: ServiceView, port: ServicePort, address: Endpoint) -> ClusterLinks:
+        view = shared.port(port)
+        if address in view.nodes_at:
+            node = self._watcher.nodes.get(Key("", view.nodes_at[address][0]))
+            return ClusterLinks(shared, port.port, node=node, address=address)
+        # An address may pass to a new pod while the old one is still terminating.
+        entry, _ = min(view.entries_at[address], key=lambda each: bool(each[0].terminating))
+        pod = self._watcher.pods.get(Key(shared.service.key.namespace, entry.pod)) if entry.pod else None
+        return ClusterLinks(
+            shared, port.port, pod if pod and lists_pod(entry, pod) else None, address=address
+        )
 
-    def _leftovers_at(self, address: Endpoint) -> Iterator[ClusterLinks]:
-        services, cloud = self._view.services(), self._view.cloud
-        plans = self._view.plans_if_unpaused(services)
-        for service in services:
-            negs = plans[service.key].negs
-            for port in sorted({neg.port for neg in negs if address in (cloud.contents_of(neg.ref) or ())}):
-                yield ClusterLinks(self._view, service, port, address=address)
+    def _leftovers(self, matches: Callable[[Endpoint], bool]) -> Iterator[ClusterLinks]:
+        """Addresses that are in a NEG, although no slice or Node has them."""
+        services = [each for each in self._view.services() if not self._shared(each.key).nodes_forbidden]
+        for key, plan in self._view.plans_if_unpaused(services).items():
+            held = (
+                (neg.port, each) for neg in plan.negs for each in self._view.cloud.contents_of(neg.ref) or ()
+            )
+            for port, address in sorted({(port, each) for port, each in held if matches(each)}):
+                yield ClusterLinks(self._shared(key), port, address=address)
 
     def _walk(self, cluster: ClusterLinks) -> Trace:
         links = walk(self._checks(cluster))
@@ -112,6 +186,7 @@ class Explainer:
             str(pod.key) if pod else None,
             str(endpoint) if endpoint else None,
             links,
+            cluster.node.key.name if cluster.node else None,
         )
 
     def _checks(self, cluster: ClusterLinks) -> Iterator[tuple[Link, Check]]:
@@ -120,13 +195,9 @@ class Explainer:
         yield Link.SLICE, cluster.slice
         yield Link.READINESS, cluster.readiness
         yield Link.PORT, cluster.port
-        cloud = CloudLinks(cluster, self._all_backends)
-        yield Link.ZONE, cloud.zone
-        yield Link.OWNERSHIP, cloud.ownership
-        yield Link.ATTACHED, cloud.attached
-        yield Link.BACKEND_SERVICE, cloud.backend_service
-        yield Link.CAPACITY, cloud.capacity
-        yield Link.HEALTH, cloud.health
+        cloud = None if cluster.shared.nodes_forbidden else CloudLinks(cluster, self._all_backends)
+        for link, check in _CLOUD_CHECKS.items():
+            yield link, partial(check, cloud) if cloud else _address_unknown
         yield Link.GATE, cluster.gate
 
     def _list_backends(self) -> AllBackends:
@@ -139,6 +210,15 @@ class Explainer:
             return "the backend services could not be listed"
 
 
-def _exposed(service: Service) -> list[int | str | None]:
-    spec = read_spec(service)
-    return [*sorted(spec.ports), *spec.unresolved] or [None]
+def _exposed(shared: ServiceView) -> list[int | str | None]:
+    return [*sorted(shared.spec.ports), *shared.spec.unresolved] or [None]
+
+
+def _unselected(pod: Pod) -> Trace:
+    text = f"no Service in {pod.key.namespace} selects the pod, or asks for a NEG"
+    fix = f"create a Service that selects it, with the annotation {keys.NEG}"
+    return Trace(None, pod=str(pod.key), links=[Finding(Link.ANNOTATION, LinkState.BROKEN, text, fix)])
+
+
+def _address_unknown() -> str:
+    raise UncheckedError("the address is not known without the Nodes")

@@ -1,0 +1,95 @@
+"""What all the traces of one Service share. It is worked out once, because a Service can have many pods."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from negsync.annotations.spec import read_spec
+from negsync.endpoints.nodes import LeftOut
+from negsync.model.cloud import Endpoint
+from negsync.model.errors import KubeError
+from negsync.model.objects import Service, ServicePort, Slice, SliceEndpoint
+from negsync.model.problems import Problem, Reason
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.result import Plan
+from negsync.tools.cluster_view import ClusterView
+
+Entry = tuple[SliceEndpoint, Slice]
+
+LIMITS = (Reason.NOT_ALLOWED, Reason.LIMIT_EXCEEDED)
+# The planner's other findings are links of the chain, or may be false if the settings could not be read.
+_SHOWN = (*LIMITS, Reason.ENDPOINTS_SKIPPED, Reason.NO_ENDPOINTS)
+
+
+@dataclass(frozen=True)
+class ServiceFindings:
+    """The field names are keys of the JSON output."""
+
+    service: str
+    problems: list[Problem]
+    notices: list[Problem]
+
+
+@dataclass(frozen=True)
+class PortView:
+    desired: DesiredEndpoints
+    # The addresses are as the load balancer sees them.
+    entries_at: Mapping[Endpoint, list[Entry]]
+    addresses_of: Mapping[SliceEndpoint, list[Endpoint]]
+    nodes_at: Mapping[Endpoint, tuple[str, LeftOut | None]]
+
+
+class ServiceView:
+    def __init__(self, view: ClusterView, service: Service) -> None:
+        self.view = view
+        self.service = service
+        self.spec = read_spec(service)
+        self.target = self.spec.target or "pod"
+        # Someone who may read only one namespace cannot list the Nodes.
+        self.nodes_forbidden = False
+        try:
+            self.snapshot = view.watcher.snapshot(service, self.target)
+        except KubeError as error:
+            if error.status != 403 or self.target != "node-port":
+                raise
+            view.cloud.gaps.append(f"the node ports of Service {service.key}: {error}")
+            self.nodes_forbidden = True
+            self.snapshot = view.watcher.snapshot(service)
+        self.entries = [(entry, slice) for slice in self.snapshot.slices for entry in slice.endpoints]
+        self.port = cache(self._port)
+
+    @cached_property
+    def entries_by_ip(self) -> Mapping[str, list[Entry]]:
+        found = defaultdict(list)
+        for entry, slice in self.entries:
+            for ip in entry.addresses:
+                found[ip].append((entry, slice))
+        return dict(found)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """It can be made only if the Nodes are not forbidden."""
+        return self.view.plans_if_unpaused([self.service])[self.service.key]
+
+    def findings(self) -> ServiceFindings:
+        """What holds back the Service as a whole, such as a limit, whichever link breaks first."""
+        view, service, synced = self.view, self.service, self.service.synced
+        problems = list(filter(None, [view.reported(service)]))
+        notices: list[Problem] = []
+        served = self.spec.any and not view.outside_shard(service.key.namespace, service)
+        if served and not self.nodes_forbidden:
+            problems += (each for each in self.plan.problems if each.reason in _SHOWN)
+            notices += (each for each in self.plan.notices if each.reason in _SHOWN)
+        # The controller can see what this user cannot.
+        if view.cloud.gaps and not problems and synced and not synced.holds and synced.reason in list(Reason):
+            problems.append(Problem(Reason(synced.reason), f"the controller reports: {synced.message}"))
+        return ServiceFindings(str(service.key), problems, notices)
+
+    def _port(self, port: ServicePort) -> PortView:
+        entries_at, addresses_of = defaultdict(list), defaultdict(list)
+        for address, entry, slice in self.snapshot.members(port) if self.target != "node-port" else ():
+            entries_at[address].append((entry, slice))
+            addresses_of[entry].append(address)
+        desired = DesiredEndpoints.of(self.snapshot.port(port), self.view.config)
+        return PortView(desired, dict(entries_at), dict(addresses_of), self.snapshot.node_members(port))

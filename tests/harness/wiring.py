@@ -63,7 +63,7 @@ class Process(BaseController):
             pods=partial(self._watch, cluster.pods, settings.namespaces),
             nodes=partial(self._watch, cluster.nodes, ()),
         )
-        watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
+        watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates, clock=timeline)
         limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
         limiter = RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, timeline, metrics)
         compute = Compute(DirectClient(emulator, timeline, jobs), limiter, timeline, metrics)

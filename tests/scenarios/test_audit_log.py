@@ -149,3 +149,19 @@ def test_nothing_is_truncated(world, audit):
     world.cluster.put_slice("web", many, name="web-2")
     world.advance(5)
     assert {pod for _, pod, _ in stories(audit)} == {f"many-{n}" for n in range(600)}
+
+
+def test_a_node_is_named_where_there_is_no_pod(world, audit):
+    world.start()
+    for name, ip in (("kept", "172.16.0.1"), ("tainted", "172.16.0.2"), ("lost", "172.16.0.3")):
+        world.cluster.put_node(name, A, ip)
+    world.web(type="NodePort", annotations={keys.TARGET: "node-port"})
+    world.advance(60)
+    audit.clear()
+    world.cluster.put_node("tainted", A, "172.16.0.2", taints=[{"key": "karpenter.sh/disrupted"}])
+    world.cluster.put_node("lost", A, "172.16.0.3", ready=False)
+    world.advance(5)
+    assert [each for line in audit for each in line["endpoints"]] == [
+        {"address": "172.16.0.2:30000", "pod": None, "node": "tainted", "cause": "Terminating"},
+        {"address": "172.16.0.3:30000", "pod": None, "node": "lost", "cause": "NotReady"},
+    ]

@@ -15,7 +15,7 @@ from negsync.model import keys
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
-from negsync.model.selector import Selector
+from negsync.model.selector import parse_node_selector
 
 # The values that each of these annotations may have. The first is the default.
 _CHOICES = {
@@ -26,7 +26,7 @@ _CHOICES = {
     keys.PROTECTED: ("false", "true"),
 }
 _PARSERS: dict[str, Callable[[str], object]] = {
-    keys.NODE_SELECTOR: Selector.parse,
+    keys.NODE_SELECTOR: parse_node_selector,
     keys.PRESTOP_SECONDS: partial(values.count, least=0, most=3600),
 }
 

@@ -50,7 +50,7 @@ def run(
 
     informers = Informers(kube, clock, settings.watch_timeout)
     sources = Sources(informers, settings.namespaces, settings.endpoint_source)
-    watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
+    watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates, clock=clock)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
     # What was looked up is published too, because a command on a laptop would find other answers, or none.
     resolved = {

@@ -1,11 +1,11 @@
 """Snapshots for clusters whose pods cannot be reached directly: node ports and host ports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from negsync.endpoints.addresses import members, usable_ip
+from negsync.endpoints.addresses import SliceView, members, usable_ip
 from negsync.endpoints.nodes import LeftOut, why_left_out
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
@@ -73,6 +73,7 @@ class NodePortSnapshot(Snapshot):
                 continue
             if address := _address(self, node.internal_ip, port.node_port, found):
                 into.add(address)
+        found.listed = self._listed(port, found.serving)
         found.why_empty = self._why_empty() if none_eligible else None
         return found
 
@@ -84,6 +85,23 @@ class NodePortSnapshot(Snapshot):
             for node in nodes
             if (address := _address(self, node.internal_ip, port.node_port, PortEndpoints()))
         }
+
+    def _listed(self, port: ServicePort, serving: Set[Endpoint]) -> dict[Key | None, SliceView]:
+        """Describes each Node as a slice would describe a pod, under the slice of its local pods, if any."""
+        local = self.slices if self.service.local_traffic else ()
+        slice_of = {entry.node: slice.key for slice in local for entry in slice.endpoints}
+        zones = {node.key.name: node.zone for node in self.nodes}
+        groups = (None, *(slice.key for slice in self.slices))
+        entries: dict[Key | None, list[tuple[Endpoint, SliceEndpoint]]] = {key: [] for key in groups}
+        for address, (name, cause) in self.node_members(port).items():
+            leaving = address in serving
+            unready = cause is LeftOut.NOT_READY or (cause is LeftOut.NO_READY_POD and name in slice_of)
+            if cause is None or leaving or unready:
+                entry = SliceEndpoint(
+                    (), cause is None, not unready or leaving, leaving, zones[name], node=name
+                )
+                entries[slice_of.get(name)].append((address, entry))
+        return {key: SliceView.of(each) for key, each in entries.items()}
 
     @cached_property
     def left_out(self) -> Mapping[str, LeftOut | None]:
@@ -153,6 +171,7 @@ class HostPortSnapshot(Snapshot):
                 found.serving.add(host)
             elif address in pod_side.doubtful:
                 found.doubtful.add(host)
+        found.listed = self._listed(pod_side, port)
         if port and found.skipped and not (found.unknown or found.ready or found.starting):
             found.unusable = (
                 f"no ready pod has a hostPort for port {port.port}; set one on the container port"
@@ -163,6 +182,15 @@ class HostPortSnapshot(Snapshot):
         for address, endpoint, slice in Snapshot.members(self, port):
             if host := self._host_side(address, endpoint, port.protocol, PortEndpoints()):
                 yield host, endpoint, slice
+
+    def _listed(self, pod_side: PortEndpoints, port: ServicePort | None) -> dict[Key | None, SliceView]:
+        def on_hosts(view: SliceView) -> Iterator[tuple[Endpoint, SliceEndpoint]]:
+            for entries in (*view.ready.values(), view.others):
+                for address, entry in entries.items():
+                    if port and (host := self._host_side(address, entry, port.protocol, PortEndpoints())):
+                        yield host, entry
+
+        return {key: SliceView.of(on_hosts(view)) for key, view in pod_side.listed.items()}
 
     def _members_of_every_port(self) -> Iterator[tuple[SlicePort, Endpoint, SliceEndpoint]]:
         for slice in self.slices:

@@ -43,6 +43,8 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         yield Problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
     if source.skipped:
         yield Notice(Reason.ENDPOINTS_SKIPPED, f"port {port.number} skips {some(set(source.skipped))}")
+    if source.why_empty:
+        yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
     for owner in port.names:
         yield from _keep_in_sync(given, port, owner)
         yield from _report_conflicts(owner, replaced=owner is not port.active)

@@ -122,9 +122,10 @@ class Gates:
     def _decide(self, pod: Pod, record: _Record) -> tuple[GateDecision, float | None]:
         """Also returns the seconds after which time alone changes the decision."""
         places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._cache.config)
-        readings = self._polls.wait_on(pod.key, {ref for place in places for ref in place.negs})
+        behind = pod.other_closed_gates if places else ()
+        readings = self._polls.wait_on(pod.key, {ref for each in places for ref in each.negs if not behind})
         now, wait = self._clock.now(), record.wait
-        decision = wait.decide(places, readings, now)
+        decision = wait.decide_behind(behind) if behind else wait.decide(places, readings, now)
         if not wait.counts_time:
             self._polls.wake_only_on_change(pod.key)
         delays = [] if wait.unheld_until is None else [wait.unheld_until - now]

@@ -29,6 +29,7 @@ class Outcome(StrEnum):
 class Waiting(StrEnum):
     CONTAINERS = "WaitingForContainers"
     SERVICE = "WaitingForService"
+    OTHER_GATE = "WaitingForOtherGate"
     NEG = "WaitingForNeg"
     ATTACH = "WaitingForAttach"
     DRAIN = "WaitingForDrain"
@@ -122,6 +123,13 @@ class Wait:
         if all(each.reason is Outcome.HEALTHY for each in decisions):
             return GateDecision(Outcome.HEALTHY, f"The load balancer says HEALTHY in NEG {names}.")
         return GateDecision(Outcome.ATTACHED, f"It is attached to NEG {names}, and --gate-settle has passed.")
+
+    def decide_behind(self, other_gates: Sequence[str]) -> GateDecision:
+        """For a pod that must not be attached yet. What the NEGs have shown of it no longer counts."""
+        self._sightings.clear()
+        self.unheld_until = None
+        message = f"It is attached only once its other readiness gates are True: {some(other_gates)}."
+        return GateDecision(Waiting.OTHER_GATE, message)
 
     def _decide_unheld(self, now: float) -> GateDecision:
         self._sightings.clear()

@@ -46,12 +46,12 @@ def hand_over(
 def held_addresses(histories: Iterable[History]) -> set[str]:
     """The IPs that are held after leaving the Service's slices. Another pod may get one at any moment."""
     departures = ((address, each.departures[address]) for each in histories for address in each.held)
-    return {_ip(address, each) for address, each in departures if each.cause is Cause.REMOVED}
+    return {ip for address, each in departures if each.cause is Cause.REMOVED for ip in _ips(address, each)}
 
 
-def _ip(address: Endpoint, departure: Departure) -> str:
-    """The pod's own IP, which differs from the endpoint's behind NAT or a host port."""
-    return departure.member.entry.addresses[0] if departure.member else address.ip
+def _ips(address: Endpoint, departure: Departure) -> tuple[str, ...]:
+    """The pod's own IPs, which differ from the endpoint's behind NAT or a host port. A Node has none."""
+    return departure.member.entry.addresses if departure.member else (address.ip,)
 
 
 @dataclass
@@ -85,7 +85,7 @@ class _Handover:
         if departure.cause is not Cause.REMOVED:
             return departure
         pod = Key(self.given.service.key.namespace, departure.member.entry.pod if departure.member else "")
-        if self.given.address_owners.get(_ip(address, departure), frozenset()) - {pod}:
+        if any(self.given.address_owners.get(ip, frozenset()) - {pod} for ip in _ips(address, departure)):
             return replace(departure, cause=Cause.REASSIGNED, working=False)
         return departure
 

@@ -150,6 +150,8 @@ def _show_links(trace: Trace, alike: list[Trace]) -> None:
         ["LINK", "STATE", "DETAIL"],
         ([each.link, Colored(each.verdict, _COLORS[each.verdict]), each.text] for each in trace.links),
     )
+    if trace.held:
+        say(f"It stays attached for now, because {trace.held}")
     if fix := trace.links[-1].mend:
         say(f"Fix: {fix}")
 

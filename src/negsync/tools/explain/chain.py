@@ -46,6 +46,8 @@ class Trace:
     links: list[Finding] = field(default_factory=list)
     # For a node port, the Node whose address was followed.
     node: str | None = None
+    # Why the endpoint stays attached for now, although a link before `attached` is broken.
+    held: str | None = None
 
     def has(self, state: LinkState) -> bool:
         return any(each.verdict is state for each in self.links)

@@ -187,6 +187,7 @@ class Explainer:
             str(endpoint) if endpoint else None,
             links,
             cluster.node.key.name if cluster.node else None,
+            cluster.shared.why_held(cluster.number, endpoint, pod),
         )
 
     def _checks(self, cluster: ClusterLinks) -> Iterator[tuple[Link, Check]]:

@@ -9,7 +9,7 @@ from negsync.annotations.spec import read_spec
 from negsync.endpoints.nodes import LeftOut
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import KubeError
-from negsync.model.objects import Service, ServicePort, Slice, SliceEndpoint
+from negsync.model.objects import Pod, Service, ServicePort, Slice, SliceEndpoint
 from negsync.model.problems import Problem, Reason
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.result import Plan
@@ -72,13 +72,25 @@ class ServiceView:
         """It can be made only if the Nodes are not forbidden."""
         return self.view.plans_if_unpaused([self.service])[self.service.key]
 
+    def why_held(self, port: int | str | None, address: Endpoint | None, pod: Pod | None) -> str | None:
+        """A pod that has left the slices has no address there, so it is found by its IP."""
+        if not self._is_planned:
+            return None
+        ips = {self.view.config.settings.address_map.translate(ip) for ip in pod.ips} if pod else set()
+        held = (each for neg in self.plan.negs if neg.port == port for each in neg.held.items())
+        return next((why for each, why in held if each == address or (not address and each.ip in ips)), None)
+
+    @cached_property
+    def _is_planned(self) -> bool:
+        served = self.spec.any and not self.view.outside_shard(self.service.key.namespace, self.service)
+        return served and not self.nodes_forbidden
+
     def findings(self) -> ServiceFindings:
         """What holds back the Service as a whole, such as a limit, whichever link breaks first."""
         view, service, synced = self.view, self.service, self.service.synced
         problems = list(filter(None, [view.reported(service)]))
         notices: list[Problem] = []
-        served = self.spec.any and not view.outside_shard(service.key.namespace, service)
-        if served and not self.nodes_forbidden:
+        if self._is_planned:
             problems += (each for each in self.plan.problems if each.reason in _SHOWN)
             notices += (each for each in self.plan.notices if each.reason in _SHOWN)
         # The controller can see what this user cannot.

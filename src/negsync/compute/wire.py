@@ -114,6 +114,7 @@ class _BackendServiceScope(_Wire):
 class BackendServicePage(Page):
     # By "global" or "regions/R".
     items: dict[str, _BackendServiceScope] = {}
+    unreachables: list[str] = []
 
 
 class _ErrorDetail(_Wire):

@@ -233,6 +233,17 @@ def test_an_unreachable_zone(cloud):
     assert partial["items"][f"zones/{cloud.zone}"]["warning"]["code"] == "UNREACHABLE"
 
 
+def test_an_unreachable_region(cloud):
+    cloud.by_hand.create_backend_service("everywhere")
+    cloud.by_hand.create_backend_service("lb", region="us-central1")
+    cloud.behaviour.unreachable_regions.add("us-central1")
+    assert cloud.call("GET", "regions/us-central1/backendServices/lb").status == 503
+    assert cloud.call("GET", "aggregated/backendServices").status == 503
+    partial = cloud.call("GET", "aggregated/backendServices", returnPartialSuccess="true").body
+    assert (list(partial["items"]), partial["unreachables"]) == (["global"], ["regions/us-central1"])
+    assert cloud.call("GET", cloud.negs).status == 200
+
+
 def test_operations_finish_while_the_cloud_is_down(cloud):
     cloud.attach(A)
     cloud.behaviour.down = True

@@ -15,6 +15,9 @@ def test_every_reply_parses(cloud):
     cloud.by_hand.create_backend_service("lb", region="us-central1")
     cloud.by_hand.create_neg(cloud.zone, "api", description="text", default_port=80)
     cloud.by_hand.attach(cloud.zone, "web", [A])
+    cloud.by_hand.create_subnet("us-central1", "vms", "10.128.0.0/20", "10.4.0.0/14")
+    cloud.behaviour.negs_per_region = 100
+    cloud.behaviour.unreachable_regions.add("us-east4")
     cloud.behaviour.unreachable_zones.add("us-central1-c")
     cloud.faults.add(OperationError(ErrorKind.QUOTA), "insert")
     regional = "regions/us-central1/backendServices/lb"
@@ -41,6 +44,15 @@ def test_every_reply_parses(cloud):
         (compute_v1.ZoneList, cloud.call("GET", "regions/us-central1/zones")),
         (compute_v1.Zone, cloud.call("GET", f"zones/{cloud.zone}")),
         (compute_v1.Network, cloud.call("GET", "global/networks/default")),
+        (compute_v1.Region, cloud.call("GET", "regions/us-central1")),
+        (
+            compute_v1.SubnetworkAggregatedList,
+            cloud.call("GET", "aggregated/subnetworks", returnPartialSuccess="true"),
+        ),
+        (
+            compute_v1.BackendServiceAggregatedList,
+            cloud.call("GET", "aggregated/backendServices", returnPartialSuccess="true"),
+        ),
     ]
     for message_type, reply in replies:
         assert reply.status == 200

@@ -6,8 +6,8 @@ documentation leaves a question open, `Behaviour` has a switch.
 
 It does not model:
 
-- More than one project (a NEG may name a Shared VPC network, but that network cannot be read).
-- Subnets, routes, instances, or the endpoints of any but hybrid NEGs.
+- More than one project, but for the networks and subnets of a Shared VPC host.
+- Routes, instances, or the endpoints of any but hybrid NEGs. Subnets can be listed, and affect nothing.
 - Load balancers and health checks. Health is a delay, or whatever a test sets.
 - `filter` and `orderBy` (refused), `fields` and unknown body fields (ignored), or lists of operations.
 - IAM policies or token scopes. A permission is granted unless it is denied by name.
@@ -17,6 +17,7 @@ It guesses that:
 
 - A NEG can be read as soon as its insert is accepted, unless that insert is going to fail. Every other
   write takes effect when its operation's latency has passed.
+- An insert needs `compute.networks.use`.
 - A backend service that is being patched refuses another patch with `resourceNotReady`.
 - A `requestId` reused for a different call, and an attach past 10,000 endpoints, are 400 `invalid`.
 """

@@ -100,6 +100,8 @@ class Behaviour:
     # Full names, such as "compute.zoneOperations.get".
     denied_permissions: set[str] = field(default_factory=set)
     unreachable_zones: set[str] = field(default_factory=set)
+    # Their regional resources, such as backend services, cannot be read. Their zones still answer.
+    unreachable_regions: set[str] = field(default_factory=set)
     # Every call gets 503. Operations that were accepted still finish.
     down: bool = False
 

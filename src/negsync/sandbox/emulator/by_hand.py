@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.calls import Endpoint
@@ -37,13 +37,37 @@ class ByHand:
         self._current = current
 
     def create_network(self, network: str) -> str:
-        """Take a name, or for Shared VPC a path in the host project. Return the path."""
+        """Take a name, or for Shared VPC a path in the host project. Return the path.
+
+        A new network has global dynamic routing, as hybrid NEGs need, and no subnet.
+        """
         with self._current() as cloud:
             path = (
                 path_of(network) if "/" in network else f"projects/{cloud.project}/global/networks/{network}"
             )
-            cloud.networks.add(path)
+            cloud.networks.setdefault(path, "GLOBAL")
             return path
+
+    def set_routing_mode(self, network: str, mode: Literal["GLOBAL", "REGIONAL"]) -> None:
+        with self._current() as cloud:
+            cloud.networks[self.create_network(network)] = mode
+
+    def create_subnet(
+        self, region: str, name: str, cidr: str, *secondary: str, network: str = "default", **fields: Any
+    ) -> None:
+        """The network is created if it is missing. `fields` go by the API's names."""
+        with self._current() as cloud:
+            network = self.create_network(network)
+            path = f"{network.partition('/global/')[0]}/regions/{region}/subnetworks/{name}"
+            cloud.subnets[path] = {
+                "kind": "compute#subnetwork",
+                "name": name,
+                "selfLink": link(path),
+                "network": link(network),
+                "ipCidrRange": cidr,
+                "secondaryIpRanges": [{"ipCidrRange": each} for each in secondary],
+                **fields,
+            }
 
     def create_neg(
         self,

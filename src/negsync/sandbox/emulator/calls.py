@@ -27,7 +27,9 @@ class Method(StrEnum):
     PATCH_BACKEND_SERVICE = "patchBackendService"
     LIST_ZONES = "listZones"
     GET_ZONE = "getZone"
+    GET_REGION = "getRegion"
     GET_NETWORK = "getNetwork"
+    LIST_SUBNETWORKS = "listSubnetworks"
 
 
 WRITES = frozenset({Method.INSERT, Method.DELETE, Method.ATTACH, Method.DETACH, Method.PATCH_BACKEND_SERVICE})
@@ -62,7 +64,9 @@ _ROUTES = {
     ("PATCH", "regions/*/backendServices/*"): (Method.PATCH_BACKEND_SERVICE, "regionBackendServices.update"),
     ("GET", "regions/*/zones"): (Method.LIST_ZONES, "zones.list"),
     ("GET", "zones/*"): (Method.GET_ZONE, "zones.get"),
+    ("GET", "regions/*"): (Method.GET_REGION, "regions.get"),
     ("GET", "global/networks/*"): (Method.GET_NETWORK, "networks.get"),
+    ("GET", "aggregated/subnetworks"): (Method.LIST_SUBNETWORKS, "subnetworks.list"),
 }
 
 

@@ -34,7 +34,7 @@ from negsync.sandbox.emulator.faults import (
     SlowOperation,
     injected_error,
 )
-from negsync.sandbox.emulator.resources import backend_services, endpoints, locations, negs
+from negsync.sandbox.emulator.resources import backend_services, endpoints, locations, negs, regional_lists
 from negsync.sandbox.emulator.resources.operations import Operations
 from negsync.sandbox.emulator.state import Cloud
 
@@ -48,10 +48,12 @@ _READERS: dict[Method, Callable[[Cloud, Call], Json]] = {
     Method.AGGREGATED_LIST: negs.list_all_zones,
     Method.LIST_ENDPOINTS: endpoints.list_endpoints,
     Method.GET_BACKEND_SERVICE: backend_services.get,
-    Method.LIST_BACKEND_SERVICES: backend_services.list_all,
+    Method.LIST_BACKEND_SERVICES: regional_lists.backend_services,
     Method.LIST_ZONES: locations.list_zones,
     Method.GET_ZONE: locations.get_zone,
+    Method.GET_REGION: locations.get_region,
     Method.GET_NETWORK: locations.get_network,
+    Method.LIST_SUBNETWORKS: regional_lists.subnetworks,
 }
 _WRITERS: dict[Method, Callable[[Cloud, Operations, Call], Json]] = {
     Method.INSERT: negs.insert,
@@ -218,11 +220,13 @@ class Emulator:
 
     def _admit(self, call: Call) -> None:
         behaviour = self._cloud.behaviour
-        if behaviour.down or (
-            call.zone in behaviour.unreachable_zones and call.method is not Method.GET_ZONE
-        ):
+        if call.zone:
+            unreachable = call.zone in behaviour.unreachable_zones and call.method is not Method.GET_ZONE
+        else:
+            unreachable = call.region in behaviour.unreachable_regions
+        if behaviour.down or unreachable:
             raise errors.unavailable()
-        if call.project != self.project:
+        if call.project != self.project and not self._reads_shared_vpc(call):
             raise errors.not_found(f"projects/{call.project}")
         is_write = call.method in WRITES
         limit = behaviour.writes_per_minute if is_write else behaviour.reads_per_minute
@@ -236,3 +240,8 @@ class Emulator:
             self._quota_used[is_write] += 1
         if call.permission in behaviour.denied_permissions:
             raise errors.forbidden(call.permission, call.path)
+
+    def _reads_shared_vpc(self, call: Call) -> bool:
+        """A host project has nothing but its networks and subnets."""
+        is_host = any(path.startswith(f"projects/{call.project}/") for path in self._cloud.networks)
+        return is_host and call.method in (Method.GET_NETWORK, Method.LIST_SUBNETWORKS)

@@ -2,7 +2,7 @@
 
 import base64
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.behaviour import Lists
@@ -29,6 +29,12 @@ def page(cloud: Cloud, call: Call, keys: Iterable[str]) -> tuple[list[str], str 
         return rest, None
     last = rest[size - 1] if size else after
     return rest[:size], base64.b16encode(f"{_TOKEN_PREFIX}{last}".encode()).decode()
+
+
+def require_partial_success(call: Call, unreachable: Sequence[str]) -> None:
+    """One scope that does not answer fails a whole aggregated list, unless the caller accepts the rest."""
+    if unreachable and str(call.query.get("returnPartialSuccess")).lower() != "true":
+        raise errors.unavailable()
 
 
 def list_body(kind: str, items: list[Json] | Json, token: str | None) -> Json:

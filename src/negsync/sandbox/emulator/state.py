@@ -76,7 +76,9 @@ class Cloud:
         self.regions: dict[str, list[str]] = {}
         for zone in self.negs:
             self.regions.setdefault(region_of(zone), []).append(zone)
-        self.networks: set[str] = set()
+        # By path: each network's dynamic routing mode, and what a list shows of each subnet.
+        self.networks: dict[str, str] = {}
+        self.subnets: dict[str, Json] = {}
         self.backend_services: dict[str, BackendService] = {}
         self._wall_offset = epoch - now
         self._serial = itertools.count(1)
@@ -107,6 +109,9 @@ class Cloud:
         if zone not in self.negs:
             raise errors.invalid("zone", zone, "Unknown zone.")
         return self.negs[zone]
+
+    def count_negs(self, region: str) -> int:
+        return sum(len(self.negs[zone]) for zone in self.regions[region])
 
     def neg_path(self, zone: str, name: str) -> str:
         return f"projects/{self.project}/zones/{zone}/networkEndpointGroups/{name}"

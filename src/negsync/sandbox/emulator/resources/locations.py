@@ -1,4 +1,4 @@
-"""The read-only calls on zones and networks."""
+"""The read-only calls on zones, regions and networks."""
 
 from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.calls import Call, region_of
@@ -14,16 +14,34 @@ def get_zone(cloud: Cloud, call: Call) -> Json:
 
 
 def list_zones(cloud: Cloud, call: Call) -> Json:
-    if call.region not in cloud.regions:
-        raise errors.invalid("region", call.region, "Unknown region.")
-    zones, token = page(cloud, call, cloud.regions[call.region])
+    zones, token = page(cloud, call, _zones_of(cloud, call.region))
     return list_body("zoneList", [_render_zone(cloud, zone) for zone in zones], token)
+
+
+def get_region(cloud: Cloud, call: Call) -> Json:
+    zones = [link(f"projects/{cloud.project}/zones/{zone}") for zone in _zones_of(cloud, call.region)]
+    quotas = [{"metric": "CPUS", "limit": 24.0, "usage": 0.0}]
+    if (limit := cloud.behaviour.negs_per_region) is not None:
+        usage = cloud.count_negs(call.region)
+        quotas.append({"metric": "NETWORK_ENDPOINT_GROUPS", "limit": float(limit), "usage": float(usage)})
+    return {"kind": "compute#region", "name": call.region, "zones": zones, "quotas": quotas}
 
 
 def get_network(cloud: Cloud, call: Call) -> Json:
     if call.path not in cloud.networks:
         raise errors.not_found(call.path)
-    return {"kind": "compute#network", "name": call.name, "selfLink": link(call.path)}
+    return {
+        "kind": "compute#network",
+        "name": call.name,
+        "selfLink": link(call.path),
+        "routingConfig": {"routingMode": cloud.networks[call.path]},
+    }
+
+
+def _zones_of(cloud: Cloud, region: str) -> list[str]:
+    if region not in cloud.regions:
+        raise errors.invalid("region", region, "Unknown region.")
+    return cloud.regions[region]
 
 
 def _render_zone(cloud: Cloud, zone: str) -> Json:

@@ -6,7 +6,7 @@ from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.behaviour import Annotations, InUse, Overlap
 from negsync.sandbox.emulator.calls import Call
 from negsync.sandbox.emulator.errors import Json
-from negsync.sandbox.emulator.paging import list_body, page
+from negsync.sandbox.emulator.paging import list_body, page, require_partial_success
 from negsync.sandbox.emulator.resources.operations import Operations
 from negsync.sandbox.emulator.state import HYBRID, Cloud, Neg, link, path_of
 
@@ -18,8 +18,10 @@ _MAX_DESCRIPTION = 2048
 
 def insert(cloud: Cloud, operations: Operations, call: Call) -> Json:
     neg = build(cloud, call.zone, call.body)
+    if "compute.networks.use" in cloud.behaviour.denied_permissions:
+        raise errors.forbidden("compute.networks.use", path_of(neg.fields["network"]))
     limit = cloud.behaviour.negs_per_region
-    if limit is not None and sum(len(cloud.negs[zone]) for zone in cloud.regions[call.region]) >= limit:
+    if limit is not None and cloud.count_negs(call.region) >= limit:
         call.failure = call.failure or errors.neg_quota(limit, call.region)
     if call.failure is None:
         add(cloud, neg)
@@ -45,8 +47,7 @@ def list_zone(cloud: Cloud, call: Call) -> Json:
 
 def list_all_zones(cloud: Cloud, call: Call) -> Json:
     unreachable = [zone for zone in cloud.negs if zone in cloud.behaviour.unreachable_zones]
-    if unreachable and str(call.query.get("returnPartialSuccess")).lower() != "true":
-        raise errors.unavailable()
+    require_partial_success(call, unreachable)
     listed = {
         neg.path: neg
         for zone in cloud.negs

@@ -262,6 +262,7 @@ BAD_FILES = {
     ),
     "refers to itself": lambda: "neg-zones: &a [*a]",
     "nested deeper": lambda: "neg-zones: " + "[" * 200 + "]" * 200,
+    "service-selector: it is longer than 16 KiB": lambda: f"service-selector: {'a,' * 80_000}a",
 }
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import yaml
 
@@ -11,8 +12,6 @@ from negsync.model.errors import NegsyncError
 MAX_FILE_BYTES = 16 << 20
 _MAX_DEPTH = 100
 _MAX_ALIASED_NODES = 100_000
-# A long text counts as many nodes, so that aliases add at most one more file's worth.
-_CHARACTERS_PER_NODE = MAX_FILE_BYTES // _MAX_ALIASED_NODES
 
 # The C parser is ten times as fast, and unlike the Python one it takes tabs in JSON.
 Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -52,13 +51,18 @@ def read_text(path: str) -> str:
         raise DocumentError("is not UTF-8 text; save it as UTF-8", line) from None
 
 
-def compose(text: str, *, max_depth: int = _MAX_DEPTH, aliases: bool = True) -> list[yaml.Node]:
+def compose(
+    text: str, *, max_depth: int = _MAX_DEPTH, max_nodes: int = sys.maxsize, aliases: bool = True
+) -> list[yaml.Node]:
     """The documents that are not empty, as nodes, which keep each value's spelling and line."""
     try:
-        _check_size(yaml.parse(text, Loader), max_depth, aliases)
+        _check_size(yaml.parse(text, Loader), max_depth, max_nodes, aliases)
         return [node for node in yaml.compose_all(text, Loader) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
+        # The parser reads ahead, so it can meet its own, higher limit before ours is checked.
+        if "nesting depth" in str(error.problem):
+            raise _too_deep(max_depth, mark.line + 1 if mark else None) from None
         cause = ", ".join(filter(None, (error.context, error.problem)))
         if mark is None:
             raise DocumentError(cause) from None
@@ -86,30 +90,64 @@ def _advice(line: str) -> str:
     return ""
 
 
-def _check_size(events: Iterator[yaml.Event], max_depth: int, aliases: bool) -> None:
-    """Counts the nodes that aliases would expand to, without expanding them."""
-    count = aliased = 0
-    sizes: dict[str | None, int] = {}
-    open_collections: list[tuple[str | None, int]] = []
+@dataclass(slots=True)
+class _Size:
+    """What a node would come to with its aliases expanded."""
+
+    nodes: int = 1
+    characters: int = 0
+    # How many levels of lists and maps it has.
+    depth: int = 0
+
+    def add(self, child: "_Size") -> None:
+        self.nodes += child.nodes
+        self.characters += child.characters
+        self.depth = max(self.depth, child.depth + 1)
+
+
+def _check_size(events: Iterator[yaml.Event], max_depth: int, max_nodes: int, aliases: bool) -> None:
+    """Measures what aliases and merge keys would expand to, without expanding them."""
+    aliased, written = _Size(nodes=0), 0
+    anchored: dict[str | None, _Size] = {}
+    # The lists and maps that have begun and not ended, below one that stands for the file.
+    parents = [_Size()]
     for event in events:
+        if isinstance(event, yaml.CollectionEndEvent):
+            ended = parents.pop()
+            parents[-1].add(ended)
+        if not isinstance(event, yaml.NodeEvent):
+            continue
         line = event.start_mark.line + 1 if event.start_mark else None
         if isinstance(event, yaml.AliasEvent):
-            if not aliases:
-                raise DocumentError("YAML aliases are not allowed", line)
-            if any(anchor == event.anchor for anchor, _ in open_collections):
-                raise DocumentError("a YAML alias refers to itself", line)
-            size = sizes.get(event.anchor, 1)
-            count, aliased = count + size, aliased + size
-            if aliased > _MAX_ALIASED_NODES:
-                raise DocumentError("its YAML aliases expand to too much data", line)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, count))
-            count += 1
-            if len(open_collections) > max_depth:
-                raise DocumentError(f"it is nested deeper than {max_depth} levels", line)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            sizes[anchor] = count - start
+            size = anchored.get(event.anchor, _Size())
+            aliased.add(size)
+            if cause := _refuse_alias(size, parents, aliased, aliases):
+                raise DocumentError(cause, line)
         elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = size = 1 + len(event.value) // _CHARACTERS_PER_NODE
-            count += size
+            size = anchored[event.anchor] = _Size(characters=len(event.value))
+        else:
+            size = anchored[event.anchor] = _Size(depth=1)
+        if len(parents) - 1 + size.depth > max_depth:
+            raise _too_deep(max_depth, line)
+        if (written := written + 1) > max_nodes:
+            raise DocumentError(f"it has more than {max_nodes:,} values", line)
+        if isinstance(event, yaml.CollectionStartEvent):
+            parents.append(size)
+        else:
+            parents[-1].add(size)
+
+
+def _refuse_alias(target: _Size, parents: list[_Size], aliased: _Size, allowed: bool) -> str | None:
+    if not allowed:
+        return "YAML aliases are not allowed"
+    if any(target is parent for parent in parents):
+        return "a YAML alias refers to itself"
+    if aliased.nodes > _MAX_ALIASED_NODES:
+        return f"its YAML aliases expand to too much data: more than {_MAX_ALIASED_NODES:,} values"
+    if aliased.characters > MAX_FILE_BYTES:
+        return f"its YAML aliases expand to too much data: more than {MAX_FILE_BYTES >> 20} MiB"
+    return None
+
+
+def _too_deep(max_depth: int, line: int | None) -> DocumentError:
+    return DocumentError(f"it is nested deeper than {max_depth} levels", line)

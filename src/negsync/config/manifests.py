@@ -13,6 +13,10 @@ from negsync.model.errors import NegsyncError
 
 FieldPath = tuple[str | int, ...]
 
+# No field that negsync reads is deeper than this.
+# Keeping the paths of deeper ones would take too much memory.
+_LONGEST_PATH = 16
+
 _MERGE, _TEXT = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
 # Kubernetes reads YAML 1.1, without its dates and its numbers in base 60.
 _BOOLEANS = {
@@ -173,13 +177,14 @@ class _Reader:
             if not isinstance(key, yaml.ScalarNode):
                 cause = "a key is not plain text; if this is a template, render it first"
                 raise DocumentError(cause, self._offset + line_of(key))
-            if key.value in own and path is not None:
+            if key.value in own and path is not None and len(path) < _LONGEST_PATH:
                 self.repeated.append((*path, key.value))
             own[key.value] = (key, value)
         return merged | own
 
     def _field(self, node: yaml.Node, path: FieldPath, place: yaml.Node) -> Any:
-        self.lines[path] = self._offset + line_of(place)
+        if len(path) <= _LONGEST_PATH:
+            self.lines[path] = self._offset + line_of(place)
         return self.value(node, path)
 
 

@@ -17,6 +17,13 @@ DEFAULT_LEASE = "hybrid-neg-controller-manager"
 go_option = partial(option, from_go=True)
 
 
+def _selector(text: str) -> Selector:
+    # The time that parsing takes grows with the square of the length.
+    if len(text) > 16 << 10:
+        raise ValueError("it is longer than 16 KiB")
+    return Selector.parse(text)
+
+
 def _timeout(help: str) -> int:
     seconds: int = go_option("SECONDS", values.count, "300", help)
     return seconds
@@ -137,9 +144,7 @@ class Settings(ProcessSettings, _CloudSettings):
     exclude_system_namespaces: bool = go_option(
         "BOOL", values.boolean, "true", "Skip namespaces that end in -system, unless --namespaces names them."
     )
-    service_selector: Selector = option(
-        "SELECTOR", Selector.parse, "", "Serve only Services with these labels."
-    )
+    service_selector: Selector = option("SELECTOR", _selector, "", "Serve only Services with these labels.")
     allow_adopt: Grants = option(
         "NAMESPACE=NAME,...", values.grants, "", "Globs of unmarked NEGs that may be borrowed."
     )
@@ -198,7 +203,7 @@ class Settings(ProcessSettings, _CloudSettings):
         "BOOL",
         values.boolean,
         "false",
-        "Check the settings against the cloud before turning ready.",
+        "Stay unready, and leave the Lease alone, while the cloud shows a setting to be wrong.",
         local=True,
     )
     webhook_bind_address: tuple[str, int] | None = option(

@@ -1,23 +1,30 @@
 """Reads the `--config` file into the text that each flag would have."""
 
 import difflib
+from collections.abc import Iterator
 
 import yaml
 
 from negsync.config.documents import DocumentError, compose, is_null, line_of, read_text
 from negsync.model.errors import NegsyncError
 
+_MAX_NODES = 50_000
+# The leader publishes the settings in an annotation, and Kubernetes stores none that is longer than this.
+_MAX_CHARACTERS = 256 << 10
+
 
 def read_settings_file(path: str, known: list[str]) -> dict[str, tuple[str, str]]:
     """Returns each setting's text and its place in the file, by flag name."""
     given: dict[str, tuple[str, str]] = {}
+    room = _MAX_CHARACTERS
     try:
         # Text that was copied from a web page has no-break spaces.
-        for document in compose(read_text(path).replace("\u00a0", " ")):
+        for document in compose(read_text(path).replace("\u00a0", " "), max_nodes=_MAX_NODES):
             if not isinstance(document, yaml.MappingNode):
                 raise DocumentError("expected settings such as `project-id: my-project`", line_of(document))
             for key, value in document.value:
-                text, name = _flag_text(value), _flag_name(key, known)
+                text, name = _flag_text(value, room), _flag_name(key, known)
+                room -= len(text)
                 if name in given:
                     raise DocumentError(f"{name} is set twice", line_of(key))
                 given[name] = (text, f"{path}, line {line_of(key)}: {name}")
@@ -36,16 +43,27 @@ def _flag_name(key: yaml.Node, known: list[str]) -> str:
     return name
 
 
-def _flag_text(node: yaml.Node) -> str:
+def _flag_text(node: yaml.Node, room: int) -> str:
+    """Stops as soon as the text outgrows `room`: a map repeats each key for every one of its values."""
+    items = []
+    for item in _items(node):
+        if (room := room - len(item) - 1) < 0:
+            cause = f"the settings come to more than {_MAX_CHARACTERS >> 10} KiB when written as flags"
+            raise DocumentError(cause, line_of(node))
+        items.append(item)
+    return ",".join(items)
+
+
+def _items(node: yaml.Node) -> Iterator[str]:
     if isinstance(node, yaml.SequenceNode):
-        return ",".join(_flag_text(item) for item in node.value)
-    if isinstance(node, yaml.MappingNode):
-        return ",".join(
-            f"{_scalar(key)}={_scalar(item)}"
-            for key, value in node.value
-            for item in (value.value if isinstance(value, yaml.SequenceNode) else [value])
-        )
-    return _scalar(node)
+        for item in node.value:
+            yield from _items(item)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                yield f"{_scalar(key)}={_scalar(item)}"
+    else:
+        yield _scalar(node)
 
 
 def _scalar(node: yaml.Node) -> str:

@@ -28,7 +28,7 @@ def names(store):
     return {each.key.name for each in store.all()}
 
 
-def test_a_list_that_fails_on_a_later_page_shows_nothing(cluster, proxy, watch):
+def test_a_later_page_shows_nothing_if_it_fails_and_is_asked_for_again_if_throttled(cluster, proxy, watch):
     for number in range(251):
         cluster.create({"kind": "EndpointSlice", "metadata": {"name": f"s{number}"}, "addressType": "IPv4"})
     with proxy.fail(410, query={"continue": True}):
@@ -37,6 +37,15 @@ def test_a_list_that_fails_on_a_later_page_shows_nothing(cluster, proxy, watch):
         assert (store.synced(), store.all()) == (False, [])
     eventually(store.synced)
     assert (len(store.all()), informers.errors()) == (251, [])
+
+    proxy.forget_requests()
+    proxy.fail(429, retry_after="2", times=1, query={"continue": True})
+    informers, store = watch(SLICES)
+    eventually(store.synced)
+    first, throttled, again, _ = proxy.requests(watch=False)
+    assert (len(store.all()), "continue" in first.query, throttled.status) == (251, False, 429)
+    assert again.query == throttled.query
+    assert again.time >= throttled.time + 2
 
 
 def test_a_watch_that_the_server_ends_is_resumed_from_the_last_event(cluster, proxy, watch):

@@ -109,6 +109,19 @@ def test_the_deadline_counts_from_the_start_of_a_slow_renewal(elector, proxy, cl
     assert not leads(leader)
 
 
+def test_a_throttled_renewal_neither_waits_nor_comes_back_early_nor_extends_the_term(elector, proxy, clock):
+    leader = elector(KubeClient(str(proxy.kubeconfig)), renew_deadline=90)
+    assert wins(leader)
+    proxy.fail(429, retry_after="15", times=1, method="PUT")
+    for _ in range(2):
+        clock.sleep(45)
+        with pytest.raises(KubeError, match="429"):
+            leader.attempt()
+    assert not leads(leader)
+    leader.release()
+    assert [request.status for request in proxy.requests(method="PUT")] == [429]
+
+
 def test_of_two_that_race_for_a_free_lease_one_wins(elector, proxy):
     former, quick = elector(), elector()
     former.attempt()
@@ -164,6 +177,9 @@ def test_other_peoples_annotations_and_labels_survive_a_renewal(elector, cluster
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b"{}"])
 def test_a_reply_that_is_not_a_lease_is_an_ordinary_failure(elector, body):
     class WrongServer:
+        def without_waiting(self):
+            return self
+
         def request(self, *arguments, **options):
             return body
 

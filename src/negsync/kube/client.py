@@ -1,9 +1,15 @@
-"""Kubernetes requests as raw JSON, with a deadline on every call and no hidden retry."""
+"""Kubernetes requests as raw JSON, with a deadline on every call.
 
+A request is sent again only if the API server turned it away: once with fresh credentials after a 401, and
+after the wait that a 429 or a Retry-After asks for.
+"""
+
+import copy
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 import urllib3
@@ -11,7 +17,9 @@ from kubernetes.client.api_client import ApiClient
 from kubernetes.client.exceptions import ApiException
 from kubernetes.config.config_exception import ConfigException
 
+from negsync.kube import transport
 from negsync.kube.credentials import load_configuration
+from negsync.kube.throttle import Target, Throttle
 from negsync.model.errors import KubeError
 
 JSON = "application/json"
@@ -23,6 +31,8 @@ Query = Mapping[str, str | int]
 V = TypeVar("V")
 
 _CONNECT_TIMEOUT = 5.0
+# How long one call goes on trying while it is throttled.
+_PATIENCE = 30.0
 # A page is held whole, more than once, while it is read. That sets the process's peak memory.
 _PAGE_SIZE = 100
 
@@ -43,14 +53,26 @@ _decode_page = msgspec.json.Decoder(_Page).decode
 class KubeClient:
     """Safe to share between threads. Every failure is a `KubeError`."""
 
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+    def __init__(
+        self, kubeconfig: str | None = None, context: str | None = None, stop: threading.Event | None = None
+    ) -> None:
+        """Setting `stop` fails the requests that are waiting to be sent again."""
         self._source = (kubeconfig, context)
+        self._stop = stop or threading.Event()
+        self._throttle = Throttle()
+        self._patience = _PATIENCE
         self._reload_lock = threading.Lock()
         self._api = self._connect()
 
     @property
     def host(self) -> str:
         return str(self._api.configuration.host)
+
+    def without_waiting(self) -> Self:
+        """For a caller that retries by itself. A throttled request fails at once, until its wait is over."""
+        impatient = copy.copy(self)
+        impatient._patience = 0.0
+        return impatient
 
     def get(self, path: str, query: Query | None = None) -> Any:
         return self.read(path, msgspec.json.decode, query)
@@ -96,7 +118,10 @@ class KubeClient:
         content_type: str = JSON,
         timeout: float,
     ) -> urllib3.BaseHTTPResponse:
-        """A successful response whose body is still unread. `timeout` bounds each read."""
+        """A successful response whose body is still unread.
+
+        `timeout` bounds each read, and also the whole time spent waiting for the server to stop throttling.
+        """
 
         def send(api: ApiClient) -> urllib3.BaseHTTPResponse:
             request = api.param_serialize(
@@ -111,15 +136,20 @@ class KubeClient:
             response: urllib3.BaseHTTPResponse = api.call_api(*request, _request_timeout=timeouts).response
             return response
 
+        give_up = time.monotonic() + min(timeout, self._patience)
         with self._transport_errors():
-            api = self._api
-            response = send(api)
-            if response.status == 401:
+            while True:
+                self._wait_for_turn((method, path), give_up)
+                api = self._api
+                response = send(api)
+                if response.status == 401:
+                    response.drain_conn()
+                    response = send(self._reload(api))
+                if 200 <= response.status < 300:
+                    return response
+                if not self._throttle.note((method, path), response):
+                    raise KubeError(response.status, _describe_refusal(response))
                 response.drain_conn()
-                response = send(self._reload(api))
-            if not 200 <= response.status < 300:
-                raise KubeError(response.status, _describe_refusal(response))
-            return response
 
     def lines(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
         """The whole lines of a streamed response, as they arrive."""
@@ -129,14 +159,16 @@ class KubeClient:
                 *whole, pending = (pending + chunk).split(b"\n")
                 yield from filter(None, whole)
 
+    def _wait_for_turn(self, target: Target, give_up: float) -> None:
+        delay, status = self._throttle.delay(target)
+        if delay and (time.monotonic() + delay > give_up or self._stop.wait(delay)):
+            raise KubeError(
+                status, f"the Kubernetes API is overloaded: it answered {status}, and asks for a wait"
+            )
+
     def _connect(self) -> ApiClient:
         configuration, self.context, self.namespace = load_configuration(*self._source)
-        configuration.retries = False
-        configuration.keep_alive = True
-        configuration.connection_pool_maxsize = 32
-        api = ApiClient(configuration)
-        api.user_agent = "negsync"
-        return api
+        return transport.connect(configuration)
 
     def _reload(self, refused: ApiClient) -> ApiClient:
         """Reads the credentials again, once for all the threads that were refused together."""

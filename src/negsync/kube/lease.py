@@ -84,7 +84,8 @@ class Elector:
         self.key = key
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.term: Term | None = None
-        self._client = client
+        # Attempts have their own schedule, and a wait inside one would hold up the handover at shutdown.
+        self._client = client.without_waiting()
         self._clock = clock
         self._timings = timings
         self._annotations = annotations

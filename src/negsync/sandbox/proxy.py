@@ -19,6 +19,7 @@ from negsync.sandbox.proxy_faults import Action, Faults, Request, Watch
 
 _POLL_SECONDS = 0.05
 _FORWARDED_HEADERS = ("Accept", "Authorization", "Content-Type", "User-Agent")
+_RELAYED_HEADERS = ("Content-Type", "Retry-After")
 
 
 class Proxy(Faults):
@@ -76,7 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         if rule is None:
             self._forward(request)
         elif rule.action is Action.FAIL:
-            self._reply(request, rule.status, json.dumps(_failure(rule.status, rule.message)).encode())
+            headers = {} if rule.retry_after is None else {"Retry-After": rule.retry_after}
+            self._reply(
+                request, rule.status, json.dumps(_failure(rule.status, rule.message)).encode(), headers
+            )
         elif rule.action is Action.EXPIRE:
             self._start_stream(request)
             self._end_stream_as_expired()
@@ -110,16 +114,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self._relay_whole(request, response)
 
     def _relay_whole(self, request: Request, response: http.client.HTTPResponse) -> None:
-        self._reply(
-            request, response.status, response.read(), response.getheader("Content-Type", "text/plain")
-        )
+        headers = {name: value for name, value in response.getheaders() if name in _RELAYED_HEADERS}
+        self._reply(request, response.status, response.read(), headers)
 
-    def _reply(
-        self, request: Request, status: int, body: bytes, content_type: str = "application/json"
-    ) -> None:
+    def _reply(self, request: Request, status: int, body: bytes, headers: dict[str, str]) -> None:
         request.status = status
         self.send_response(status)
-        self.send_header("Content-Type", content_type)
+        for name, value in ({"Content-Type": "application/json"} | headers).items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -65,6 +65,7 @@ class Rule:
     times: int | None = None
     status: int = 0
     message: str = ""
+    retry_after: str | None = None
     seconds: float = 0
     hits: int = 0
     cleared: threading.Event = field(default_factory=threading.Event, repr=False)
@@ -114,9 +115,12 @@ class Faults:
         *,
         times: int | None = None,
         message: str = "injected fault",
+        retry_after: str | None = None,
         **match: Unpack[Match],
     ) -> Rule:
-        return self._add(Rule(Action.FAIL, match, times, status=status, message=message))
+        return self._add(
+            Rule(Action.FAIL, match, times, status=status, message=message, retry_after=retry_after)
+        )
 
     def delay(self, seconds: float, *, times: int | None = None, **match: Unpack[Match]) -> Rule:
         """Holds requests before passing them on. Clearing the rule lets them go at once."""

@@ -18,6 +18,7 @@ from negsync.model.errors import CloudError, Fault, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.sandbox.emulator import EmulatorServer
 from tests.support.google import AUDIENCE, Federation, certificate_of, serving
+from tests.support.network import old_style_certificates, tunnel
 from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, A, B, C, World
@@ -312,3 +313,61 @@ def test_the_real_process_rides_out_rotation_and_shows_no_token(secure_world, fe
     assert keys.LEASE_SETTINGS in lease["metadata"]["annotations"]
     shown = [controller.child.log.read_text(), controller.scrape(), condition, cluster.events(), lease]
     assert re.findall(r".{0,300}SECRET", str(shown)) == []
+
+
+def test_ssl_cert_file_is_trusted_by_the_token_exchange_and_by_reads_and_writes(
+    server, federation, tls, tmp_path, monkeypatch, clock
+):
+    for variable in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(variable, raising=False)
+    assert "CERTIFICATE_VERIFY_FAILED" in str(failure_of(Credentials(clock).refresh))
+    assert "SSL_CERT_FILE" in str(failure_of(compute_on(server.url, clock).list_negs, A))
+
+    (tmp_path / "bundle.pem").write_bytes("# Főtanúsítvány\n".encode() + tls[0].read_bytes())
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bundle.pem"))
+    compute = compute_on(server.url, clock, credentials=Credentials(clock))
+    compute.send(CREATE, lambda: True)
+    assert len(compute.list_negs(A)) == 1
+
+
+@pytest.mark.parametrize("file", ["missing", "subject", "ca.crt"])
+def test_whatever_ssl_cert_file_holds_the_usual_cas_stay_trusted(server, tmp_path, monkeypatch, clock, file):
+    old_style_certificates(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / file))
+    assert compute_on(server.url, clock, credentials=Credentials(clock)).list_negs(A) == []
+
+
+def test_google_is_reached_through_https_proxy_unless_no_proxy_says_otherwise(
+    server, tls, monkeypatch, clock
+):
+    def list_negs():
+        return compute_on(server.url, clock, credentials=Credentials(clock)).list_negs(A)
+
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls[0]))
+    with tunnel(monkeypatch, "user:p%40ss@") as connects:
+        assert list_negs() == []
+        assert [credentials for _, credentials in connects] == ["user:p@ss"] * 2
+        monkeypatch.setenv("NO_PROXY", "example.test, 127.0.0.0/8")
+        assert list_negs() == []
+        assert len(connects) == 2
+
+
+def test_a_metadata_server_is_never_asked_through_a_proxy(federation, tmp_path, monkeypatch, clock):
+    with serving(lambda *_: (200, {}, federation.subject)) as metadata:
+        token_url = json.loads((tmp_path / "credentials.json").read_text())["token_url"]
+        federation.write_credentials("", token_url=token_url, credential_source={"url": metadata})
+        with tunnel(monkeypatch):
+            monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
+            Credentials(clock).refresh()
+    assert [form["subject_token"] for form in federation.exchanges] == [federation.subject]
+
+
+@pytest.mark.parametrize(("status", "fault"), [(503, Fault.UNAVAILABLE), (403, Fault.DENIED)])
+def test_an_outage_of_impersonation_is_not_taken_for_a_refusal(federation, clock, status, fault):
+    impersonation = f"{UNUSED_PORT}/v1/projects/-/serviceAccounts/a@b.example:generateAccessToken"
+    federation.write_credentials(UNUSED_PORT, service_account_impersonation_url=impersonation)
+    with responses.RequestsMock() as mock:
+        mock.post(f"{UNUSED_PORT}/v1/token", json={"access_token": "federated", "expires_in": 3600})
+        mock.post(impersonation, status=status, json={"error": {"code": status}})
+        assert failure_of(Credentials(clock).refresh).fault is fault

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import msgspec
 import requests
 from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
-from requests.adapters import HTTPAdapter
 
 from negsync.compute import sdk
 from negsync.compute.credentials import Credentials
 from negsync.compute.errors import TokenRefusedError, classify, error_from_reply
+from negsync.compute.trust import TrustingAdapter
 from negsync.compute.wire import WireOperation
 from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Patch, Resource, Verb, Write
 from negsync.model.errors import CloudError, Fault
@@ -66,7 +66,7 @@ class _Session(requests.Session):
         self.auth = self._credentials = credentials
         # Plain HTTP is for loopback, and gets no proxy and nothing from .netrc.
         self.trust_env = endpoint.startswith("https:")
-        self.mount(endpoint, HTTPAdapter(pool_maxsize=_MAX_CONNECTIONS))
+        self.mount(endpoint, TrustingAdapter(pool_maxsize=_MAX_CONNECTIONS))
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         options |= {"timeout": (_CONNECT_TIMEOUT, options["timeout"]), "allow_redirects": False}
@@ -152,8 +152,10 @@ class ComputeClient:
         try:
             yield
         except OSError as error:
-            cause = type(error).__name__
-            raise CloudError(Fault.UNAVAILABLE, f"cannot reach {self._endpoint} ({cause})") from error
+            message = f"cannot reach {self._endpoint} ({type(error).__name__})"
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                message += "; if a private CA signs its certificate, name that CA's file in SSL_CERT_FILE"
+            raise CloudError(Fault.UNAVAILABLE, message) from error
         except (msgspec.DecodeError, ParseError, UnicodeError) as error:
             raise CloudError(
                 Fault.UNAVAILABLE, f"{self._endpoint} sent a reply that is unreadable"

@@ -15,6 +15,7 @@ import google.auth.transport.requests
 import requests
 
 from negsync.compute.errors import CredentialsError, redact
+from negsync.compute.trust import TrustingAdapter
 from negsync.model.errors import Fault, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
@@ -29,13 +30,25 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class _TokenSession(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self.mount("https://", TrustingAdapter())
+        # The last request got no reply, a 429 or a 5xx. For some credentials, the library's error hides that.
+        self.met_outage = False
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         url = urlsplit(str(request.url))
         carries_secret = request.body or "Authorization" in request.headers
         if carries_secret and url.scheme != "https":
             raise google.auth.exceptions.RefreshError(f"refusing to send a token to http://{url.netloc}")
-        timeout = min(options.get("timeout") or _TOKEN_TIMEOUT, _TOKEN_TIMEOUT)
-        return super().send(request, **{**options, "timeout": timeout})
+        options["timeout"] = min(options.get("timeout") or _TOKEN_TIMEOUT, _TOKEN_TIMEOUT)
+        if url.scheme != "https":
+            # This is a metadata server, which a proxy cannot reach, and whose replies are secret.
+            options["proxies"] = {}
+        self.met_outage = True
+        reply = super().send(request, **options)
+        self.met_outage = reply.status_code == 429 or reply.status_code >= 500
+        return reply
 
 
 class Credentials:
@@ -44,7 +57,8 @@ class Credentials:
         logging.getLogger(google.auth.transport.requests.__name__).disabled = True
         self._clock = clock
         self._lock = threading.Lock()
-        self._request = google.auth.transport.requests.Request(_TokenSession())
+        self._session = _TokenSession()
+        self._request = google.auth.transport.requests.Request(self._session)
         self._refused = False
         # When the last exchange ended, and why it failed.
         self._exchanged = float("-inf")
@@ -93,12 +107,13 @@ class Credentials:
         return bool(token and not nearly_over and not self._refused)
 
     def _exchange(self) -> None:
+        self._session.met_outage = False
         try:
             self._source.refresh(self._request)
         except Exception as error:
             # The later arguments are whole replies.
             cause = redact(_ADDRESS.sub("", str(error.args[0] if error.args else error)))
-            fault = Fault.UNAVAILABLE if _is_transient(error) else Fault.DENIED
+            fault = Fault.UNAVAILABLE if self._session.met_outage or _is_transient(error) else Fault.DENIED
             self._failure = fault, f"cannot get a Google access token: {cause}"
             if self._usable():
                 log.warning("The access token could not be renewed, and ends soon", error=cause)

@@ -9,5 +9,7 @@ includedPermissions:
   - compute.zoneOperations.get
   # To find the zones of its own region, when it runs on Google Cloud with none configured.
   - compute.zones.list
+  # So that --preflight finds a misspelt network before there is any NEG. negsync works without it.
+  - compute.networks.get
   # A hybrid endpoint names no instance. The Go controller's role has this, so an attach may need it.
   - compute.instances.use

@@ -12,10 +12,10 @@ from tests.support.world import POD_A, POD_B, A, B
 class AllBut:
     def __init__(self, *roles):
         files = (yaml.safe_load((ROOT / f"deploy/iam/{role}.yaml").read_text()) for role in roles)
-        self._granted = {permission for file in files for permission in file["includedPermissions"]}
+        self.granted = {permission for file in files for permission in file["includedPermissions"]}
 
     def __contains__(self, permission):
-        return permission not in self._granted
+        return permission not in self.granted
 
 
 def live_and_die(world, **options):
@@ -45,9 +45,18 @@ def test_the_endpoints_role_creates_no_neg(world):
     assert "compute.networkEndpointGroups.create" in world.wait_for_reason("PermissionDenied")["message"]
 
 
+def test_the_host_projects_role_has_what_the_others_need_of_the_network():
+    def on_networks(*roles):
+        return {each for each in AllBut(*roles).granted if each.startswith("compute.networks.")}
+
+    assert (
+        on_networks("shared-vpc") == on_networks("endpoints", "negs", "backends") >= {"compute.networks.use"}
+    )
+
+
 def test_with_the_negs_role_it_creates_and_deletes_them(world):
     world.cloud.behaviour.denied_permissions = AllBut("endpoints", "negs")
-    world.start()
+    world.start(preflight=True)
     live_and_die(world)
     assert world.by_hand.negs() == []
 

@@ -47,3 +47,28 @@ run "the_service_account_gets_each_role" {
     error_message = "The permissions are not those of deploy/iam."
   }
 }
+
+run "shared_vpc_adds_a_grant_in_the_host_project" {
+  module {
+    source = "../identity"
+  }
+  variables {
+    host_project_id = "host"
+  }
+
+  assert {
+    condition = { for name, grant in google_project_iam_member.this : name => grant.project } == {
+      "endpoints/negsync"  = "my-project"
+      "negs/negsync"       = "my-project"
+      "shared-vpc/negsync" = "host"
+    }
+    error_message = "Only the Shared VPC role belongs in the host project."
+  }
+  assert {
+    condition = (
+      google_project_iam_custom_role.this["shared-vpc"].project == "host" &&
+      contains(google_project_iam_custom_role.this["shared-vpc"].permissions, "compute.networks.use")
+    )
+    error_message = "The host project has no role that allows using its network."
+  }
+}

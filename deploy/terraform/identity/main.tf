@@ -11,10 +11,15 @@ terraform {
 }
 
 locals {
-  roles    = { for role in var.roles : role => yamldecode(file("${path.module}/../../iam/${role}.yaml")) }
+  # The project that each role is made and granted in.
+  projects = merge(
+    { for role in var.roles : role => var.project_id },
+    var.host_project_id == null ? {} : { shared-vpc = var.host_project_id },
+  )
+  roles    = { for role in keys(local.projects) : role => yamldecode(file("${path.module}/../../iam/${role}.yaml")) }
   subjects = { for name in var.service_accounts : name => "system:serviceaccount:${var.namespace}:${name}" }
   grants = {
-    for pair in setproduct(var.roles, var.service_accounts) :
+    for pair in setproduct(keys(local.projects), var.service_accounts) :
     join("/", pair) => { role = pair[0], subject = local.subjects[pair[1]] }
   }
 }
@@ -43,7 +48,7 @@ resource "google_iam_workload_identity_pool_provider" "cluster" {
 
 resource "google_project_iam_custom_role" "this" {
   for_each    = local.roles
-  project     = var.project_id
+  project     = local.projects[each.key]
   role_id     = replace("${var.name}_${each.key}", "-", "_")
   title       = each.value.title
   description = each.value.description
@@ -52,7 +57,7 @@ resource "google_project_iam_custom_role" "this" {
 
 resource "google_project_iam_member" "this" {
   for_each = local.grants
-  project  = var.project_id
+  project  = local.projects[each.value.role]
   role     = google_project_iam_custom_role.this[each.value.role].name
   member   = "principal://iam.googleapis.com/${google_iam_workload_identity_pool.this.name}/subject/${each.value.subject}"
 }

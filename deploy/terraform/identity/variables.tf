@@ -3,6 +3,12 @@ variable "project_id" {
   type        = string
 }
 
+variable "host_project_id" {
+  description = "Under Shared VPC, the project of the network. The role shared-vpc is made and granted in it."
+  type        = string
+  default     = null
+}
+
 variable "name" {
   description = "Names the pool and the roles. Give each cluster its own: clusters in one pool share their principals."
   type        = string

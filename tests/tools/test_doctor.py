@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,12 +12,14 @@ from negsync.model import keys
 from negsync.model.objects import Key
 from negsync.sandbox import manifests
 from negsync.sandbox.emulator import EmulatorServer
+from tests.support.commands import made_by_negsync
 from tests.support.google import Federation, certificate_of, serving
 from tests.support.scenes import grant
 from tests.support.waiting import eventually
-from tests.support.world import A, B
+from tests.support.world import POD_A, POD_B, A, B
 
 SLICES, LEASES = "discovery.k8s.io", "coordination.k8s.io"
+QUOTA = "quota us-central1"
 # What the Go controller has.
 LEAST = (
     ("", "services", "get list watch patch"),
@@ -42,6 +45,12 @@ class Doctor:
 
     def having(self, result, prefix=""):
         return {name for name, each in self.results.items() if each == result and name.startswith(prefix)}
+
+    def hinted(self, name):
+        """The flags that the check's detail spells out, as settings."""
+        flags = re.findall(r"--([-a-z]+)=(\S+)", self.details[name])
+        assert flags
+        return {flag.replace("-", "_"): value for flag, value in flags}
 
     @property
     def failed(self):
@@ -70,12 +79,23 @@ def test_the_least_rights_pass_with_warnings_and_nothing_is_written(world, contr
     account = account_with(world, *LEAST)
     kubeconfig = control_plane.write_kubeconfig(token=control_plane.service_account_token(*account))
     world.cloud.behaviour.denied_permissions = {
-        f"compute.{each}" for each in ("zoneOperations.get", "networks.get", "zones.get", "zones.list")
+        f"compute.{each}"
+        for each in (
+            "zoneOperations.get",
+            "networks.get",
+            "zones.get",
+            "zones.list",
+            "subnetworks.list",
+            "regions.get",
+        )
     }
     doctor = Doctor(world, kubeconfig=kubeconfig)
     assert doctor.code == 0
     assert doctor.having("warning") == {"rbac services/status", "iam zoneOperations.get"}
-    assert doctor.having("unchecked") == {"network", "node zones", "other controllers", "iam writes"}
+    assert doctor.having("unchecked") == {
+        *("network", "node zones", "other controllers", "iam writes"),
+        *("routing", "address overlap", QUOTA),
+    }
     assert f"your own rights, as system:serviceaccount:{world.namespace}:negsync" in doctor.details["rbac"]
     assert "attachNetworkEndpoints" in doctor.details["iam writes"]
     assert (world.cloud.writes(), world.cluster.list("Lease")) == ([], [])
@@ -187,6 +207,9 @@ def test_a_node_zone_with_no_mapping_fails_unless_a_default_was_chosen(world):
     doctor = Doctor(world)
     assert doctor.results["node zones"] == "failed"
     assert f"go to {A}: {zone} (1)" in doctor.details["node zones"]
+    followed = Doctor(world, **doctor.hinted("node zones"))
+    assert followed.results["node zones"] == "warning"
+    assert f"go to {A}: {zone} (1)" in followed.details["node zones"]
     doctor = Doctor(world, default_neg_zone=B)
     assert doctor.results["node zones"] == "warning"
     assert f"go to {B}" in doctor.details["node zones"]
@@ -226,6 +249,82 @@ def test_a_shard_is_a_rival_only_if_it_is_live_and_serves_the_same_services(
     put_lease(world.cluster, "other", {"namespaces": world.namespace, **theirs}, **lease)
     doctor = Doctor(world, kubeconfig=proxy.kubeconfig, service_selector="team=shop")
     assert doctor.results["other controllers"] == result
+
+
+def test_a_lease_is_offered_only_if_its_holder_serves_the_very_same_services(world, proxy):
+    proxy.fail(403, path="/v1/leases")
+    put_lease(world.cluster, "other", {"namespaces": world.namespace, "service-selector": "team=shop"})
+    wider = Doctor(world, kubeconfig=proxy.kubeconfig)
+    assert wider.results["other controllers"] == "failed"
+    assert "--leader-election-id" not in wider.details["other controllers"]
+
+    same = {"kubeconfig": proxy.kubeconfig, "service_selector": "team=shop", "leader_elect": False}
+    followed = Doctor(world, **same | Doctor(world, **same).hinted("other controllers"))
+    assert "a new replica would stand by" in followed.details["other controllers"]
+
+
+def test_the_network_of_the_negs_in_use_is_offered_and_then_they_are_synced(world):
+    world.web()
+    made_by_negsync(world, ips=(None, None))
+    world.cloud.behaviour.denied_permissions = {"compute.networks.get"}
+    doctor = Doctor(world, network="defualt")
+    assert (doctor.code, doctor.failed) == (1, {"network"})
+    world.start(preflight=True, **doctor.hinted("network"))
+    world.wait_for_ips({A: {POD_A}, B: {POD_B}})
+
+
+def test_an_id_that_starts_like_another_clusters_is_a_warning_with_a_hint_that_renames_nothing(world):
+    other = {"managed-by": "negsync", "v": 1, "cluster": "production-eu", "uid": "other", "service": "a/b"}
+    world.by_hand.create_neg(A, "theirs", description=json.dumps(other))
+    doctor = Doctor(world, cluster_id="production-us")
+    assert (doctor.failed, doctor.results["cluster id"]) == (set(), "warning")
+    assert re.search("production-eu .* set a --cluster-id", doctor.details["cluster id"])
+    assert Doctor(world, cluster_id="us-production").results["cluster id"] == "ok"
+
+    world.by_hand.create_neg(A, "ours", description=json.dumps(other | {"uid": world.uid}))
+    assert "--cluster-id" not in Doctor(world, cluster_id="production-us").details["cluster id"]
+    world.by_hand.delete_neg(A, "theirs")
+    assert Doctor(world, cluster_id="production-us").results["cluster id"] == "ok"
+
+
+def test_routing_and_subnets_are_those_of_the_shared_vpc_network(world):
+    network = world.by_hand.create_network("projects/host/global/networks/shared")
+    world.by_hand.create_subnet("us-east4", "vms", "10.128.0.0/20", "10.0.1.0/24", network=network)
+    world.by_hand.create_subnet("us-east4", "apart", "10.0.0.0/24", network=f"{network}-not")
+    doctor = Doctor(world, network=network)
+    assert (doctor.results["routing"], doctor.results["address overlap"]) == ("ok", "unchecked")
+
+    # Before any Service is annotated, every pod counts.
+    world.cluster.put_slice("plain", [manifests.endpoint("10.128.0.9", A, pod="plain-0")])
+    assert "10.128.0.9 is in 10.128.0.0/20" in Doctor(world, network=network).details["address overlap"]
+
+    world.web()
+    world.by_hand.set_routing_mode(network, "REGIONAL")
+    doctor = Doctor(world, network=network)
+    assert doctor.failed == set()
+    assert doctor.having("warning") >= {"routing", "address overlap"}
+    assert doctor.details["address overlap"].startswith(f"{POD_B} is in 10.0.1.0/24 of subnet vms, so")
+
+    behind_nat = {"network": network, "address_map": "10.0.0.0/16=100.64.0.0/16"}
+    assert Doctor(world, **behind_nat).results["address overlap"] == "ok"
+    world.cloud.behaviour.unreachable_regions.add("us-east4")
+    assert Doctor(world, network=network).results["address overlap"] == "unchecked"
+
+
+def test_the_quota_needs_room_for_the_missing_negs_or_else_for_one_more_port(world):
+    def quota(limit):
+        world.cloud.behaviour.negs_per_region = limit
+        doctor = Doctor(world)
+        assert doctor.failed == set()
+        return doctor.results[QUOTA], doctor.details[QUOTA].partition(";")[0]
+
+    world.web()
+    made_by_negsync(world)
+    assert quota(3) == ("warning", "2 of 3 NEGs are used, and a new port needs 2")
+    assert quota(4) == ("ok", "2 of 4 NEGs are used")
+    world.web("api")
+    world.web("cart")
+    assert quota(5) == ("warning", "2 of 5 NEGs are used, and the annotated Services need 4 more")
 
 
 def test_it_says_where_it_looked_and_prints_a_line_for_each_check(world):

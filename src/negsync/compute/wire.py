@@ -93,6 +93,56 @@ class ZonePage(Page):
     items: list[_Named] = []
 
 
+class _Routing(_Wire):
+    routing_mode: str = "REGIONAL"
+
+
+class WireNetwork(_Wire):
+    routing_config: _Routing = field(default_factory=_Routing)
+
+
+class _Range(_Wire):
+    # Empty in a subnet that has only IPv6.
+    ip_cidr_range: str = ""
+
+
+class Subnet(_Range):
+    name: str = ""
+    network: str = ""
+    secondary_ip_ranges: list[_Range] = []
+
+    @property
+    def network_path(self) -> str:
+        return link_path(self.network)
+
+    @property
+    def ranges(self) -> list[str]:
+        return [each.ip_cidr_range for each in (self, *self.secondary_ip_ranges) if each.ip_cidr_range]
+
+
+class _SubnetScope(_Wire):
+    subnetworks: list[Subnet] = []
+
+
+class SubnetPage(Page):
+    items: dict[str, _SubnetScope] = {}
+    unreachables: list[str] = []
+
+
+class Quota(_Wire):
+    metric: str = ""
+    limit: float = 0.0
+    usage: float = 0.0
+
+
+class WireRegion(_Wire):
+    quotas: list[Quota] = []
+
+    @property
+    def neg_quota(self) -> Quota | None:
+        return next((each for each in self.quotas if each.metric == "NETWORK_ENDPOINT_GROUPS"), None)
+
+
 class _Draining(_Wire):
     draining_timeout_sec: int = 0
 

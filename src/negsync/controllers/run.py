@@ -8,11 +8,14 @@ from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config
 from negsync.controllers.manager import Manager
+from negsync.controllers.preflight.cloud import CloudChecks
+from negsync.controllers.preflight.wait import pass_preflight
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.startup import supervised
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
 from negsync.kube.events import Events
+from negsync.kube.identity import read_cluster_id, read_cluster_uid
 from negsync.kube.informers import Informers
 from negsync.kube.leadership import lead
 from negsync.kube.lease import Elector, LeaseTimings, Term, lease_key
@@ -37,7 +40,9 @@ def run(
 ) -> None:
     """Returns once the process is told to stop. The leader puts the `published` settings on its Lease."""
     clock, metrics = process.clock, process.metrics
-    kube = KubeClient(settings.kubeconfig, settings.context or None)
+    kube = KubeClient(settings.kubeconfig, settings.context or None, process.stop)
+    if settings.preflight and not _preflight(settings, kube, process):
+        return
     compute = connect_compute(settings, clock, metrics)
     config = discover_config(settings, kube, compute)
     log.info(
@@ -76,7 +81,8 @@ def run(
                 config,
                 watcher,
                 compute,
-                Patches(kube),
+                # A worker that waited for one Service's patch would hold up the endpoints of others.
+                Patches(kube.without_waiting()),
                 events,
                 list_services,
                 term,
@@ -92,3 +98,14 @@ def run(
     with supervised(watcher, informers, process), server(config, watcher, kube, process):
         if not process.stop.is_set():
             lead(elector, work, process.stop, clock, metrics, process.health)
+
+
+def _preflight(settings: Settings, kube: KubeClient, process: Process) -> bool:
+    uid = read_cluster_uid(kube)
+    cluster_id = settings.cluster_id or read_cluster_id(kube, uid)
+    # Each round starts afresh, so that it finds credentials that were missing or have been replaced.
+    return pass_preflight(
+        lambda: CloudChecks(settings, process, kube, cluster_id, uid).run(),
+        process,
+        settings.reconcile_requeue_delay_seconds,
+    )

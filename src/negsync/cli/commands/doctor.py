@@ -7,9 +7,9 @@ import click
 from negsync.cli.flags import SettingsCommand
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table
 from negsync.config import values
+from negsync.controllers.preflight.checks import Result
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
-from negsync.tools.doctor.checks import Result
 
 _COLORS = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red", Result.UNCHECKED: ""}
 
@@ -25,11 +25,13 @@ _COLORS = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "red", R
 def doctor(ctx: click.Context, /, service_account: str | None, output: str, **flags: str | None) -> None:
     """Check the cluster and the project before installing.
 
-    Checks cluster access, each RBAC verb that the settings need, other NEG controllers, Google credentials,
-    the project, network and zones, Node zones with no mapping, and the IAM permissions that need no write to
-    try. IAM is checked for the credentials found here. It writes nothing.
+    Checks cluster access, each RBAC verb that the settings need, other NEG controllers, reflectors that
+    share an ID, Google credentials, the project, zones and network, and the IAM permissions that need no
+    write to try. It also checks the cluster ID, dynamic routing, endpoint addresses that overlap a subnet,
+    the NEG quota, and Node zones with no mapping. IAM is checked for the credentials found here. It writes
+    nothing.
 
-    Exits with 1 if a check failed. A warning is something that negsync can work without.
+    Exits with 1 if a check failed. A warning does not stop the controller, but may stop traffic.
     """
     account = None if service_account is None else _account(service_account)
 

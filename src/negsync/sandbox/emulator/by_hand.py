@@ -53,9 +53,9 @@ class ByHand:
             cloud.networks[self.create_network(network)] = mode
 
     def create_subnet(
-        self, region: str, name: str, cidr: str, *secondary: str, network: str = "default", **fields: Any
+        self, region: str, name: str, cidr: str, *secondary: str, network: str = "default"
     ) -> None:
-        """The network is created if it is missing. `fields` go by the API's names."""
+        """The network is created if it is missing."""
         with self._current() as cloud:
             network = self.create_network(network)
             path = f"{network.partition('/global/')[0]}/regions/{region}/subnetworks/{name}"
@@ -66,7 +66,6 @@ class ByHand:
                 "network": link(network),
                 "ipCidrRange": cidr,
                 "secondaryIpRanges": [{"ipCidrRange": each} for each in secondary],
-                **fields,
             }
 
     def create_neg(

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build
 from negsync.config.settings import Settings
+from negsync.controllers.preflight.checks import Check, Result
 from negsync.kube.client import KubeClient
 from negsync.kube.resources import NODES
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
 from negsync.model.problems import some
 from negsync.model.selector import Requirement, Selector
-from negsync.tools.doctor.checks import Check, Result
 from negsync.tools.leases import Lease, controller_leases
 
 # A Lease's times are its holder's, and that clock may differ from this one.
@@ -35,7 +35,9 @@ def check_node_zones(kube: KubeClient, settings: Settings, zones: Sequence[str])
     detail = f"Nodes with no mapping, whose endpoints go to {default}: {listed}"
     if settings.default_neg_zone or len(zones) == 1:
         return Check(name, Result.WARNING, detail)
-    return Check(name, Result.FAILED, f"{detail}; extend --zone-mapping, or set --default-neg-zone")
+    # Once there is a mapping, a zone that it leaves out no longer maps to the NEG zone of the same name.
+    fix = f"list every Node zone in --zone-mapping, or keep them there with --default-neg-zone={default}"
+    return Check(name, Result.FAILED, f"{detail}; {fix}")
 
 
 def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now: float) -> Check:
@@ -48,10 +50,10 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     # With no election, not even the same Lease keeps two controllers apart.
     shared = live.pop(own, None) if settings.leader_elect else None
     overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
-    if rivals := [f"{key} (held by {live[key].holder})" for key, each in overlaps.items() if each]:
-        fix = "stop it, or take the same Lease with --leader-election-id and --leader-election-namespace"
-        detail = f"another NEG controller would write to the same Services, on Lease {some(rivals)}; {fix}"
-        return Check(name, Result.FAILED, detail)
+    if rivals := [live[key] for key, each in overlaps.items() if each]:
+        named = some(f"{each.key} (held by {each.holder})" for each in rivals)
+        detail = f"another NEG controller would write to the same Services, on Lease {named}"
+        return Check(name, Result.FAILED, f"{detail}; {_way_out(settings, rivals)}")
     if unsure := [key for key, each in overlaps.items() if each is None]:
         detail = f"a Service may match both --service-selector and that of the shard on Lease {some(unsure)}"
         return Check(name, Result.WARNING, detail)
@@ -61,12 +63,30 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     return Check(name, Result.OK, f"none serves the same Services from another Lease{held}")
 
 
-def _overlap(ours: Settings, lease: Lease) -> bool | None:
-    """Whether we and the Lease's holder serve a common Service. None if that depends on labels."""
+def _way_out(ours: Settings, rivals: Sequence[Lease]) -> str:
+    """Only one holder of a Lease acts, so sharing one would leave the other's further Services unserved."""
+    theirs, key = _scope(rivals[0]), rivals[0].key
+    same = theirs and (
+        set(theirs.namespaces) == set(ours.namespaces) and theirs.service_selector == ours.service_selector
+    )
+    if not same or len(rivals) > 1:
+        return "set their --namespaces or --service-selector so that each Service is served by exactly one"
+    flags = f"--leader-election-namespace={key.namespace} --leader-election-id={key.name}"
+    return f"to take turns with it, set {flags}{'' if ours.leader_elect else ' --leader-elect=true'}"
+
+
+def _scope(lease: Lease) -> Settings | None:
+    """The Go controller publishes no settings, and serves every Service."""
     scope = ("namespaces", "service-selector")
     try:
-        theirs = build(Settings, {key: (lease.settings.get(key, ""), key) for key in scope})
+        return build(Settings, {key: (lease.settings.get(key, ""), key) for key in scope})
     except NegsyncError:
+        return None
+
+
+def _overlap(ours: Settings, lease: Lease) -> bool | None:
+    """Whether we and the Lease's holder serve a common Service. None if that depends on labels."""
+    if (theirs := _scope(lease)) is None:
         return None
     if ours.namespaces and theirs.namespaces and set(ours.namespaces).isdisjoint(theirs.namespaces):
         return False

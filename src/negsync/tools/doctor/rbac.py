@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from negsync.annotations.spec import read_spec
 from negsync.config.settings import Settings
+from negsync.controllers.preflight.checks import Check, Result
 from negsync.kube.access import is_allowed, own_user
 from negsync.kube.client import KubeClient
 from negsync.kube.resources import SERVICES
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key
 from negsync.model.problems import some
-from negsync.tools.doctor.checks import Check, Result
 
 _WATCH = ("list", "watch")
 

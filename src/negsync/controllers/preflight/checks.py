@@ -1,4 +1,4 @@
-"""The outcome of one of doctor's checks."""
+"""The outcome of one check."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 class Result(StrEnum):
     OK = "ok"
-    # negsync works, with less.
+    # The controller runs, but something else is lost or at risk.
     WARNING = "warning"
     FAILED = "failed"
     UNCHECKED = "unchecked"
@@ -17,3 +17,7 @@ class Check:
     name: str
     result: Result
     detail: str
+
+
+class Inconclusive(Check):
+    """An outage or an earlier check's failure kept the check from showing whether the setting is right."""

@@ -1,0 +1,1 @@
+"""The checks of the settings against Google Cloud, which `--preflight` and `negsync doctor` share."""

@@ -1,0 +1,42 @@
+"""What the checks of Google Cloud need to know about the cluster."""
+
+from collections.abc import Iterable, Iterator
+
+from negsync.annotations.marker import go_service, read_marker
+from negsync.annotations.spec import wants
+from negsync.annotations.status import read_status
+from negsync.config.cluster import ClusterConfig
+from negsync.kube.client import KubeClient
+from negsync.kube.resources import SERVICES
+from negsync.model.cloud import HYBRID, Neg
+from negsync.model.objects import Service
+
+
+def served_services(kube: KubeClient, config: ClusterConfig) -> Iterator[Service]:
+    """Annotated or not."""
+    for namespace in config.settings.namespaces or ("",):
+        for service in SERVICES.list(kube, namespace):
+            if config.serves(service.key.namespace) and config.in_shard(service):
+                yield service
+
+
+def negs_in_use(kube: KubeClient, config: ClusterConfig, negs: Iterable[Neg]) -> list[Neg]:
+    """The NEGs that are kept in sync for this shard. Leftovers and other shards' may be in any network."""
+    hybrid = [neg for neg in negs if neg.type == HYBRID]
+    if not hybrid:
+        return []
+    services = {service.key: service for service in served_services(kube, config)}
+    recorded = {
+        (name, key) for key, each in services.items() for _, name in read_status(each.annotations).in_use()
+    }
+    borrowed = {name for name, key in recorded if config.settings.allow_adopt.cover(key.namespace, name)}
+
+    def is_in_use(neg: Neg) -> bool:
+        name = neg.ref.name
+        if marker := read_marker(neg.description):
+            service = services.get(marker.service) if config.is_own_uid(marker.uid) else None
+            return service is not None and wants(service, name, config.cluster_id)
+        made_for = go_service(neg)
+        return (name, made_for) in recorded if made_for else name in borrowed
+
+    return list(filter(is_in_use, hybrid))

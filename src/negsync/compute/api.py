@@ -73,6 +73,22 @@ class Compute:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
         return sorted(zone.name for page in pages for zone in page.items)
 
+    def list_subnets(self, network: str) -> tuple[list[wire.Subnet], bool]:
+        """The subnets of every network in that network's project, and whether every region answered."""
+        path = network.partition("/global/")[0] + "/aggregated/subnetworks"
+        query = {"returnPartialSuccess": "true"}
+        pages = list(self._pages("listSubnetworks", wire.SubnetPage, "GET", path, query))
+        subnets = [each for page in pages for scope in page.items.values() for each in scope.subnetworks]
+        return subnets, not any(page.unreachables for page in pages)
+
+    def get_routing_mode(self, network: str) -> str | None:
+        found = self._find("getNetwork", wire.WireNetwork, network)
+        return found.routing_config.routing_mode if found else None
+
+    def get_neg_quota(self, region: str) -> wire.Quota | None:
+        found = self._find("getRegion", wire.WireRegion, f"regions/{region}")
+        return found.neg_quota if found else None
+
     def get_neg(self, ref: NegRef) -> Neg | None:
         found = self._find("get", wire.WireNeg, path_of(ref))
         return found.in_zone(ref.zone) if found else None

@@ -6,6 +6,8 @@ from ipaddress import IPv4Address, IPv4Network
 from itertools import combinations
 
 _UNUSABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4")))
+# Each range is compared with every other, and with every endpoint.
+_MAX_RANGES = 500
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,20 @@ class AddressMap:
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]]) -> "AddressMap":
         ranges = list(dict.fromkeys((_network(source), _network(target)) for source, target in pairs))
+        if len(ranges) > _MAX_RANGES:
+            raise ValueError(f"it has more than {_MAX_RANGES} ranges")
         for source, target in ranges:
             if source.prefixlen != target.prefixlen:
                 raise ValueError(f"{source} and {target} differ in size; give both the same prefix length")
             if source != target and (unusable := next(filter(target.overlaps, _UNUSABLE), None)):
                 raise ValueError(f"{target} cannot hold endpoints, because it overlaps {unusable}")
         sources = [source for source, _ in ranges]
-        for (source, target), (other_source, other_target) in combinations(ranges, 2):
+        images = [(source, list(_images(source, target, sources))) for source, target in ranges]
+        for (source, used), (other_source, other_used) in combinations(images, 2):
             if source == other_source:
                 raise ValueError(f"{source} is mapped twice")
-            for image in _images(source, target, sources):
-                if any(image.overlaps(other) for other in _images(other_source, other_target, sources)):
+            for image in used:
+                if any(map(image.overlaps, other_used)):
                     raise ValueError(f"{source} and {other_source} are both mapped into {image}")
         return cls(tuple(sorted(ranges, key=lambda pair: -pair[0].prefixlen)))
 

@@ -38,7 +38,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
     hub_informers = Informers(target, clock, settings.watch_timeout)
     sources = Sources(informers, settings.namespaces, settings.endpoint_source, with_metadata=True)
     watcher = Watcher(sources, AddressMap())
-    hub = Hub(target, hub_informers, settings)
+    hub = Hub(target.without_waiting(), hub_informers, settings)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
     elector = Elector(source, lease, clock, LeaseTimings(), {}) if settings.leader_elect else None
 

@@ -8,7 +8,6 @@ from copy import deepcopy
 from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.calls import Call, region_of
 from negsync.sandbox.emulator.errors import Json
-from negsync.sandbox.emulator.paging import list_body, page
 from negsync.sandbox.emulator.resources.operations import Operations
 from negsync.sandbox.emulator.state import BackendService, Cloud, Neg, link, path_of
 
@@ -22,15 +21,6 @@ _TARGETS = {
 
 def get(cloud: Cloud, call: Call) -> Json:
     return deepcopy(cloud.backend_service(call.path).fields)
-
-
-def list_all(cloud: Cloud, call: Call) -> Json:
-    paths, token = page(cloud, call, cloud.backend_services)
-    scopes: Json = {}
-    for service in map(cloud.backend_services.__getitem__, paths):
-        scope = scopes.setdefault(f"regions/{service.region}" if service.region else "global", {})
-        scope.setdefault("backendServices", []).append(deepcopy(service.fields))
-    return list_body("backendServiceAggregatedList", scopes, token)
 
 
 def patch(cloud: Cloud, operations: Operations, call: Call) -> Json:

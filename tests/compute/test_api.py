@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import pytest
 import requests
-import responses
 
 from negsync.compute.api import WithdrawnError
 from negsync.compute.client import Operation
@@ -24,6 +23,7 @@ from negsync.model.cloud import (
     Verb,
 )
 from negsync.model.errors import CloudError, Fault
+from tests.support.mock_http import mock_http
 from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics
 
 HOST = "http://127.0.0.1:1"
@@ -44,7 +44,7 @@ FOREIGN_BACKEND = {"group": "theirs", "fieldFromTheFuture": {"a": 1}}
 
 @pytest.fixture
 def api():
-    with responses.RequestsMock() as mock:
+    with mock_http() as mock:
         yield mock
 
 

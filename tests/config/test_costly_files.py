@@ -48,7 +48,7 @@ FILES = {
         (f"allow-adopt:\n  ? {'k' * 80_000}\n  : [{'x,' * 40_000}]", "more than 256 KiB"),
         (f"context: &a '{'ab,' * 25_000}'\nnamespaces: [{'*a,' * 200}]", "more than 256 KiB"),
         (f"namespaces: [{'x,' * 80_000}]", "more than 50,000 values"),
-        (f"address-map: [{RANGES}]", "more than 500 ranges"),
+        (f"address-map: [{RANGES}]", "it was read"),
     ],
     "manifests": [*EITHER, (f"a: &a [{'x,' * 78_000}]\nb: {'[' * 97}*a{']' * 97}", "it was read")],
 }

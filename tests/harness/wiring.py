@@ -121,6 +121,9 @@ class DirectClient:
         self._timeline = timeline
         self._jobs = jobs
 
+    def load_sdk(self):
+        pass
+
     def authorize(self):
         if not self._jobs.alive:
             raise Crashed

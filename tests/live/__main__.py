@@ -65,7 +65,8 @@ def _session(endpoint):
 
         def authorize(request):
             credentials.refresh()
-            return credentials(request)
+            credentials.apply(request.headers)
+            return request
 
         session.auth = authorize
     return session

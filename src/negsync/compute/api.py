@@ -111,6 +111,8 @@ class Compute:
 
     def send(self, write: Write, allowed: Callable[[], bool]) -> Operation:
         """Asks `allowed` as the last thing before each attempt. All attempts share one request ID."""
+        # Nothing slow may come between `allowed` and the request.
+        self.client.load_sdk()
         request_id = str(uuid.uuid4())
         sent = False
         unanswered: CloudError | None = None

@@ -1,7 +1,7 @@
 """Sends single Compute API requests, with a deadline and no retry. Every failure is a `CloudError`.
 
 NEG writes go through google-cloud-compute's `*_unary` calls: its operation objects ignore the configured
-endpoint. The rest is raw JSON on the same session. The SDK takes ten times the CPU to parse a page, and
+endpoint. The rest is raw JSON on the same connections. The SDK takes ten times the CPU to parse a page, and
 drops the fields of a backend service that it does not know.
 """
 
@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-import requests
+import urllib3
 from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
 
-from negsync.compute import sdk
 from negsync.compute.credentials import Credentials
-from negsync.compute.errors import TokenRefusedError, classify, error_from_reply
-from negsync.compute.trust import TrustingAdapter
+from negsync.compute.errors import classify
+from negsync.compute.transport import Transport
 from negsync.compute.wire import WireOperation
 from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Patch, Resource, Verb, Write
 from negsync.model.errors import CloudError, Fault
@@ -25,9 +24,6 @@ from negsync.model.errors import CloudError, Fault
 R = TypeVar("R")
 
 TIMEOUT = 30.0
-# Less than the 5 s between our renew deadline and the Lease's expiry, so that no write starts after it.
-_CONNECT_TIMEOUT = 4.0
-_MAX_CONNECTIONS = 600
 
 
 @dataclass(frozen=True)
@@ -58,34 +54,20 @@ def path_of(resource: Resource) -> str:
     return f"{scope_of(resource)}/{collection}/{resource.name}"
 
 
-class _Session(requests.Session):
-    """Raises negsync's errors for failed replies, before the SDK can raise its own."""
-
-    def __init__(self, endpoint: str, credentials: Credentials | None) -> None:
-        super().__init__()
-        self.auth = self._credentials = credentials
-        # Plain HTTP is for loopback, and gets no proxy and nothing from .netrc.
-        self.trust_env = endpoint.startswith("https:")
-        self.mount(endpoint, TrustingAdapter(pool_maxsize=_MAX_CONNECTIONS))
-
-    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        options |= {"timeout": (_CONNECT_TIMEOUT, options["timeout"]), "allow_redirects": False}
-        reply = super().send(request, **options)
-        if reply.status_code == 401 and self._credentials:
-            self._credentials.refuse(request.headers.get("Authorization"))
-            raise TokenRefusedError(Fault.DENIED, "Google refused the access token; check the credentials")
-        if reply.status_code != 200:
-            raise error_from_reply(reply.status_code, reply.content)
-        return reply
-
-
 class ComputeClient:
     def __init__(self, endpoint: str, project: str, credentials: Credentials | None) -> None:
         self.project = project
         self._endpoint = endpoint
         self._credentials = credentials
-        self._session = _Session(endpoint, credentials)
-        self._negs = sdk.neg_client(endpoint, self._session)
+        self._transport = Transport(endpoint, credentials)
+        self._negs: Any = None
+
+    def load_sdk(self) -> None:
+        """Only writes need the SDK, which takes as long to import as all the rest of negsync."""
+        if self._negs is None:
+            from negsync.compute import sdk
+
+            self._negs = sdk.neg_client(self._endpoint, self._transport)
 
     def authorize(self) -> None:
         """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""
@@ -105,22 +87,25 @@ class ComputeClient:
         path = path if path.startswith("projects/") else f"projects/{self.project}/{path}"
         with self._transport_errors():
             url = f"{self._endpoint}/compute/v1/{path}"
-            response = self._session.request(method, url, params=query, json=body, timeout=timeout)
+            data = None if body is None else msgspec.json.encode(body)
+            response = self._transport.request(method, url, params=query, data=data, timeout=timeout)
             return msgspec.json.decode(response.content, type=reply)
 
     def send(self, write: Write, request_id: str) -> Operation:
+        """`load_sdk` must have been called."""
         if isinstance(write, Patch):
             body = {"fingerprint": write.before.fingerprint, "backends": list(write.backends)}
             wire = self.call(WireOperation, "PATCH", path_of(write.resource), {"requestId": request_id}, body)
         else:
             with self._transport_errors():
-                fields = MessageToDict(sdk.Operation.pb(self._write_neg(write, request_id)))
+                operation = self._write_neg(write, request_id)
+                fields = MessageToDict(type(operation).pb(operation))
                 wire = msgspec.convert({"name": ""} | fields, WireOperation)
         if not wire.name:
             raise CloudError(Fault.UNAVAILABLE, "the Compute API answered with no operation")
         return Operation.of(wire, write.resource)
 
-    def _write_neg(self, write: Create | Delete | Change, request_id: str) -> sdk.Operation:
+    def _write_neg(self, write: Create | Delete | Change, request_id: str) -> Any:
         request: dict[str, Any] = {
             "project": self.project,
             "zone": write.resource.zone,
@@ -151,7 +136,7 @@ class ComputeClient:
         # The causes are named by type: their texts hold object addresses, and would differ each time.
         try:
             yield
-        except OSError as error:
+        except (OSError, urllib3.exceptions.HTTPError) as error:
             message = f"cannot reach {self._endpoint} ({type(error).__name__})"
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 message += "; if a private CA signs its certificate, name that CA's file in SSL_CERT_FILE"

@@ -92,14 +92,16 @@ class Credentials:
             if self._failure and not self._usable():
                 raise CredentialsError(*self._failure)
 
-    def refuse(self, authorization: object) -> None:
+    def refuse(self, token: object) -> None:
         """Notes a 401, unless the token that got it has been replaced already."""
         with self._lock:
-            self._refused |= authorization == f"Bearer {self._source.token}"
+            self._refused |= token == self._source.token
 
-    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        self._source.apply(request.headers)
-        return request
+    def apply(self, headers: dict[str, str]) -> object:
+        """Adds the token to a request's headers, and returns it."""
+        token = self._source.token
+        self._source.apply(headers, token)
+        return token
 
     def _usable(self) -> bool:
         token, expiry = self._source.token, self._source.expiry

@@ -8,7 +8,6 @@ import importlib.util
 import sys
 from typing import Any
 
-import requests
 from google.auth.credentials import AnonymousCredentials
 
 
@@ -36,13 +35,12 @@ _defer_import("google.cloud.compute_v1")
 # ruff: noqa: E402
 from google.cloud.compute_v1.services.network_endpoint_groups import NetworkEndpointGroupsClient
 from google.cloud.compute_v1.services.network_endpoint_groups.transports.base import DEFAULT_CLIENT_INFO
-from google.cloud.compute_v1.types import Operation
 
-__all__ = ["Operation", "neg_client"]
+__all__ = ["neg_client"]
 
 
-def neg_client(endpoint: str, session: requests.Session) -> NetworkEndpointGroupsClient:
-    """A client that sends every request through `session`, which has to add the credentials."""
+def neg_client(endpoint: str, session: object) -> NetworkEndpointGroupsClient:
+    """A client that sends every request through `session`, which stands in for a `requests.Session`."""
     client = NetworkEndpointGroupsClient(
         credentials=AnonymousCredentials(), client_options={"api_endpoint": endpoint}
     )

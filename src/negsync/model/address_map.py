@@ -1,13 +1,23 @@
 """One-to-one translation of address ranges, for clusters behind static NAT."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
-from itertools import combinations
+from itertools import pairwise
+from typing import NamedTuple
 
 _UNUSABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4")))
-# Each range is compared with every other, and with every endpoint.
-_MAX_RANGES = 500
+
+
+class _Span(NamedTuple):
+    """The addresses from `start` up to `end` for which `source` is the longest matching prefix."""
+
+    start: int
+    end: int
+    shift: int
+    source: IPv4Network
 
 
 @dataclass(frozen=True)
@@ -15,35 +25,38 @@ class AddressMap:
     # (source, target), longest prefix first.
     ranges: tuple[tuple[IPv4Network, IPv4Network], ...] = ()
 
+    def __hash__(self) -> int:
+        # Each look at a slice hashes the map, which may have thousands of ranges.
+        return len(self.ranges)
+
     def translate(self, ip: str) -> str:
         """`ip` is a well-formed IPv4 address. One that is in no range passes unchanged."""
         if not self.ranges:
             return ip
-        address = IPv4Address(ip)
-        for source, target in self.ranges:
-            if address in source:
-                return str(target[int(address) - int(source.network_address)])
-        return ip
+        address = int(IPv4Address(ip))
+        span = self._spans[bisect_right(self._spans, address, key=lambda each: each.start) - 1]
+        return str(IPv4Address(address + span.shift)) if span.start <= address < span.end else ip
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]]) -> "AddressMap":
-        ranges = list(dict.fromkeys((_network(source), _network(target)) for source, target in pairs))
-        if len(ranges) > _MAX_RANGES:
-            raise ValueError(f"it has more than {_MAX_RANGES} ranges")
-        for source, target in ranges:
+        targets: dict[IPv4Network, IPv4Network] = {}
+        for source, target in ((_network(source), _network(target)) for source, target in pairs):
             if source.prefixlen != target.prefixlen:
                 raise ValueError(f"{source} and {target} differ in size; give both the same prefix length")
             if source != target and (unusable := next(filter(target.overlaps, _UNUSABLE), None)):
                 raise ValueError(f"{target} cannot hold endpoints, because it overlaps {unusable}")
-        sources = [source for source, _ in ranges]
-        images = [(source, list(_images(source, target, sources))) for source, target in ranges]
-        for (source, used), (other_source, other_used) in combinations(images, 2):
-            if source == other_source:
+            if targets.setdefault(source, target) != target:
                 raise ValueError(f"{source} is mapped twice")
-            for image in used:
-                if any(map(image.overlaps, other_used)):
-                    raise ValueError(f"{source} and {other_source} are both mapped into {image}")
-        return cls(tuple(sorted(ranges, key=lambda pair: -pair[0].prefixlen)))
+        made = cls(tuple(sorted(targets.items(), key=lambda pair: -pair[0].prefixlen)))
+        for first, second in pairwise(sorted(made._spans, key=lambda each: each.start + each.shift)):
+            if second.start + second.shift < first.end + first.shift:
+                shared = max(targets[first.source], targets[second.source], key=lambda each: each.prefixlen)
+                raise ValueError(f"{first.source} and {second.source} are both mapped into {shared}")
+        return made
+
+    @cached_property
+    def _spans(self) -> Sequence[_Span]:
+        return [span for span in _split(self.ranges) if span.start < span.end]
 
 
 def _network(text: str) -> IPv4Network:
@@ -53,16 +66,17 @@ def _network(text: str) -> IPv4Network:
         raise ValueError(f"{text!r} is not an IPv4 range such as 10.244.0.0/16 ({error})") from None
 
 
-def _images(source: IPv4Network, target: IPv4Network, sources: list[IPv4Network]) -> Iterator[IPv4Network]:
-    """The parts of `target` that are really used: longer prefixes take their addresses elsewhere."""
-    parts = [source]
-    for inner in sources:
-        if inner != source and inner.subnet_of(source):
-            parts = [
-                rest
-                for part in parts
-                if not part.subnet_of(inner)
-                for rest in (part.address_exclude(inner) if inner.subnet_of(part) else [part])
-            ]
-    shift = int(target.network_address) - int(source.network_address)
-    return (IPv4Network((int(part.network_address) + shift, part.prefixlen)) for part in parts)
+def _split(ranges: Iterable[tuple[IPv4Network, IPv4Network]]) -> Iterator[_Span]:
+    """Cuts nested ranges into spans that do not overlap, in order. Sorting puts a range before its parts."""
+    # What is left of each range around the current address, the innermost last.
+    around: list[_Span] = []
+    for source, target in sorted(ranges):
+        start = int(source.network_address)
+        end = start + source.num_addresses
+        while around and around[-1].end <= start:
+            yield around.pop()
+        if around:
+            yield around[-1]._replace(end=start)
+            around[-1] = around[-1]._replace(start=end)
+        around.append(_Span(start, end, int(target.network_address) - start, source))
+    yield from reversed(around)

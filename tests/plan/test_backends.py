@@ -29,6 +29,8 @@ def asking(name, annotations=JOIN):
 
 
 THEIRS = entry("theirs", description="")
+MACHINES = {"group": f"projects/project/zones/{ZONE}/instanceGroups/vms"}
+MANY = [entry(f"theirs{number}", description="") for number in range(50)]
 # Each has the Service, its NEGs, the backend service, and its entries after the PATCH if there is one.
 CASES = {
     "joins": (asking("web"), [neg("web", 1)], lb(THEIRS), [THEIRS, entry("web")]),
@@ -46,6 +48,22 @@ CASES = {
     ),
     "released, not drained": (asking(None), [neg("web", 1)], lb(entry("web")), None),
     "released, drained": (asking(None), [neg("web")], lb(entry("web")), []),
+    "the 50th": (asking("web"), [neg("web", 1)], lb(*MANY[1:]), [*MANY[1:], entry("web")]),
+    "the 51st": (asking("web"), [neg("web", 1)], lb(*MANY), None),
+    "renamed at the limit": (
+        asking("new"),
+        [neg("web", 1), neg("new", 1)],
+        lb(*MANY[1:], entry("web")),
+        [*MANY[1:], entry("new")],
+    ),
+    "released past the limit": (asking(None), [neg("web")], lb(*MANY, entry("web")), MANY),
+    "renamed beside instance groups": (
+        asking("new"),
+        [neg("web", 1), neg("new", 1)],
+        lb(MACHINES, entry("web")),
+        None,
+    ),
+    "released beside instance groups": (asking(None), [neg("web")], lb(MACHINES, entry("web")), [MACHINES]),
     "released, the rest at 0": (asking(None), [neg("web")], lb(entry("web"), entry("x", 0, "")), None),
 }
 

@@ -1,12 +1,13 @@
 """NEGs that join their backend service."""
 
 import json
+import re
 
 import pytest
 
 from negsync.model import keys
 from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, SlowOperation
-from tests.harness.base import POD_A, POD_B, A, B, C
+from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import (
     A_LONG_WHILE,
     EMPTY,
@@ -116,9 +117,7 @@ def test_other_backends_are_sent_back_untouched_unknown_fields_included(world):
     hold(world, "theirs", [A])
     twin = json.dumps(json.loads(world.marker()) | {"uid": "another-cluster"})
     world.by_hand.put_backend("lb", B, "theirs", description=twin, futureField={"nested": [1, None]})
-    group = (
-        f"https://www.googleapis.com/compute/v1/projects/{world.cloud.project}/zones/{C}/instanceGroups/vms"
-    )
+    group = f"projects/{world.cloud.project}/global/networkEndpointGroups/internet"
     world.by_hand.set_backends("lb", [*backends(world).values(), {"group": group, "maxUtilization": 0.8}])
     theirs = backends(world)
 
@@ -170,6 +169,47 @@ def test_capacity_scaler_is_enforced(world):
     world.cluster.annotate("web", joining(entry(capacity_scaler=0)))
     world.eventually(lambda: capacities(world) == {A: 0, B: 0})
     assert world.ips() == FULL
+
+
+def restored(world):
+    return [
+        each["message"] for each in world.cluster.events("web", reason="CapacityRestored", type="Warning")
+    ]
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_undoing_a_capacity_that_was_set_by_hand_is_announced_each_time(world, running):
+    controller = start_joined(world, capacity_scaler=30)
+    for times in (1, 2):
+        if not running:
+            controller.stop()
+        for zone in (A, B):
+            world.by_hand.put_backend("lb", zone, "web", capacityScaler=0)
+        controller = controller if running else world.start(**ALLOWED)
+        world.advance(2 * BACKEND_CHECK)
+        assert (capacities(world), len(restored(world))) == ({A: 0.3, B: 0.3}, times)
+    assert f"{A}, {B} had 0% capacity in global/lb, and capacity_scaler set it to 30%" in restored(world)[0]
+    assert world.cluster.condition()["reason"] == "Synced"
+
+    key, value = re.search(r"annotate the Service with (\S+)=(\w+)", restored(world)[0]).groups()
+    world.cluster.annotate("web", {key: value})
+    world.by_hand.put_backend("lb", A, "web", capacityScaler=0)
+    world.consistently(lambda: capacities(world) == {A: 0, B: 0.3}, 3 * BACKEND_CHECK)
+
+
+def test_a_capacity_that_the_annotation_changes_is_not_announced(world):
+    start_joined(world, capacity_scaler=30).stop()
+    world.start(**ALLOWED)
+    world.advance(5)
+    world.cluster.annotate("web", joining(entry(capacity_scaler=50)))
+    world.eventually(lambda: capacities(world) == {A: 0.5, B: 0.5})
+    world.cluster.annotate("web", joining(entry()))
+    world.advance(5)
+    world.by_hand.put_backend("lb", A, "web", capacityScaler=0.2)
+    world.advance(BACKEND_CHECK)
+    world.cluster.annotate("web", joining(entry(capacity_scaler=70)))
+    world.advance(BACKEND_CHECK)
+    assert (capacities(world), restored(world)) == ({A: 0.7, B: 0.7}, [])
 
 
 def test_six_backend_services_change_at_once_and_a_stale_fingerprint_is_merged(world):

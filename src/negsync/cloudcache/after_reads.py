@@ -1,11 +1,11 @@
-"""What the result of a read means for a NEG's entry. Each function returns the new entry."""
+"""What the result of a read means for a resource's entry. Each function returns the new entry."""
 
 from collections.abc import Mapping, Set
 
 from msgspec.structs import replace
 
-from negsync.model.cloud import Endpoint, Neg, Verb
-from negsync.plan.observed import LIST_LAG, FinishedWrite, Freshness, NegState
+from negsync.model.cloud import BackendService, Endpoint, Neg, NegRef, Verb, capacity_of
+from negsync.plan.observed import LIST_LAG, BackendState, FinishedWrite, Freshness, NegState
 
 
 def with_neg(state: NegState, neg: Neg | None) -> NegState:
@@ -53,6 +53,22 @@ def is_drift(before: NegState, after: NegState) -> bool:
     if before.endpoints is None or after.endpoints is None:
         return False
     return bool((before.endpoints ^ after.endpoints).difference(*(each.endpoints for each in before.pending)))
+
+
+def with_backend_service(state: BackendState, service: BackendService | None) -> BackendState:
+    before, found = state.service.negs if state.service else {}, {}
+    for neg, entry in service.negs.items() if service else ():
+        capacity = capacity_of(entry)
+        unchanged = neg in before and capacity == capacity_of(before[neg])
+        if not unchanged and capacity != state.capacities_sent.get(neg):
+            found[neg] = capacity
+        elif neg in state.capacities_found:
+            found[neg] = state.capacities_found[neg]
+    return replace(state, service=service, ever_read=True, freshness=Freshness.FRESH, capacities_found=found)
+
+
+def changed_entries(before: BackendService, after: BackendService) -> set[NegRef]:
+    return {neg for neg in {*before.negs, *after.negs} if before.negs.get(neg) != after.negs.get(neg)}
 
 
 def recent_writes(state: NegState, now: float) -> tuple[FinishedWrite, ...]:

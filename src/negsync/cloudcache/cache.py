@@ -33,6 +33,7 @@ from negsync.model.objects import Key
 from negsync.plan.observed import (
     DRAINING_AFTER,
     LONG_AGO,
+    BackendState,
     Coverage,
     Failure,
     Freshness,
@@ -65,7 +66,7 @@ class CloudCache:
         self._clock = clock
         self._metrics = metrics
         self._lock = threading.RLock()
-        self._entries = Entries(wake)
+        self._entries = Entries(wake, clock)
 
     # Snapshots and subscriptions.
 
@@ -89,7 +90,10 @@ class CloudCache:
             }
             if subscriber is not None:
                 entries.subscribe(subscriber, {*negs, *refs, *([made_for] if made_for else [])})
-            found = {ref: entries.backends[ref] for ref in refs if ref in entries.backends}
+            found = {ref: entries.backend_for(subscriber, ref) for ref in refs if ref in entries.backends}
+            for ref, state in found.items():
+                # The line has no timer, so this is when it skips a subscriber whose plans keep failing.
+                entries.turns[ref].advance(state)
             return ObservedState(self.coverage, negs, found, made)
 
     def neg(self, ref: NegRef) -> NegState:
@@ -123,6 +127,20 @@ class CloudCache:
                 current = state.revision == observed.neg(neg.ref).revision
                 if current and state.batches and not neg.conflict:
                     self._entries.put(after_writes.pruned(state, plan.differences.get(neg.ref, frozenset())))
+            for seen in observed.backends.values():
+                if seen.ref in self._entries.backends:
+                    self._backend_planned(subscriber, plan, seen)
+
+    def _backend_planned(self, subscriber: Hashable, plan: Plan, seen: BackendState) -> None:
+        state, turns = self._entries.backend(seen.ref), self._entries.turns[seen.ref]
+        patching = seen.ref in plan.differences
+        reading = seen.stale and any(read.resource == seen.ref for read in plan.reads)
+        turns.planned(subscriber, seen, state, waits=patching or reading or bool(seen.pending))
+        if not (patching or plan.incomplete) and seen.service is state.service:
+            turns.failures.pop(subscriber, None)
+            ours = {neg.ref for neg in plan.negs if not neg.conflict}
+            found = {neg: each for neg, each in state.capacities_found.items() if neg not in ours}
+            self._entries.put(replace(state, capacities_found=found))
 
     def retry_now(self, subscriber: Hashable, verbs: Set[Verb]) -> None:
         """Ends the backoff of those verbs, because a new change is acted on at once."""
@@ -137,6 +155,11 @@ class CloudCache:
                     if verb not in verbs or each.retry_at >= now - SLOW_RETRY
                 }
                 self._entries.put(replace(state, failures=failures))
+            for topic in topics if Verb.PATCH in verbs else ():
+                if isinstance(topic, BackendServiceRef) and topic in self._entries.turns:
+                    own = self._entries.turns[topic].failures
+                    if subscriber in own:
+                        own[subscriber] = replace(own[subscriber], retry_at=now)
 
     # Lists of NEGs.
 
@@ -194,16 +217,27 @@ class CloudCache:
                     period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
                 self._end_read(replace(state, check_at=now + self._clock.jitter(period)))
 
-    def backend_service_read(self, begun: ResourceState, service: BackendService | None) -> None:
+    def backend_service_read(self, begun: BackendState, service: BackendService | None) -> None:
         period = self.config.settings.drift_period * _DRIFT_PERIODS_PER_BACKEND_READ
         with self._lock:
-            if state := self._still_reading(begun):
-                check_at = self._clock.now() + self._clock.jitter(period)
-                self._end_read(
-                    replace(
-                        state, service=service, ever_read=True, freshness=Freshness.FRESH, check_at=check_at
-                    )
+            if (before := self._still_reading(begun)) is None:
+                return
+            now, subscribers = self._clock.now(), self._entries.subscribers
+            state = replace(
+                after_reads.with_backend_service(before, service),
+                failures={},
+                reading=None,
+                read_at=now,
+                check_at=now + self._clock.jitter(period),
+            )
+            concerned: Iterable[Hashable] = subscribers.get(state.ref, ())
+            if before.stale and before.service and service and not before.failures:
+                # This read follows a PATCH, which is no news to the Services whose entries are as they were.
+                changed = after_reads.changed_entries(before.service, service)
+                concerned = dict.fromkeys(
+                    each for neg in sorted(changed) for each in subscribers.get(neg.name, ())
                 )
+            self._entries.publish_to(state, concerned)
 
     def read_failed(self, begun: ResourceState, error: CloudError) -> None:
         with self._lock:
@@ -225,10 +259,17 @@ class CloudCache:
     def writes_started(
         self, subscriber: Hashable, seen: ResourceState, steps: Sequence[Step], more: bool
     ) -> bool:
-        """Returns False if the entry has changed since `seen`. `more` says that steps were left out."""
+        """Returns False if the entry has changed since `seen`, or if it is another subscriber's turn.
+
+        `more` says that steps were left out.
+        """
         with self._lock:
             state = self._entries.get(seen.ref)
             if current := state.revision == seen.revision:
+                if isinstance(state, BackendState) and not self._entries.turns[state.ref].start(
+                    subscriber, state
+                ):
+                    return False
                 for step in steps:
                     state = after_writes.started(
                         state, step, self._clock.now(), self._clock.jitter(SLOW_RETRY)
@@ -254,6 +295,10 @@ class CloudCache:
     def write_ended(self, write: Write, error: CloudError | None) -> None:
         with self._lock:
             state, operation = after_writes.ended(self._entries.get(write.resource), write)
+            if isinstance(state, BackendState):
+                self._patch_ended(state, error)
+                return
+            assert isinstance(state, NegState)
             # A call that was refused because the resource was busy with this operation can now be retried.
             ran = operation.accepted <= self._clock.now()
             failures = {
@@ -262,14 +307,22 @@ class CloudCache:
                 if error or verb is not write.verb
             }
             state = replace(state, failures=failures)
-            if not isinstance(state, NegState):
-                # Even after a success, the new fingerprint has to be read.
-                state = doubted(self._failed(state, write.verb, error) if error else state)
-            elif isinstance(write, Change):
+            if isinstance(write, Change):
                 state = self._change_ended(state, operation, error)
             else:
                 state = self._create_or_delete_ended(state, write, error)
             self._entries.publish(state)
+
+    def _patch_ended(self, state: BackendState, error: CloudError | None) -> None:
+        turns = self._entries.turns[state.ref]
+        writers = {turns.writer} & self._entries.subscribers.get(state.ref, {}).keys()
+        if error:
+            failed = self._failed(self._entries.backend_for(turns.writer, state.ref), Verb.PATCH, error)
+            turns.failures |= dict.fromkeys(writers, failed.failures[Verb.PATCH])
+        else:
+            turns.failures.pop(turns.writer, None)
+        # Even after a success, the new fingerprint has to be read.
+        self._entries.publish_to(doubted(state), writers)
 
     def _change_ended(
         self, state: NegState, operation: PendingOperation, error: CloudError | None

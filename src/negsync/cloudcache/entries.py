@@ -1,26 +1,30 @@
 """The cache's storage: the entries, and who is told when one changes. The cache's lock guards it."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 
 from msgspec.structs import replace
 
 from negsync.annotations.marker import made_for
-from negsync.model.cloud import BackendServiceRef, NegRef, Resource
+from negsync.cloudcache.turns import Turns
+from negsync.model.cloud import BackendServiceRef, NegRef, Resource, Verb
 from negsync.model.objects import Key
 from negsync.plan.observed import LONG_AGO, BackendState, Freshness, NegState, ResourceState
+from negsync.runtime.clock import Clock
 
 # What can be subscribed to: the NEGs of one name, a backend service, or the NEGs made for one Service.
 Topic = str | BackendServiceRef | Key
 
 
 class Entries:
-    def __init__(self, wake: Callable[[Hashable], None]) -> None:
+    def __init__(self, wake: Callable[[Hashable], None], clock: Clock) -> None:
         self.wake = wake
         # By name, then by zone.
         # The inner mappings are replaced and never changed, so snapshots can share them.
         self.negs: dict[str, Mapping[str, NegState]] = {}
         self.backends: dict[BackendServiceRef, BackendState] = {}
+        self.turns = defaultdict[BackendServiceRef, Turns](lambda: Turns(wake, clock))
         self.made_for: dict[Key, set[NegRef]] = {}
         self.topics: dict[Hashable, Set[Topic]] = {}
         # For each topic, its subscribers, and whether each one writes the NEGs or only looks at them.
@@ -30,8 +34,16 @@ class Entries:
     def neg(self, ref: NegRef) -> NegState:
         return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)
 
+    def backend(self, ref: BackendServiceRef) -> BackendState:
+        return self.backends.get(ref) or BackendState(ref=ref)
+
+    def backend_for(self, subscriber: Hashable, ref: BackendServiceRef) -> BackendState:
+        """The entry as that subscriber sees it: with the failure of its own last PATCH, and no other's."""
+        state, failure = self.backend(ref), self.turns[ref].failures.get(subscriber)
+        return replace(state, failures={**state.failures, Verb.PATCH: failure}) if failure else state
+
     def get(self, ref: Resource) -> ResourceState:
-        return self.neg(ref) if isinstance(ref, NegRef) else self.backends.get(ref) or BackendState(ref=ref)
+        return self.neg(ref) if isinstance(ref, NegRef) else self.backend(ref)
 
     def under(self, topic: Topic) -> Iterable[ResourceState]:
         if isinstance(topic, str):
@@ -63,6 +75,15 @@ class Entries:
         self.revise(state)
         self.notify(state.ref.name if isinstance(state.ref, NegRef) else state.ref)
 
+    def publish_to(self, state: BackendState, subscribers: Iterable[Hashable]) -> None:
+        """Like `publish`, but wakes only those subscribers, and the one whose turn it is."""
+        self.revise(state)
+        self.turns[state.ref].advance(self.backends[state.ref])
+        for subscriber in subscribers:
+            self.wake(subscriber)
+        if state.ref not in self.subscribers:
+            self._forget(state.ref)
+
     def notify(self, topic: Topic) -> None:
         for subscriber in self.subscribers.get(topic, ()):
             self.wake(subscriber)
@@ -76,6 +97,8 @@ class Entries:
             self.subscribers.setdefault(topic, {})[subscriber] = False
         for topic in before - topics:
             del self.subscribers[topic][subscriber]
+            if isinstance(topic, BackendServiceRef) and topic in self.backends:
+                self.turns[topic].leave(subscriber, self.backends[topic])
             if not self.subscribers[topic]:
                 del self.subscribers[topic]
                 self._forget(topic)
@@ -97,6 +120,7 @@ class Entries:
         for state in [each for each in self.under(topic) if not each.pending]:
             if isinstance(state, BackendState):
                 del self.backends[state.ref]
+                self.turns.pop(state.ref, None)
             elif isinstance(state, NegState) and (state.neg or state.unconfirmed):
                 self.put(_without_contents(state))
             elif isinstance(state, NegState):

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 HYBRID = "NON_GCP_PRIVATE_IP_PORT"
 ENDPOINTS_PER_CALL = 500
 ENDPOINTS_PER_NEG = 10_000
+BACKENDS_PER_SERVICE = 50
 
 
 class Endpoint(NamedTuple):
@@ -47,16 +49,42 @@ class BackendServiceRef:
     def __str__(self) -> str:
         return f"{self.region or 'global'}/{self.name}"
 
+    def reaches(self, zone: str) -> bool:
+        """A regional backend service takes only the NEGs of its own region."""
+        return self.region in ("", zone.rpartition("-")[0])
+
 
 # One entry of a backend service, as raw JSON, so that fields unknown to negsync survive a write.
 Backend = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+def neg_of(backend: Backend) -> NegRef | None:
+    """None for any other kind of group. A backend service can use only the NEGs of its own project."""
+    match str(backend.get("group", "")).split("/")[-4:]:
+        case ["zones", zone, "networkEndpointGroups", name]:
+            return NegRef(zone, name)
+    return None
+
+
+def capacity_of(backend: Backend) -> float:
+    """From 0 to 1. The API keeps it as a 32-bit float, and may leave out the default."""
+    return round(float(backend.get("capacityScaler", 1.0)), 5)
+
+
+@dataclass(frozen=True)
 class BackendService:
     fingerprint: str
     backends: tuple[Backend, ...]
     drain_seconds: float = 0.0
+
+    @cached_property
+    def negs(self) -> Mapping[NegRef, Backend]:
+        """The entries that name a zonal NEG. Every Service that shares this read also shares the parsing."""
+        return {neg: backend for backend in self.backends if (neg := neg_of(backend))}
+
+    @cached_property
+    def has_instance_groups(self) -> bool:
+        return any("/instanceGroups/" in str(backend.get("group")) for backend in self.backends)
 
 
 Resource = NegRef | BackendServiceRef

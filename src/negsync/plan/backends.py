@@ -6,15 +6,25 @@ NEGs should `Join` and `Leave`, and `plan_backends` turns that into one PATCH fo
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker, own_marker
 from negsync.config.cluster import ClusterConfig
-from negsync.model.cloud import Backend, BackendServiceRef, NegRef, Patch, Verb
+from negsync.model import keys
+from negsync.model.cloud import (
+    BACKENDS_PER_SERVICE,
+    Backend,
+    BackendServiceRef,
+    NegRef,
+    Patch,
+    Verb,
+    capacity_of,
+    neg_of,
+)
 from negsync.model.objects import Key
-from negsync.model.problems import Notice, Problem, Reason
+from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.calls import after_backoff, read, when_due
 from negsync.plan.inputs import Context
 from negsync.plan.observed import BackendState
@@ -23,18 +33,33 @@ from negsync.plan.result import Difference, Intent, Item, Join, Leave, Read, Ste
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
 
 
+class _Replaced(Leave, frozen=True):
+    """The NEG leaves only together with the joins of the membership's other NEGs."""
+
+    membership: Membership
+
+
+@dataclass
+class Edits:
+    """One Service's changes to one backend service, less the joins that Google would refuse."""
+
+    joins: dict[NegRef, Join] = field(default_factory=dict)
+    leaves: set[NegRef] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class BackendView:
-    """One backend service, with its entries sorted by who added them."""
+    """One backend service, as the Service or orphan that is being planned sees it."""
 
     state: BackendState
-    # Every entry, with its NEG if it names a zonal NEG of this project.
-    entries: Sequence[tuple[NegRef | None, Backend]]
+    # The entries that name a zonal NEG, and those of them that this cluster added for an observed NEG.
+    negs: Mapping[NegRef, Backend]
     ours: Mapping[NegRef, Backend]
 
     @property
-    def groups(self) -> set[NegRef | None]:
-        return {neg for neg, _ in self.entries}
+    def backends(self) -> tuple[Backend, ...]:
+        return self.state.service.backends if self.state.service else ()
 
     @property
     def settled(self) -> bool:
@@ -47,32 +72,68 @@ class BackendView:
         """Whether negsync has yet to take the NEG out of this backend service, or cannot tell yet."""
         return neg in self.ours or not self.settled
 
-    def edits(self, items: Iterable[Item]) -> tuple[dict[NegRef, Join], set[NegRef]]:
-        """The NEGs that these items put into this backend service, and those that they take out."""
-        joins, leaves = {}, set()
+    def has_taken(self, negs: Iterable[NegRef]) -> bool:
+        """Whether it holds some of these NEGs, and all of them that its region allows."""
+        allowed = {neg for neg in negs if self.state.ref.reaches(neg.zone)}
+        return bool(allowed) and allowed <= self.negs.keys()
+
+    def edits(self, items: Iterable[Item]) -> Edits:
+        """What these items put into this backend service, and what they take out."""
+        ref, edits = self.state.ref, Edits()
+        by_membership: dict[Membership, list[Join | _Replaced]] = {}
         for item in items:
-            if isinstance(item, Join) and item.membership.service == self.state.ref:
-                joins[item.neg] = item
-            elif isinstance(item, Leave) and item.backend_service == self.state.ref:
-                leaves.add(item.neg)
-        return joins, leaves
+            if isinstance(item, Join | _Replaced):
+                if item.membership.service == ref and ref.reaches(item.neg.zone):
+                    by_membership.setdefault(item.membership, []).append(item)
+            elif isinstance(item, Leave) and item.backend_service == ref and item.neg in self.ours:
+                edits.leaves.add(item.neg)
+        for membership, changes in by_membership.items():
+            self._admit(membership, changes, edits)
+        return edits
+
+    def _admit(self, membership: Membership, changes: Sequence[Join | _Replaced], edits: Edits) -> None:
+        """A port's NEGs join all together or not at all, and in that case the NEGs they replace stay."""
+        joins = {each.neg: each for each in changes if isinstance(each, Join)}
+        replaced = {each.neg for each in changes} - joins.keys()
+        added = len({*edits.joins, *joins} - self.negs.keys()) - len(edits.leaves | replaced)
+        new = joins.keys() - self.negs.keys()
+        if new and (obstacle := self._obstacle(added)):
+            message = f"NEG {some({neg.name for neg in new})} cannot join {self.state.ref}: {obstacle}"
+            edits.problems.append(Problem(Reason.BACKEND_SERVICE, message))
+            edits.joins |= {each.neg: Join(membership, each.neg) for each in changes if each.neg not in new}
+        else:
+            edits.joins |= joins
+            edits.leaves |= replaced
+
+    def _obstacle(self, added: int) -> str | None:
+        if self.state.service and self.state.service.has_instance_groups:
+            return (
+                "it has instance groups, and Google does not mix those with hybrid NEGs;"
+                " use another backend service"
+            )
+        if added > 0 and len(self.backends) + added > BACKENDS_PER_SERVICE:
+            return (
+                f"Google allows {BACKENDS_PER_SERVICE} backends in a backend service, and each zone's NEG"
+                " counts as one; use another backend service"
+            )
+        return None
 
 
 def view_backends(
     context: Context, owner: Key, refs: Iterable[BackendServiceRef | None]
 ) -> list[BackendView]:
     """Leaves out the backend services for which the Service's namespace has no grant."""
-    config, views = context.config, []
+    config, observed, views = context.config, context.observed, []
     for ref in sorted(set(filter(None, refs))):
         if config.settings.allow_backend_service.cover(owner.namespace, ref.name):
-            state = context.observed.backend(ref)
-            entries = [
-                (_neg_of(config, each), each) for each in (state.service.backends if state.service else ())
-            ]
+            state = observed.backend(ref)
+            negs = state.service.negs if state.service else {}
             ours = {
-                neg: each for neg, each in entries if neg and own_marker(config, str(each.get("description")))
+                neg: entry
+                for neg, entry in negs.items()
+                if neg.name in observed.negs and own_marker(config, str(entry.get("description")))
             }
-            views.append(BackendView(state, entries, ours))
+            views.append(BackendView(state, negs, ours))
     return views
 
 
@@ -88,10 +149,10 @@ def place(
     if replaced and not filled:
         return [Join(membership, neg) for neg in (*current, *outgoing) if neg in view.ours]
     # A replacement must not undo a traffic shift that was made by hand.
-    capacities = {neg.zone: view.ours[neg].get("capacityScaler", 1.0) for neg in replaced}
+    capacities = {neg.zone: capacity_of(view.ours[neg]) for neg in replaced}
     any_zone = next(iter(capacities.values()), None)
     joins = [Join(membership, neg, capacities.get(neg.zone, any_zone)) for neg in current]
-    return [*joins, *(Leave(view.state.ref, neg) for neg in replaced)]
+    return [*joins, *(_Replaced(view.state.ref, neg, membership) for neg in replaced)]
 
 
 def that_can_be_left(
@@ -100,10 +161,11 @@ def that_can_be_left(
     """Google refuses to leave one backend alone at capacity 0. That is reported, and not waited for."""
     leavable, notices = [], []
     for view in views:
-        joins, leaves = view.edits(items)
+        edits = view.edits(items)
         ours = {neg for neg in view.ours if neg.name in released}
-        left = [each.get("capacityScaler") for neg, each in view.entries if neg not in ours | leaves]
-        if joins or left != [0] or not view.settled:
+        leaving = ours | edits.leaves
+        left = [capacity_of(entry) for entry in view.backends if neg_of(entry) not in leaving]
+        if edits.joins or left != [0] or not view.settled:
             leavable.append(view)
             continue
         for name in sorted({neg.name for neg in ours}):
@@ -116,15 +178,19 @@ def plan_backends(
     context: Context, owner: Key, views: Sequence[BackendView], items: Sequence[Item]
 ) -> Iterator[Item]:
     for view in views:
-        state, (joins, leaves) = view.state, view.edits(items)
+        state, edits = view.state, view.edits(items)
         request = Read(state.ref, urgent=state.stale and (state.ever_read or context.changed))
         reading = read(context, state, request, first=not state.ever_read)
         yield from reading if state.stale else when_due(context, state.check_at, reading)
         if state.service is not None:
-            yield from _patch(context, owner, view, joins, leaves)
-        elif state.ever_read and joins:
+            yield from (*edits.problems, *_report_entries(view, edits), *_patch(context, owner, view, edits))
+        elif state.ever_read and edits.joins:
             message = f"backend service {state.ref} does not exist; create it, or correct its name and region"
             yield Problem(Reason.BACKEND_SERVICE, message)
+    for ref in sorted({item.membership.service for item in items if isinstance(item, Join)}):
+        if not any(map(ref.reaches, context.config.zones)):
+            message = f"{ref} takes only NEGs of its region, and they are in {some(context.config.zones)}"
+            yield Problem(Reason.BACKEND_SERVICE, f"{message}; use a global one, or one in their region")
 
 
 def joined(
@@ -136,26 +202,44 @@ def joined(
         for view in views
         if any(neg.name in names for neg in view.ours)
         or (view.state.ref in before and (view.state.stale or view.state.pending))
-        or (view.state.service and view.edits(items)[0])
+        or (view.state.service and view.edits(items).joins)
     )
 
 
-def _patch(
-    context: Context, owner: Key, view: BackendView, joins: Mapping[NegRef, Join], leaves: Set[NegRef]
-) -> Iterator[Item]:
-    state, backends = view.state, []
-    assert state.service is not None
-    for neg, entry in view.entries:
-        wanted = _configured(entry, joins[neg].membership) if neg and neg in joins else entry
-        if neg in view.ours:
-            backends += [wanted] if neg in joins or neg not in leaves else []
-            continue
-        backends.append(entry)
-        if neg and wanted is not entry:
-            message = f"{state.ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
+def _report_entries(view: BackendView, edits: Edits) -> Iterator[Notice]:
+    ref, restored = view.state.ref, dict[tuple[str, float, float], list[str]]()
+    for neg in sorted(edits.joins.keys() & view.negs.keys()):
+        entry, membership = view.negs[neg], edits.joins[neg].membership
+        as_asked, now = _configured(entry, membership) is entry, capacity_of(entry)
+        if neg not in view.ours and not as_asked:
+            message = f"{ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
             yield Notice(Reason.BACKEND_SERVICE, message)
-    backends += [_new(context.config, owner, joins[neg]) for neg in sorted(joins.keys() - view.groups)]
-    if (result := tuple(backends)) != state.service.backends:
+        before = view.state.capacities_found.get(neg, now)
+        if as_asked and membership.capacity is not None and before != now:
+            restored.setdefault((neg.name, before, now), []).append(neg.zone)
+    for (name, before, now), zones in restored.items():
+        yield Notice(
+            Reason.CAPACITY_RESTORED,
+            f"NEG {name} in {some(zones)} had {before:.0%} capacity in {ref}, and capacity_scaler set it to"
+            f" {now:.0%}; to keep another capacity, change capacity_scaler, or first annotate the Service"
+            f" with {keys.PAUSED}=true, which also stops its endpoints from being updated",
+        )
+
+
+def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Iterator[Item]:
+    state, joins = view.state, edits.joins
+    assert state.service is not None
+    # By the link of each entry's group. None removes the entry.
+    changes: dict[str, Backend | None] = {}
+    for neg, entry in view.ours.items():
+        if neg in joins and (wanted := _configured(entry, joins[neg].membership)) is not entry:
+            changes[entry["group"]] = wanted
+        elif neg in edits.leaves and neg not in joins:
+            changes[entry["group"]] = None
+    new = [_new(context.config, owner, joins[neg]) for neg in sorted(joins.keys() - view.negs.keys())]
+    if changes or new:
+        kept = (changes.get(entry.get("group", ""), entry) for entry in view.backends)
+        result = (*(entry for entry in kept if entry is not None), *new)
         yield from (Intent(state.ref, Verb.PATCH, result), Difference(state.ref, {Verb.PATCH}))
         step = Step(Patch(state.ref, state.service, result), record_first=bool(joins))
         yield from after_backoff(context, state, Verb.PATCH, [step] if view.settled else [])
@@ -185,13 +269,3 @@ def _configured(entry: Backend, membership: Membership) -> Backend:
         for key, default in defaults.items()
     )
     return entry if same else wanted
-
-
-def _neg_of(config: ClusterConfig, entry: Backend) -> NegRef | None:
-    match str(entry.get("group", "")).split("/")[-6:]:
-        # Links name a project by its ID, even where the settings have its number.
-        case ["projects", project, "zones", zone, "networkEndpointGroups", name] if (
-            config.project == project or config.project.isdigit()
-        ):
-            return NegRef(zone, name)
-    return None

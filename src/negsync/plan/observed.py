@@ -154,6 +154,11 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
     # None if the backend service does not exist, or has not been read.
     service: BackendService | None = None
     ever_read: bool = False
+    # The capacity that the latest PATCH gave each NEG, whether or not that PATCH was applied.
+    capacities_sent: Mapping[NegRef, float] = {}
+    # Capacities that a read found and that no PATCH of this process explains, so someone may have set them
+    # by hand. Each is kept until the NEG's Service has accepted it, or has undone it and said so.
+    capacities_found: Mapping[NegRef, float] = {}
 
 
 class Coverage(Struct, frozen=True):

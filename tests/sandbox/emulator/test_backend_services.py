@@ -1,6 +1,6 @@
 import pytest
 
-from negsync.sandbox.emulator import ApiError
+from negsync.sandbox.emulator import ApiError, Emulator
 
 A = ("10.0.0.1", 80)
 LB = "global/backendServices/lb"
@@ -18,9 +18,8 @@ def patch(cloud, backends, path=LB):
 )
 def test_a_patch_replaces_the_backends_and_keeps_unknown_fields(cloud, region, path):
     cloud.by_hand.create_backend_service("lb", region=region)
-    cloud.by_hand.set_backends(
-        "lb", [{"group": "projects/p/zones/z/instanceGroups/vms", "new": 1}], region=region
-    )
+    other = {"group": "projects/p/global/networkEndpointGroups/internet", "new": 1}
+    cloud.by_hand.set_backends("lb", [other], region=region)
     theirs = cloud.call("GET", path).body["backends"]
     assert cloud.outcome(patch(cloud, [*theirs, BACKEND | {"newer": 2}], path)) == "DONE"
     ours = BACKEND | {
@@ -65,6 +64,33 @@ def test_no_patch_overwrites_a_change_it_has_not_seen(cloud):
 def test_bad_backends_are_refused(cloud, backends, reason):
     cloud.by_hand.create_backend_service("lb")
     assert cloud.outcome(patch(cloud, backends)) == reason
+
+
+def test_a_regional_backend_service_takes_only_its_own_regions_negs():
+    cloud = Emulator(project="p", zones=("us-central1-a", "us-east4-a"))
+    cloud.by_hand.create_backend_service("lb", region="us-central1")
+    for zone in cloud.zones:
+        cloud.by_hand.create_neg(zone, "web")
+    cloud.by_hand.put_backend("lb", "us-central1-a", "web", region="us-central1")
+    with pytest.raises(ApiError, match="region"):
+        cloud.by_hand.put_backend("lb", "us-east4-a", "web", region="us-central1")
+
+
+def test_a_backend_service_takes_50_backends(cloud):
+    cloud.by_hand.create_backend_service("lb")
+    for number in range(51):
+        cloud.by_hand.create_neg(cloud.zone, f"web{number}")
+    backends = [BACKEND | {"group": f"{GROUP}{number}"} for number in range(51)]
+    assert cloud.outcome(patch(cloud, backends)) == "invalid"
+    assert cloud.outcome(patch(cloud, backends[:50])) == "DONE"
+
+
+def test_hybrid_negs_do_not_mix_with_instance_groups(cloud):
+    cloud.by_hand.create_backend_service("lb")
+    machines = {"group": "projects/p/zones/z/instanceGroups/vms"}
+    cloud.by_hand.set_backends("lb", [machines])
+    assert cloud.outcome(patch(cloud, [machines, BACKEND])) == "invalid"
+    assert cloud.outcome(patch(cloud, [BACKEND])) == "DONE"
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,6 @@ def _is_busy(cloud: CloudView, observed: ObservedState, plan: Plan, now: float) 
 
 def _has_yet_to_leave(cloud: CloudView, observed: ObservedState, plan: Plan) -> bool:
     """Whether a backend service still has an entry that this cluster made for one of the NEGs."""
-    groups = tuple(f"/{neg.ref.zone}/networkEndpointGroups/{neg.ref.name}" for neg in plan.negs)
-    return any(
-        str(entry.get("group", "")).endswith(groups)
-        and own_marker(cloud.config, str(entry.get("description")))
-        for state in observed.backends.values()
-        for entry in (state.service.backends if state.service else ())
-    )
+    services = filter(None, (state.service for state in observed.backends.values()))
+    entries = (service.negs.get(neg.ref, {}) for service in services for neg in plan.negs)
+    return any(own_marker(cloud.config, str(entry.get("description"))) for entry in entries)

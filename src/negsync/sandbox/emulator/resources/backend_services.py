@@ -14,6 +14,7 @@ from negsync.sandbox.emulator.state import BackendService, Cloud, Neg, link, pat
 
 _NEG_PATH = re.compile(r"projects/([^/]+)/zones/([^/]+)/networkEndpointGroups/([^/]+)")
 _READ_ONLY = ("kind", "id", "name", "selfLink", "region", "creationTimestamp", "fingerprint")
+_MOST_BACKENDS = 50
 _TARGETS = {
     "RATE": ("maxRatePerEndpoint", "maxRate"),
     "CONNECTION": ("maxConnectionsPerEndpoint", "maxConnections"),
@@ -68,6 +69,8 @@ def merged(cloud: Cloud, service: BackendService, body: Json, *, other_groups_ex
     backends = fields.pop("backends", [])
     if not isinstance(backends, list) or not all(isinstance(backend, dict) for backend in backends):
         raise errors.invalid("resource.backends", backends, "Must be a list of objects.")
+    if len(backends) > _MOST_BACKENDS:
+        raise errors.invalid("resource.backends", len(backends), f"At most {_MOST_BACKENDS} are allowed.")
     present = {backend["group"] for backend in service.fields.get("backends", ())}
     checked: dict[str, Json] = {}
     for index, backend in enumerate(backends):
@@ -83,6 +86,10 @@ def merged(cloud: Cloud, service: BackendService, body: Json, *, other_groups_ex
             raise errors.invalid(f"{field}.group", backend.get("group", ""), "Not the URL of a known group.")
         checked[group] = {"capacityScaler": 1.0} | backend | {"group": group}
         _check_capacity(field, checked[group]["capacityScaler"], sole=len(backends) == 1)
+    negs = filter(None, (neg_of(cloud, group) for group in checked))
+    hybrid = any(neg.fields["networkEndpointType"] == "NON_GCP_PRIVATE_IP_PORT" for neg in negs)
+    if hybrid and any("/instanceGroups/" in group for group in checked):
+        raise errors.invalid("resource.backends", "", "Hybrid NEGs cannot be mixed with instance groups.")
     if checked:
         fields["backends"] = list(checked.values())
     return fields

@@ -84,6 +84,12 @@ def test_a_pods_address_is_streamed_as_text_until_the_pipe_closes(cluster, names
     assert process.stderr.read() == ""
 
 
+def test_beside_a_namespace_a_service_needs_only_its_name(cluster, namespace, watch):
+    cluster.create_service()
+    cluster.put_slice("web", [IP])
+    assert watch("web:80", "-n", namespace).stdout.readline().split()[:2] == ["add", f"{IP}:8080"]
+
+
 def test_text_from_the_cluster_stays_text(cluster, namespace, watch):
     cluster.create_service()
     cluster.put_slice("web", [(IP, "z\x1b[2J\nadd")])
@@ -114,7 +120,8 @@ def test_an_external_name_is_one_line_of_error_and_the_google_sdk_is_not_importe
         ("web:80", "not a target"),
         ("10.0.0.1:http", "not a target"),
         ("10.0.0.1:80 --hostname a", "--hostname is for a Service"),
-        ("shop/web:80 -n other", "not in --namespace"),
+        ("svc/Web:80 -n shop", "'Web' is not"),
+        ("shop/web:80 -n other", "not in namespace other"),
     ],
 )
 def test_a_bad_target_is_refused_before_the_cluster_is_asked(args, complaint):

@@ -9,6 +9,7 @@ from negsync.kube.patches import Patches
 from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Condition, Key
+from tests.support.commands import negsync
 
 OPEN, CLOSED = Condition(True, "Attached", "", 1e9), Condition(False, "Settling", "", 1e9)
 
@@ -43,6 +44,20 @@ def test_the_command_opens_waiting_gates_with_no_cloud_and_no_controller(new_clu
     )
     assert gate(cluster, "ungated") == gate(elsewhere, "waiting") == {}
     assert waiting_pods(cluster.kube, [cluster.namespace]) == []
+
+
+def test_n_narrows_the_command_to_one_namespace(world, new_cluster):
+    elsewhere = new_cluster()
+    for cluster in (world.cluster, elsewhere):
+        create(cluster, "waiting")
+
+    def run(*args, **settings):
+        return negsync(world, "open-gates", *args, only=("kubeconfig",), **settings)
+
+    assert "is not in --namespaces" in run("-n", world.namespace, namespaces=elsewhere.namespace).err
+    assert "-n is empty" in run("-n", "", namespaces=elsewhere.namespace).err
+    assert run("-n", world.namespace).out == f"opened {world.namespace}/waiting\n"
+    assert (gate(world.cluster, "waiting")["status"], gate(elsewhere, "waiting")) == ("True", {})
 
 
 def test_a_pod_that_is_refused_holds_up_no_other(cluster, proxy):

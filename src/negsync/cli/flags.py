@@ -15,6 +15,7 @@ from negsync.model.objects import Key
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = Mapping[str, str | None]
 
+SERVICE_KINDS = ("svc", "service", "services")
 _KLOG_SWITCHES = (
     "add_dir_header",
     "alsologtostderr",

@@ -11,22 +11,27 @@ from typing import TYPE_CHECKING
 
 import click
 
+from negsync.cli.flags import SERVICE_KINDS, read_scope
 from negsync.cli.output import output_flag, print_json, say
 from negsync.model.errors import NegsyncError
+from negsync.model.objects import Key
 
 if TYPE_CHECKING:
     from negsync.endpoints import Update
 
 _TARGET = re.compile(
-    r"(?P<service>[^/:]+/[^/:]+):[-\w]+|(?:[0-9]+(?:\.[0-9]+){3}|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
+    r"(?P<service>[^/:]+/[^/:]+|[a-z][^/:]*):[-\w]+|(?:[0-9]+(?:\.[0-9]+){3}|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
 )
 
 
 @click.command()
-@click.argument("target", metavar="NAMESPACE/SERVICE:PORT|IP:PORT")
+@click.argument("target", metavar="[NAMESPACE/]SERVICE:PORT|IP:PORT")
 @click.option("--hostname", metavar="NAME", help="Only the Service's endpoint with this hostname.")
 @click.option(
-    "-n", "--namespace", metavar="NAME", help="Where an IP's pod is looked for. Default: everywhere."
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="The Service's, or where an IP's pod is looked for. Default: all.",
 )
 @output_flag
 @click.option(
@@ -51,15 +56,9 @@ def watch(
 
     PORT is a Service port's number or name. It needs no cloud settings, and runs until it is interrupted.
     """
-    match = _TARGET.fullmatch(target)
-    if match is None:
-        raise NegsyncError(f"{target!r} is not a target such as shop/web:80 or 10.0.0.1:8080")
-    service = bool(match["service"])
     host, _, port = target.rpartition(":")
-    if service:
-        if namespace not in (None, host.partition("/")[0]):
-            raise NegsyncError(f"{host} is not in --namespace {namespace}")
-        namespace = host.partition("/")[0]
+    if service := _service_of(target, namespace):
+        namespace, host = service.namespace, str(service)
     elif hostname:
         raise NegsyncError("--hostname is for a Service, not for an IP")
 
@@ -80,13 +79,26 @@ def watch(
                     if output == "json":
                         print_json(_record(update), one_line=True)
                     else:
-                        for line in _lines(update, service):
+                        for line in _lines(update, bool(service)):
                             say(line)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
         # Python flushes standard output once more as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _service_of(target: str, namespace: str | None) -> Key | None:
+    """None if the target is an address."""
+    match = _TARGET.fullmatch(target)
+    key = (
+        read_scope(match["service"], namespace, False, SERVICE_KINDS) if match and match["service"] else None
+    )
+    if match is None or (key and not key.namespace):
+        raise NegsyncError(
+            f"{target!r} is not a target such as shop/web:80, web:80 -n shop, or 10.0.0.1:8080"
+        )
+    return key
 
 
 def _reader_has_left() -> bool:

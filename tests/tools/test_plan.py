@@ -4,6 +4,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox import manifests
+from tests.harness.scenes import make_negs
 from tests.support.commands import made_by_negsync, negsync, synced_once
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, WEB, A, B
@@ -164,6 +165,40 @@ def test_a_file_is_planned_over_the_live_service(world):
         ("delete", f"{B}/web", []),
     ]
     assert plan_file(world, manifest({"exposed": {}}))[1]["problems"][0]["reason"] == "InvalidAnnotation"
+
+
+@pytest.mark.parametrize("holder", ["nobody", "negsync", "Terraform", "Terraform, which lends the NEG"])
+def test_fail_on_delete_catches_a_merge_that_releases_a_neg_and_no_other(world, holder):
+    settings = {"allow_backend_service": "*=lb", "allow_adopt": "*=web"}
+    joins = {"backend_services": {"80": [{"name": "lb", "max_rate_per_endpoint": 10}]}}
+    annotations = {keys.BACKENDS: json.dumps(joins)} if holder == "negsync" else {}
+    if "lends" in holder:
+        make_negs(world)
+    world.by_hand.create_backend_service("lb", drain_seconds=300)
+    world.web(annotations=annotations)
+    synced_once(world, **settings)
+    for zone in (A, B) if "Terraform" in holder else ():
+        world.by_hand.put_backend("lb", zone, "web")
+    world.cluster.put_slice("web", [("10.0.0.2", A), (POD_B, B)])
+
+    def check(service, *verbs):
+        args = ("plan", "-n", world.namespace, "-f", "-", *(f"--fail-on={each}" for each in verbs))
+        return negsync(world, *args, stdin=json.dumps(service), **settings)
+
+    harmless = manifests.service("web", annotations={keys.NEG: json.dumps(WEB), **annotations})
+    assert check(harmless, "delete").code == 0
+    assert check(harmless, "create,attach", "delete").code == 1
+    result = check(manifest(None), "delete")
+    assert result.code == 1
+    assert "--fail-on delete matches: " in result.err
+    assert f"{A}/web" in result.err
+
+
+@pytest.mark.parametrize("verbs", ["", "release", "delete,read"])
+def test_fail_on_takes_only_the_verbs_of_writes(world, verbs):
+    result = negsync(world, "plan", f"--fail-on={verbs}")
+    assert (result.code, result.out) == (2, "")
+    assert "detach" in result.err
 
 
 def test_a_new_selector_and_target_port_are_predicted_as_kubernetes_applies_them(world):

@@ -74,6 +74,7 @@ def _write_row(write: "PlannedWrite") -> list[Cell]:
     endpoints = " ".join(write.endpoints)
     details = [
         "orphan" if write.orphan else "",
+        "released" if write.releases and write.verb is Verb.DETACH else "",
         f"holds {endpoints}" if endpoints and write.verb is Verb.DELETE else endpoints,
         write.remark,
     ]

@@ -7,12 +7,25 @@ from typing import TYPE_CHECKING
 import click
 
 from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
-from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_writes, say
+from negsync.cli.output import Colored, note, note_unchecked, output_flag, print_json, print_writes, say
+from negsync.config import values
 from negsync.config.settings import Settings
+from negsync.model.cloud import Verb
 from negsync.model.errors import NegsyncError
+from negsync.model.problems import some
 
 if TYPE_CHECKING:
     from negsync.tools.plan.report import PlanReport
+
+_VERBS = [verb.value for verb in Verb if verb is not Verb.READ]
+
+
+def _verbs(text: str) -> list[Verb]:
+    # An empty list, as from a variable that is not set, would let every plan pass.
+    verbs = values.list_of(values.one_of(*_VERBS))(text)
+    if not verbs:
+        raise ValueError(f"give one or more of {', '.join(_VERBS)}")
+    return [Verb(verb) for verb in verbs]
 
 
 @click.command(cls=SettingsCommand)
@@ -24,10 +37,22 @@ if TYPE_CHECKING:
     multiple=True,
     help="Plan as if this file's Services were applied; - is standard input.",
 )
+@click.option(
+    "--fail-on",
+    metavar="VERB,...",
+    type=_verbs,
+    multiple=True,
+    help=f"Exit with 1 only for these writes: {', '.join(_VERBS)}. delete covers any release of a NEG.",
+)
 @namespace_flags("all")
 @output_flag
 def plan(
-    files: tuple[str, ...], namespace: str | None, all_namespaces: bool, output: str, **flags: str | None
+    files: tuple[str, ...],
+    fail_on: tuple[list[Verb], ...],
+    namespace: str | None,
+    all_namespaces: bool,
+    output: str,
+    **flags: str | None,
 ) -> int:
     """Show the cloud writes that `run` would make, and make none."""
     scope = read_scope(None, namespace, all_namespaces)
@@ -51,7 +76,17 @@ def plan(
         print_json(asdict(found) | {"assumptions": assumptions})
     else:
         _show(found, assumptions, session.settings)
+    if fail_on:
+        return _fail_on(found, {verb for verbs in fail_on for verb in verbs})
     return 1 if found.writes or found.unmanaged or found.problems else 0
+
+
+def _fail_on(found: "PlanReport", verbs: set[Verb]) -> int:
+    matching = [write for write in found.writes if any(map(write.counts_as, verbs))]
+    if matching:
+        writes = some({f"{write.verb} {write.resource}" for write in matching})
+        note(f"--fail-on {','.join(sorted(verbs))} matches: {writes}")
+    return 1 if matching else 0
 
 
 def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> None:
@@ -70,6 +105,7 @@ def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> No
         say(f"{each.service}: ", Colored("would not be managed", "red"), f": {where} {each.cause}")
     if grants := [each.allow_adopt for each in found.unmanaged if each.allow_adopt]:
         granted = map("=".join, settings.allow_adopt.pairs)
+        say("negsync detaches every other endpoint from a NEG that it is lent, so plan again with the grant.")
         say(f"To lend them all: --allow-adopt {shlex.quote(','.join(dict.fromkeys([*granted, *grants])))}")
     for assumption in assumptions:
         say(f"Note: {assumption}.")

@@ -28,9 +28,9 @@ def pretend_applied(view: ClusterView, manifests: Iterable[Manifest]) -> list[st
     for manifest in manifests:
         service = _decode(manifest)
         if not view.covers(service.key):
-            raise _error(
-                manifest, f"Service {service.key} is not in namespace {view.namespace}; leave out -n"
-            )
+            # Without -n, a Service that names no namespace would be planned in the context's.
+            fix = "give every Service in the file its namespace, and leave out -n"
+            raise _error(manifest, f"Service {service.key} is not in namespace {view.namespace}; {fix}")
         live, spec = view.watcher.services.get(service.key), manifest.body.get("spec", {})
         service = _merged(service, live, spec, view.cloud.process.clock.wall())
         if cause := view.outside_shard(service.key.namespace, service):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from negsync.controllers.inputs import for_orphan
-from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write
+from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write, neg_of
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
@@ -26,6 +26,12 @@ class PlannedWrite:
     # No Service wants the NEG, and `service` is the one in its marker.
     orphan: bool
     remark: str
+    # The write deletes or empties a NEG that is being given up.
+    releases: bool
+
+    def counts_as(self, verb: Verb) -> bool:
+        """Emptying a NEG that cannot be deleted stops its traffic just as a delete does."""
+        return verb is self.verb or (verb is Verb.DELETE and self.releases)
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ def _planned(
             _endpoints(cloud, write, writes),
             orphan,
             _remark(write, roles),
+            roles.get(write.resource) is Role.RELEASED,
         )
         for write in writes
     ]
@@ -143,7 +150,7 @@ def _remark(write: Write, roles: Mapping[Resource, Role]) -> str:
 
 
 def _by_neg(backends: tuple[Backend, ...]) -> dict[str, Backend]:
-    return {"/".join(str(each.get("group", "")).split("/")[-3::2]): each for each in backends}
+    return {str(neg): each for each in backends if (neg := neg_of(each))}
 
 
 def _unmanaged(service: Key, plan: Plan) -> list[Unmanaged]:
@@ -153,7 +160,7 @@ def _unmanaged(service: Key, plan: Plan) -> list[Unmanaged]:
             zones.setdefault((neg.ref.name, neg.conflict), []).append(neg.ref.zone)
     return [
         Unmanaged(
-            str(service), name, where, cause, grant if cause.endswith(f"--allow-adopt {grant}") else None
+            str(service), name, where, cause, grant if "--allow-adopt" in cause and grant in cause else None
         )
         for (name, cause), where in zones.items()
         for grant in [f"{service.namespace}={name}"]

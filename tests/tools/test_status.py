@@ -48,7 +48,10 @@ def test_in_a_pipe_each_neg_is_one_plain_line(web):
     web.by_hand.put_backend("lb", A, "web")
     result = negsync(web, "status", f"{web.namespace}/web")
     assert result.code == 0
-    assert [line.split() for line in result.out.splitlines()] == [
+    *table, no_controller, unused = result.out.splitlines()
+    assert unused.startswith(f"{web.namespace}/web: NoBackendService: NEG web in {B} gets no traffic")
+    assert no_controller.startswith("NoController: ")
+    assert [line.split() for line in table] == [
         ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "TROUBLE"],
         [f"{web.namespace}/web", "80", A, "web", "1", "1", "1", "healthy", "-"],
         [f"{web.namespace}/web", "80", B, "web", "1", "1", "-", "-"],
@@ -220,7 +223,7 @@ def test_on_a_terminal_there_is_color_and_text_is_still_no_markup(hostile):
 
 
 def test_watch_prints_again_only_on_a_change_until_interrupted(web):
-    command = command_line(web, "status", "-A", "--watch", "--interval=100ms", "-o", "json")
+    command = command_line(web, "status", "-n", web.namespace, "--watch", "--interval=100ms", "-o", "json")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:

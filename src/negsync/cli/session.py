@@ -102,5 +102,6 @@ def _no_lease(kube: KubeClient, key: Key, given: Given) -> str:
     # Any tenant can make a Lease in its own namespace, so Leases elsewhere are mentioned but never used.
     if "leader-election-namespace" not in given and (elsewhere := leases_with_settings(kube)):
         found = some(each.key for each in elsewhere)
-        return f"{words} (to use {found}, set --leader-election-namespace and --leader-election-id)"
+        fix = "set --leader-election-namespace and --leader-election-id"
+        return f"{words} (if {found} is your controller's, {fix})"
     return words

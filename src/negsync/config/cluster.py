@@ -7,10 +7,17 @@ from negsync.config.settings import Settings
 from negsync.model.cloud import NegRef, link_path
 from negsync.model.objects import Service
 
+# Naming the namespace in --namespaces would work too, but would stop every other one from being served.
 EXCLUDED = (
     "negsync skips namespaces that end in -system;"
-    " name it in --namespaces, or set --exclude-system-namespaces=false"
+    " unless another shard serves one of them, run it with --exclude-system-namespaces=false"
 )
+
+
+def serves_namespace(settings: Settings, namespace: str) -> bool:
+    if settings.namespaces:
+        return namespace in settings.namespaces
+    return not (settings.exclude_system_namespaces and namespace.endswith("-system"))
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,7 @@ class ClusterConfig:
         return settings.exclude_system_namespaces and namespace.endswith("-system") and not named
 
     def serves(self, namespace: str) -> bool:
-        watched = not self.settings.namespaces or namespace in self.settings.namespaces
-        return watched and not self.excludes(namespace)
+        return serves_namespace(self.settings, namespace)
 
     def in_shard(self, service: Service) -> bool:
         return self.settings.service_selector.matches(service.labels)

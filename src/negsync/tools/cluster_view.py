@@ -1,5 +1,6 @@
 """One view of the cluster and the cloud, with the controller's own caches and planner."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from negsync.plan.service import plan_service
 from negsync.runtime.process import Process
 from negsync.tools.cloud_view import CloudView, Planner
 
+# Stands in for a zone or a cluster ID that could not be looked up.
+UNKNOWN = "unknown"
 # These problems show only when a write is tried.
 _SEEN_BY_WRITING = (
     Reason.PERMISSION_DENIED,
@@ -53,12 +56,16 @@ def connect(settings: Settings, kube: KubeClient, *, need_cloud: bool) -> Connec
         compute = connect_compute(settings, process.clock, process.metrics)
         return Connection(kube, discover_config(settings, kube, compute), compute, process)
     except NegsyncError as error:
-        cluster_is_down = isinstance(error, KubeError) and error.status != 403
-        if need_cloud or cluster_is_down:
+        if isinstance(error, KubeError) and error.status != 403:
             raise
+        if need_cloud:
+            raise NegsyncError(f"nothing was checked, as this has to read Google Cloud: {error}") from error
         cause = str(error)
-    zones = settings.configured_zones or ("unknown",)
-    config = ClusterConfig(settings, settings.cluster_id or "unknown", "", settings.project_id, zones)
+    if not settings.configured_zones:
+        # These are not the controller's settings, which may well serve a namespace that ends in -system.
+        settings = dataclasses.replace(settings, exclude_system_namespaces=False)
+    zones = settings.configured_zones or (UNKNOWN,)
+    config = ClusterConfig(settings, settings.cluster_id or UNKNOWN, "", settings.project_id, zones)
     return Connection(kube, config, cause, process)
 
 

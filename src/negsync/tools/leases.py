@@ -44,11 +44,16 @@ def get_lease(kube: KubeClient, key: Key) -> Lease | None:
     return _lease(found) if found else None
 
 
+def list_leases(kube: KubeClient, namespace: str) -> list[Lease]:
+    """The Leases that have published settings, in that namespace or, if it is empty, in all."""
+    found = _LEASES.list(kube, namespace, "metadata.namespace!=kube-node-lease")
+    return [lease for lease in found if lease.settings]
+
+
 def leases_with_settings(kube: KubeClient, namespace: str = "") -> list[Lease]:
-    """Searches that namespace, or all. The result is empty if the user may not list Leases."""
+    """Like `list_leases`, but the result is empty if the user may not list Leases."""
     with suppress_status(403):
-        found = _LEASES.list(kube, namespace, "metadata.namespace!=kube-node-lease")
-        return [lease for lease in found if lease.settings]
+        return list_leases(kube, namespace)
     return []
 
 
@@ -128,4 +133,8 @@ def holding(kube: KubeClient, key: Key, clock: Clock) -> Iterator[Term]:
 
 
 def _live(lease: Lease) -> NegsyncError:
-    return NegsyncError(f"Lease {lease.key} is live, held by {lease.holder}; stop that controller first")
+    return NegsyncError(
+        f"Lease {lease.key} is live, held by {lease.holder}; if you are uninstalling that controller, stop it"
+        " first; if it is to stay, name your own with --leader-election-id, and give only --namespaces"
+        " that it does not serve"
+    )

@@ -1,15 +1,32 @@
 """The state of each Service's NEGs: what `negsync status` shows."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from negsync.annotations.spec import is_managed
+from negsync.annotations.spec import is_managed, read_spec
 from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason, some
-from negsync.plan.result import NegPlan, Plan, Role
-from negsync.tools.cluster_view import ClusterView, Connection, view_cluster
+from negsync.plan.result import Memory, NegPlan, Plan, Role
+from negsync.tools.cluster_view import UNKNOWN, ClusterView, Connection, view_cluster
+from negsync.tools.status_warnings import (
+    NOT_SERVED,
+    Finding,
+    StatusWarning,
+    check_backend_services,
+    check_controllers,
+)
+
+_NO_ENDPOINT = "no ready endpoint in any zone"
+# These problems follow from the Service alone, whatever the controller's settings are.
+_OF_THE_SERVICE = (
+    Reason.PAUSED,
+    Reason.INVALID_ANNOTATION,
+    Reason.UNSUPPORTED_SERVICE,
+    Reason.PORT_NOT_FOUND,
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,8 @@ class ServiceStatus:
     negs: list[NegStatus]
     problems: list[Problem]
     notices: list[Problem]
+    # The reason in the Service's Synced condition, or empty if it has none.
+    synced: str
 
 
 @dataclass(frozen=True)
@@ -41,21 +60,45 @@ class StatusReport:
     # Something that bears on these Services could not be read.
     incomplete: bool
     unchecked: list[str]
+    # These two change the exit code only with --strict. The second says that a warning may be missing.
+    warnings: list[StatusWarning]
+    warnings_incomplete: bool
 
 
-def status_report(connection: Connection, namespace: str, name: str) -> StatusReport:
+def status_report(connection: Connection, lease: Key, namespace: str, name: str) -> StatusReport:
     """Reports on the Service of that name, or on all Services if `name` is empty."""
     with view_cluster(connection, namespace) as view:
         services = [_named(view, Key(namespace, name))] if name else view.services()
-        view.require_shard(services[0] if name else None)
+        findings = list(check_controllers(connection, view, lease, name))
+        _require_shard(view, services[0] if name else None, findings)
         readable = [service for service in services if _is_readable(view, service)]
         layouts = view.plans_if_unpaused(readable)
         view.cloud.read_contents(
             neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
         )
-        found = [_service_status(view, service, layouts[service.key]) for service in readable]
+        findings += check_backend_services(view.cloud, layouts)
+        found = []
+        for service in readable:
+            found.append(_service_status(view, service, layouts[service.key]))
+            findings += _unconfirmed(view, service, found[-1])
     troubled = any(each.problems or any(neg.trouble for neg in each.negs) for each in found)
-    return StatusReport(found, troubled, bool(view.cloud.gaps), view.cloud.unchecked())
+    gaps, warnings = _split(findings)
+    unchecked = [*view.cloud.unchecked(), *gaps]
+    return StatusReport(found, troubled, bool(view.cloud.gaps), unchecked, warnings, bool(gaps))
+
+
+def _split(findings: list[Finding]) -> tuple[list[str], list[StatusWarning]]:
+    gaps = [each for each in findings if isinstance(each, str)]
+    return gaps, [each for each in findings if isinstance(each, StatusWarning)]
+
+
+def _require_shard(view: ClusterView, service: Service | None, findings: list[Finding]) -> None:
+    """Choosing another shard is no help if there is none that serves the Service."""
+    if view.outside_shard(view.namespace, service):
+        for warning in _split(findings)[1]:
+            if warning.reason == NOT_SERVED:
+                raise NegsyncError(f"{warning.service}: {warning.message}")
+    view.require_shard(service)
 
 
 def _named(view: ClusterView, key: Key) -> Service:
@@ -81,7 +124,7 @@ def _is_readable(view: ClusterView, service: Service) -> bool:
 
 def _service_status(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
     plan = view.plan(service)
-    problems = [*plan.problems, *filter(None, [view.reported(service)])]
+    problems = list(plan.problems)
     problems += [
         Problem(Reason.BACKEND_SERVICE, f"backend service {resource} has yet to be updated")
         for resource, what in plan.differences.items()
@@ -92,7 +135,39 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
         _neg_status(view, neg, layout, empty=neg.port not in wanting)
         for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
-    return ServiceStatus(str(service.key), negs, problems, list(plan.notices))
+    if _lacks_settings(view, service):
+        negs = _ports(view, service)
+        problems = [each for each in problems if each.reason in _OF_THE_SERVICE]
+    problems += filter(None, [view.reported(service)])
+    synced = service.synced.reason if service.synced else ""
+    return ServiceStatus(str(service.key), negs, problems, list(plan.notices), synced)
+
+
+def _lacks_settings(view: ClusterView, service: Service) -> bool:
+    """Whether the planner would look for the Service's NEGs in the wrong zones, or under the wrong names."""
+    generated = not all(read_spec(service).ports.values())
+    return UNKNOWN in view.config.zones or (generated and view.config.cluster_id == UNKNOWN)
+
+
+def _ports(view: ClusterView, service: Service) -> list[NegStatus]:
+    """One row for each exposed port, from what the Service and its EndpointSlices say."""
+    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now(), subscribe=False)
+    rows = []
+    for port, name in sorted(given.spec.ports.items()):
+        name = name or given.status.names.get(port, UNKNOWN)
+        wanted = sum(map(len, given.desired_for(port).by_zone.values()))
+        trouble = "" if wanted else _NO_ENDPOINT
+        rows.append(NegStatus(port, UNKNOWN, name, Role.CURRENT, wanted, None, {}, trouble))
+    return rows
+
+
+def _unconfirmed(view: ClusterView, service: Service, found: ServiceStatus) -> Iterator[StatusWarning]:
+    """What the controller says is wrong, where the command cannot see that for itself."""
+    synced = service.synced
+    if synced is None or synced.holds or any(each.reason == synced.reason for each in found.problems):
+        return
+    if view.cloud.gaps or synced.reason == Reason.PROVISIONING:
+        yield StatusWarning(found.service, synced.reason, f"the controller reports: {synced.message}")
 
 
 def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
@@ -108,7 +183,7 @@ def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> Neg
     elif contents is not None:
         troubles += _endpoint_troubles(view, neg, plan, contents)
     if empty and neg.role is Role.CURRENT:
-        troubles.append("no ready endpoint in any zone")
+        troubles.append(_NO_ENDPOINT)
     health = Counter(state.lower() for states in healths.values() for state in set(states))
     return NegStatus(
         neg.port,

@@ -136,7 +136,10 @@ def _prepare_gone(flags: Flags, uid: str, stack: ExitStack) -> Prepared:
     try:
         kube = KubeClient(settings.kubeconfig, settings.context or None)
         if read_cluster_uid(kube) == uid:
-            raise NegsyncError(f"that cluster is not gone: it is {kube.context}; leave out --cluster-uid")
+            raise NegsyncError(
+                f"that cluster is not gone: it is {kube.context}; check the UID, or to uninstall negsync"
+                " from this cluster, leave out --cluster-uid"
+            )
         refuse_if_inherited(kube, uid)
     except KubeError as error:
         note(f"Could not check that no cluster uses those NEGs, as its own or by --take-over: {error}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
+from negsync.cli.flags import SERVICE_KINDS, SettingsCommand, namespace_flags, read_scope
 from negsync.cli.output import Cell, Colored, note, note_unchecked, output_flag, print_json, print_table, say
 from negsync.config import values
 from negsync.model.errors import KubeError
@@ -21,6 +21,9 @@ _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "T
 @click.argument("service", metavar="[[NAMESPACE/]SERVICE]", required=False)
 @namespace_flags("the context's")
 @output_flag
+@click.option(
+    "--strict", is_flag=True, help="Also exit with 1 for a warning, and with 2 if one may be missing."
+)
 @click.option("-w", "--watch", is_flag=True, help="Keep checking, and print again when anything changes.")
 @click.option(
     "--interval", metavar="DURATION", type=values.period, default="10s", help="For --watch. Default: 10s."
@@ -30,33 +33,40 @@ def status(
     namespace: str | None,
     all_namespaces: bool,
     output: str,
+    strict: bool,
     watch: bool,
     interval: float,
     **flags: str | None,
 ) -> int:
     """Show each NEG's endpoints, their health, and any trouble."""
-    scope = read_scope(service, namespace, all_namespaces, ("svc", "service", "services"))
+    scope = read_scope(service, namespace, all_namespaces, SERVICE_KINDS)
 
     from negsync.cli.session import start_session
     from negsync.tools.status import status_report
 
     session = start_session(flags, "" if all_namespaces else scope.namespace or None)
     connection = session.connect(need_cloud=False)
-    found = status_report(connection, session.namespace, scope.name)
+    found = status_report(connection, session.lease, session.namespace, scope.name)
     _show(found, output, watch)
-    if not found.services and not found.incomplete:
+    if not (found.services or found.incomplete or any(each.service for each in found.warnings)):
         where = f" in namespace {session.namespace}; -A shows all namespaces" if session.namespace else ""
         note(f"No Service asks for a NEG{where}")
     while watch:
         time.sleep(interval)
         try:
-            latest = status_report(connection, session.namespace, scope.name)
+            latest = status_report(connection, session.lease, session.namespace, scope.name)
         except KubeError as error:
             note(f"Trying again: {error}")
             continue
         if latest != found:
             _show(found := latest, output, watch)
-    return 1 if found.troubled else 2 if found.incomplete else 0
+    return _exit_code(found, strict)
+
+
+def _exit_code(found: "StatusReport", strict: bool) -> int:
+    if found.troubled or (strict and found.warnings):
+        return 1
+    return 2 if found.incomplete or (strict and found.warnings_incomplete) else 0
 
 
 def _show(found: "StatusReport", output: str, watch: bool) -> None:
@@ -72,6 +82,11 @@ def _show(found: "StatusReport", output: str, watch: bool) -> None:
         for problems, color in ((each.problems, "red"), (each.notices, "yellow")):
             for problem in problems:
                 say(f"{each.service}: ", Colored(problem.reason, color), f": {problem.message}")
+        if found.incomplete and each.synced == "Synced":
+            say(f"{each.service}: the controller's last report is Synced")
+    for warning in found.warnings:
+        subject = f"{warning.service}: " if warning.service else ""
+        say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
 
 
 def _row(service: str, neg: "NegStatus") -> list[Cell]:

@@ -1,0 +1,168 @@
+"""Why no request may arrive although the NEGs are in sync, or why they will not stay in sync."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from negsync.annotations.spec import read_spec
+from negsync.config.cluster import EXCLUDED, serves_namespace
+from negsync.config.options import build
+from negsync.config.settings import Settings
+from negsync.kube.resources import SERVICES
+from negsync.model import keys
+from negsync.model.cloud import BackendServiceRef, NegRef, capacity_of, neg_of
+from negsync.model.errors import CloudError, KubeError, NegsyncError, suppress_status
+from negsync.model.objects import Key, Service
+from negsync.model.problems import some
+from negsync.plan.result import NegPlan, Plan, Role
+from negsync.tools.cloud_view import CloudView
+from negsync.tools.cluster_view import ClusterView, Connection
+from negsync.tools.leases import Lease, get_lease, list_leases
+
+NOT_SERVED = "NotServed"
+_SCOPE = ("namespaces", "service-selector", "exclude-system-namespaces")
+
+
+@dataclass(frozen=True)
+class StatusWarning:
+    # Empty for a warning about the controller as a whole.
+    service: str
+    reason: str
+    message: str
+
+
+# A warning, or in words something that could not be checked.
+Finding = StatusWarning | str
+
+
+def check_backend_services(cloud: CloudView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
+    in_use = {key: [neg for neg in plan.negs if _is_in_use(cloud, neg)] for key, plan in plans.items()}
+    if cloud.compute is None or not any(in_use.values()):
+        return
+    try:
+        listed = cloud.compute.list_backends()
+    except CloudError as error:
+        yield f"which backend services use the NEGs: {error}"
+        return
+    capacities: dict[NegRef | None, dict[BackendServiceRef, float]] = {}
+    for ref, backends in listed.items():
+        for backend in backends:
+            capacities.setdefault(neg_of(backend), {})[ref] = capacity_of(backend)
+    for key, negs in in_use.items():
+        yield from _without_traffic(key, negs, capacities)
+
+
+def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:
+    return neg.role is not Role.RELEASED and not neg.conflict and bool(cloud.cache.neg(neg.ref).neg)
+
+
+def _without_traffic(
+    key: Key, negs: Sequence[NegPlan], capacities: Mapping[NegRef | None, Mapping[BackendServiceRef, float]]
+) -> Iterator[StatusWarning]:
+    zones: dict[tuple[str, frozenset[BackendServiceRef]], list[str]] = {}
+    for neg in (each for each in negs if each.role is Role.CURRENT):
+        # During a rename, the NEG of the former name carries the zone's traffic.
+        same_place = (each.ref for each in negs if (each.port, each.ref.zone) == (neg.port, neg.ref.zone))
+        uses = [use for ref in same_place for use in capacities.get(ref, {}).items()]
+        if not any(capacity for _, capacity in uses):
+            zones.setdefault((neg.ref.name, frozenset(dict(uses))), []).append(neg.ref.zone)
+    for (name, holders), where in zones.items():
+        subject = f"NEG {name} in {some(where)} gets no traffic, because"
+        if holders:
+            fix = "unless it was drained on purpose, raise that, in capacity_scaler if the Service sets it"
+            message = f"{subject} its capacity is 0 in {some(holders)}; {fix}"
+            yield StatusWarning(str(key), "ZeroCapacity", message)
+        else:
+            fix = f"when it should get traffic, add it to one, or name one in {keys.BACKENDS}"
+            yield StatusWarning(str(key), "NoBackendService", f"{subject} no backend service uses it; {fix}")
+
+
+def check_controllers(connection: Connection, view: ClusterView, key: Key, name: str) -> Iterator[Finding]:
+    """`key` is the Lease of the controller that the view stands for. `name` narrows this to one Service."""
+    if not view.config.settings.leader_elect:
+        yield "whether a controller runs: with --leader-elect=false it takes no Lease"
+        return
+    try:
+        own = get_lease(connection.kube, key)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield f"whether a controller runs: you may not read Lease {key}"
+        return
+    settings = view.config.settings
+    if own is None:
+        fix = "if one runs, name its Lease with --leader-election-namespace and --leader-election-id"
+        yield StatusWarning("", "NoController", f"there is no Lease {key}, so no controller was found; {fix}")
+    elif not own.is_live(connection.process.clock.wall()):
+        message = f"no controller holds Lease {key}, so the NEGs do not follow their pods"
+        yield StatusWarning("", "NoController", f"{message}; check the controller's pods and their logs")
+    elif own.settings:
+        # What the controller has published counts for more than the settings given to this command.
+        settings = _scope_of(own) or settings
+    try:
+        services = [each for each in _annotated(connection, view) if name in ("", each.key.name)]
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield f"whether a controller serves every annotated Service: {error}"
+        return
+    if others := [each for each in services if not _serves(settings, each)]:
+        yield from _check_shards(connection, key, settings, others)
+
+
+def _annotated(connection: Connection, view: ClusterView) -> list[Service]:
+    """A view of all namespaces has listed only those that its controller serves."""
+    whole = view.namespace or not view.config.settings.namespaces
+    services = view.watcher.services.all() if whole else SERVICES.list(connection.kube)
+    annotated = (each for each in services if view.covers(each.key) and read_spec(each).any)
+    return sorted(annotated, key=lambda each: each.key)
+
+
+def _check_shards(
+    connection: Connection, key: Key, own: Settings, services: Iterable[Service]
+) -> Iterator[Finding]:
+    for namespace in ("", key.namespace):
+        with suppress_status(403):
+            leases = list_leases(connection.kube, namespace)
+            break
+    else:
+        names = some(each.key for each in services)
+        yield f"whether another shard serves {names}: you may not list the Leases in {key.namespace}"
+        return
+    now = connection.process.clock.wall()
+    scopes = [(each, scope) for each in leases if each.key != key and (scope := _scope_of(each))]
+    running = {key: own} | {lease.key: scope for lease, scope in scopes if lease.is_live(now)}
+    for service in services:
+        if not any(_serves(scope, service) for scope in running.values()):
+            stopped = [lease.key for lease, scope in scopes if _serves(scope, service)]
+            nobody = f"no controller with a Lease in {namespace}" if namespace else "no controller"
+            message = f"{nobody} serves it: {_why_unserved(service, running, stopped)}"
+            yield StatusWarning(str(service.key), NOT_SERVED, message)
+
+
+def _why_unserved(service: Service, running: Mapping[Key, Settings], stopped: list[Key]) -> str:
+    namespace = service.key.namespace
+    if stopped:
+        return f"nobody holds its shard's Lease, {some(stopped)}; check that controller's pods and their logs"
+    # Widening another controller instead could give this namespace's other Services two writers.
+    if selective := [key for key, scope in running.items() if serves_namespace(scope, namespace)]:
+        return f"its labels do not match the --service-selector on Lease {some(selective)}; label it to match"
+    for key, scope in running.items():
+        if scope.namespaces:
+            # The flag replaces the whole list, so the hint repeats the namespaces that are served today.
+            flag = f"--namespaces={','.join((*scope.namespaces, namespace))}"
+            return f"its namespace is in no --namespaces; run the controller of Lease {key} with {flag}"
+    return EXCLUDED
+
+
+def _scope_of(lease: Lease) -> Settings | None:
+    """The published settings that say which Services a controller serves, unless they are damaged."""
+    with suppress(NegsyncError):
+        return build(Settings, {name: (lease.settings.get(name, ""), name) for name in _SCOPE})
+    return None
+
+
+def _serves(settings: Settings, service: Service) -> bool:
+    return serves_namespace(settings, service.key.namespace) and settings.service_selector.matches(
+        service.labels
+    )

@@ -137,6 +137,7 @@ class CloudCache:
         reading = seen.stale and any(read.resource == seen.ref for read in plan.reads)
         turns.planned(subscriber, seen, state, waits=patching or reading or bool(seen.pending))
         if not (patching or plan.incomplete) and seen.service is state.service:
+            # The subscriber's entries are as it wants them, and its plan has reported any that were restored.
             turns.failures.pop(subscriber, None)
             ours = {neg.ref for neg in plan.negs if not neg.conflict}
             found = {neg: each for neg, each in state.capacities_found.items() if neg not in ours}
@@ -272,9 +273,8 @@ class CloudCache:
         with self._lock:
             state = self._entries.get(seen.ref)
             if current := state.revision == seen.revision:
-                if isinstance(state, BackendState) and not self._entries.turns[state.ref].start(
-                    subscriber, state
-                ):
+                turns = self._entries.turns
+                if isinstance(state, BackendState) and not turns[state.ref].start(subscriber, state):
                     return False
                 for step in steps:
                     state = after_writes.started(

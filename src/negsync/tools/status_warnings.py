@@ -163,6 +163,5 @@ def _scope_of(lease: Lease) -> Settings | None:
 
 
 def _serves(settings: Settings, service: Service) -> bool:
-    return serves_namespace(settings, service.key.namespace) and settings.service_selector.matches(
-        service.labels
-    )
+    selected = settings.service_selector.matches(service.labels)
+    return selected and serves_namespace(settings, service.key.namespace)

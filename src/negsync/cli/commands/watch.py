@@ -31,7 +31,7 @@ _TARGET = re.compile(
     "-n",
     "--namespace",
     metavar="NAME",
-    help="The Service's, or where an IP's pod is looked for. Default: all.",
+    help="The Service's, or where an IP's pod is looked for. Default: everywhere.",
 )
 @output_flag
 @click.option(

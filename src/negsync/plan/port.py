@@ -130,7 +130,7 @@ def _join(
     wanted = {membership.service: membership for membership in port.memberships}
     # The NEGs leave one backend service only once they are in all the others,
     # or a typo would leave them in none.
-    all_joined = all(view.groups.issuperset(serving) for view in backends if view.state.ref in wanted)
+    all_joined = all(view.has_taken(serving) for view in backends if view.state.ref in wanted)
     for view in backends:
         if membership := wanted.get(view.state.ref):
             yield from place(view, membership, serving, outgoing, filled)

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from negsync.annotations.spec import is_managed, read_spec
 from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason, some
+from negsync.plan.observed import NEVER
 from negsync.plan.result import Memory, NegPlan, Plan, Role
 from negsync.tools.cluster_view import UNKNOWN, ClusterView, Connection, view_cluster
+from negsync.tools.held import Held, held_in
 from negsync.tools.status_warnings import (
     NOT_SERVED,
     Finding,
@@ -41,6 +43,7 @@ class NegStatus:
     # How many endpoints are in each state, where a load balancer shows health.
     health: dict[str, int]
     trouble: str
+    held: list[Held] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -194,6 +197,7 @@ def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> Neg
         None if contents is None else len(contents),
         dict(sorted(health.items())),
         "; ".join(troubles),
+        held_in(neg),
     )
 
 
@@ -202,6 +206,9 @@ def _endpoint_troubles(
 ) -> list[str]:
     healths = view.cloud.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
+    # A command cannot tell how long a handover has lasted, so one that has a time limit is not in sync yet.
+    history = plan.memory.histories.get(neg.ref.name)
+    pending.update(each for each in neg.held if history and history.departures[each].since != NEVER)
     draining = {each for each, states in healths.items() if "DRAINING" in states}
     unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
     found = {

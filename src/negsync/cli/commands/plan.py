@@ -95,6 +95,8 @@ def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> No
         say("No write is pending.")
     if any(write.orphan for write in found.writes):
         say(f"Orphans are released once they have been unwanted for {settings.orphan_grace:.0f} s.")
+    for held in found.held:
+        say(Colored("Held", "yellow"), f": {held}")
     for neg in found.kept_orphans:
         say(f"NEG {neg} is an orphan, and stays because of --orphans report.")
     for problems, color in ((found.problems, "red"), (found.notices, "yellow")):

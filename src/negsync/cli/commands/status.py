@@ -82,6 +82,8 @@ def _show(found: "StatusReport", output: str, watch: bool) -> None:
         for problems, color in ((each.problems, "red"), (each.notices, "yellow")):
             for problem in problems:
                 say(f"{each.service}: ", Colored(problem.reason, color), f": {problem.message}")
+        for held in (held for neg in each.negs for held in neg.held):
+            say(f"{each.service}: ", Colored("Held", "yellow"), f": {held}")
         if found.incomplete and each.synced == "Synced":
             say(f"{each.service}: the controller's last report is Synced")
     for warning in found.warnings:

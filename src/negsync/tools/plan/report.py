@@ -13,6 +13,7 @@ from negsync.plan.preview import preview_orphan, preview_service
 from negsync.plan.result import Memory, Plan, Role
 from negsync.tools.cloud_view import CloudView
 from negsync.tools.cluster_view import ClusterView
+from negsync.tools.held import Held, held_in
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class PlanReport:
     unmanaged: list[Unmanaged] = field(default_factory=list)
     problems: list[ServiceProblem] = field(default_factory=list)
     notices: list[ServiceProblem] = field(default_factory=list)
+    # What is not detached at once. If a handover has a time limit, its detach is among the writes too.
+    held: list[Held] = field(default_factory=list)
     # Orphans that stay, because of `--orphans report`.
     kept_orphans: list[str] = field(default_factory=list)
 
@@ -68,6 +71,7 @@ def plan_report(view: ClusterView) -> PlanReport:
     for service in services:
         plan = plans[service.key]
         found.writes += service_writes(view, service, plan)
+        found.held += (held for neg in plan.negs for held in held_in(neg))
         found.unmanaged += _unmanaged(service.key, plan)
         # Conflicts are among the unmanaged NEGs.
         found.problems += _of(

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from negsync.annotations.names import generated_name
 from negsync.annotations.spec import ServiceSpec, read_spec
 from negsync.annotations.status import read_status
-from negsync.config import values
-from negsync.config.cluster import EXCLUDED, ClusterConfig
+from negsync.config.cluster import ClusterConfig
 from negsync.config.manifests import Manifest
 from negsync.config.settings import Settings
 from negsync.model import keys
 from negsync.model.objects import Key, Service
-from negsync.model.problems import some
+from negsync.tools.lint.checks import at_annotation, check_service
 from negsync.tools.lint.fields import ANNOTATIONS, Mistake, asks_for_anything, read_service, stray_keys
 
 
@@ -56,9 +55,7 @@ def lint(manifests: Iterable[Manifest], settings: Settings) -> Report:
             spec = read_spec(service)
             negs = list(_negs(manifest, service, spec, config))
             report.negs += negs
-            mistakes += _in_annotations(service, spec)
-            mistakes += _against_the_service(manifest, service, spec)
-            mistakes += _against_the_settings(service, spec, config)
+            mistakes += check_service(service, config, (), manifest.body.get("spec") or {})
             mistakes += _shared_names(negs, first_use)
         found = (
             Finding(manifest.file, manifest.line(*path), severity, _title(manifest), message)
@@ -66,81 +63,6 @@ def lint(manifests: Iterable[Manifest], settings: Settings) -> Report:
         )
         report.findings += sorted(found, key=lambda finding: finding.line)
     return report
-
-
-def _at(key: str, message: str, severity: str = "error") -> Mistake:
-    return Mistake((*ANNOTATIONS, key), f"{key}: {message}", severity)
-
-
-def _in_annotations(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
-    annotations = service.annotations
-    yield from (_at(key, cause) for key, cause in spec.errors)
-    yield from (_at(key, cause, "warning") for key, cause in spec.warnings)
-    for key, parse in ((keys.REFLECT, values.boolean), (keys.ACCEPT_FROM, _cluster_ids)):
-        try:
-            if key in annotations:
-                parse(annotations[key].strip())
-        except ValueError as error:
-            yield _at(key, str(error))
-    if keys.NEG not in annotations:
-        for key in (keys.TARGET, keys.READINESS, keys.BACKENDS):
-            if key in annotations:
-                yield _at(key, f"it has no effect without {keys.NEG}", "warning")
-
-
-def _cluster_ids(text: str) -> object:
-    return [values.cluster_id(each) for each in text.replace(",", " ").split()]
-
-
-def _against_the_service(manifest: Manifest, service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
-    if not spec.any:
-        return
-    if service.type == "ExternalName":
-        yield _at(keys.NEG, "an ExternalName Service has no endpoints")
-        return
-    written = manifest.body.get("spec") or {}
-    if not service.ipv4 and written.get("ipFamilyPolicy") not in ("PreferDualStack", "RequireDualStack"):
-        yield _at(keys.NEG, "hybrid NEGs take only IPv4, and the Service has only IPv6")
-    exposed: list[int | str] = [*spec.ports, *spec.unresolved]
-    for port in exposed:
-        if not service.find_port(port):
-            yield _at(keys.NEG, f"the Service has no port {port}; {_port_hint(service, port)}")
-    for membership in () if spec.broken else spec.backends.memberships:
-        found = service.find_port(membership.port)
-        if not found or found.port not in spec.ports:
-            yield _at(keys.BACKENDS, f"port {membership.port} is not exposed, so it has no NEG to add")
-    yield from _against_the_target(service, spec, written.get("allocateLoadBalancerNodePorts") is not False)
-
-
-def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_ports: bool) -> Iterator[Mistake]:
-    if spec.target == "node-port" and service.type not in ("NodePort", "LoadBalancer"):
-        yield _at(keys.TARGET, f"node-port needs a NodePort or LoadBalancer Service, not {service.type}")
-    elif spec.target == "node-port" and not allocates_node_ports:
-        for found in filter(None, map(service.find_port, spec.ports)):
-            if not found.node_port:
-                fix = "set its nodePort, or allocateLoadBalancerNodePorts"
-                yield _at(keys.TARGET, f"port {found.port} gets no node port; {fix}")
-    elif spec.target == "host-port" and not service.selector:
-        yield _at(keys.TARGET, "host-port needs pods, and the Service has no selector", "warning")
-
-
-def _port_hint(service: Service, port: int | str) -> str:
-    if meant := next((each for each in service.ports if each.target_port == port), None):
-        return f"that is the targetPort of port {meant.port}, so use {meant.port}"
-    if not service.ports:
-        return "it has none, so if this file is a patch, lint the rendered manifest"
-    return f"it has {some({each.port for each in service.ports})}"
-
-
-def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
-    namespace, grants = service.key.namespace, config.settings.allow_backend_service
-    if spec.any and config.excludes(namespace):
-        yield _at(keys.NEG, EXCLUDED, "warning")
-    # If lint was given no grant, it cannot know which grants the controller has.
-    if namespace and grants.pairs:
-        for name in sorted({each.service.name for each in spec.backends.memberships}):
-            if not grants.cover(namespace, name):
-                yield _at(keys.BACKENDS, f"joining {name} needs --allow-backend-service {namespace}={name}")
 
 
 def _negs(
@@ -162,7 +84,9 @@ def _shared_names(negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Itera
         namespaces = {first.service.namespace, neg.service.namespace} - {""}
         if first.service.name != neg.service.name or len(namespaces) > 1:
             where = f"{first.service} ({first.file}:{first.line})"
-            yield _at(keys.NEG, f"the NEG name {neg.name} is also on {where}; only one Service can have it")
+            yield at_annotation(
+                keys.NEG, f"the NEG name {neg.name} is also on {where}; only one Service can have it"
+            )
 
 
 def _title(manifest: Manifest) -> str:

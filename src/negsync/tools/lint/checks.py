@@ -1,0 +1,109 @@
+"""Mistakes in one decoded Service. `lint` and the admission webhook share these, so they agree."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from negsync.annotations.spec import ServiceSpec, read_spec
+from negsync.config import values
+from negsync.config.cluster import EXCLUDED, ClusterConfig
+from negsync.model import keys
+from negsync.model.objects import Service
+from negsync.model.problems import some
+from negsync.tools.lint.fields import ANNOTATIONS, Mistake
+
+
+def check_service(
+    service: Service, config: ClusterConfig, others: Iterable[Service], written: Mapping[str, Any]
+) -> list[Mistake]:
+    """`others` are the other Services of its namespace, and are read only if the number of NEGs is limited.
+
+    `written` is the object's `spec` as JSON holds it, for the fields that `Service` leaves out.
+    """
+    spec = read_spec(service)
+    return [
+        *_in_annotations(service, spec),
+        *_against_the_service(service, spec, written),
+        *_against_the_settings(service, spec, config),
+    ]
+
+
+def at_annotation(key: str, message: str, severity: str = "error") -> Mistake:
+    return Mistake((*ANNOTATIONS, key), f"{key}: {message}", severity)
+
+
+def _in_annotations(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
+    annotations = service.annotations
+    yield from (at_annotation(key, cause) for key, cause in spec.errors)
+    yield from (at_annotation(key, cause, "warning") for key, cause in spec.warnings)
+    for key, parse in ((keys.REFLECT, values.boolean), (keys.ACCEPT_FROM, _cluster_ids)):
+        try:
+            if key in annotations:
+                parse(annotations[key].strip())
+        except ValueError as error:
+            yield at_annotation(key, str(error))
+    if keys.NEG not in annotations:
+        for key in (keys.TARGET, keys.READINESS, keys.BACKENDS):
+            if key in annotations:
+                yield at_annotation(key, f"it has no effect without {keys.NEG}", "warning")
+
+
+def _cluster_ids(text: str) -> object:
+    return [values.cluster_id(each) for each in text.replace(",", " ").split()]
+
+
+def _against_the_service(
+    service: Service, spec: ServiceSpec, written: Mapping[str, Any]
+) -> Iterator[Mistake]:
+    if not spec.any:
+        return
+    if service.type == "ExternalName":
+        yield at_annotation(keys.NEG, "an ExternalName Service has no endpoints")
+        return
+    if not service.ipv4 and written.get("ipFamilyPolicy") not in ("PreferDualStack", "RequireDualStack"):
+        yield at_annotation(keys.NEG, "hybrid NEGs take only IPv4, and the Service has only IPv6")
+    exposed: list[int | str] = [*spec.ports, *spec.unresolved]
+    for port in exposed:
+        if not service.find_port(port):
+            yield at_annotation(keys.NEG, f"the Service has no port {port}; {_port_hint(service, port)}")
+    for membership in () if spec.broken else spec.backends.memberships:
+        found = service.find_port(membership.port)
+        if not found or found.port not in spec.ports:
+            yield at_annotation(
+                keys.BACKENDS, f"port {membership.port} is not exposed, so it has no NEG to add"
+            )
+    yield from _against_the_target(service, spec, written.get("allocateLoadBalancerNodePorts") is not False)
+
+
+def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_ports: bool) -> Iterator[Mistake]:
+    if spec.target == "node-port" and service.type not in ("NodePort", "LoadBalancer"):
+        yield at_annotation(
+            keys.TARGET, f"node-port needs a NodePort or LoadBalancer Service, not {service.type}"
+        )
+    elif spec.target == "node-port" and not allocates_node_ports:
+        for found in filter(None, map(service.find_port, spec.ports)):
+            if not found.node_port:
+                fix = "set its nodePort, or allocateLoadBalancerNodePorts"
+                yield at_annotation(keys.TARGET, f"port {found.port} gets no node port; {fix}")
+    elif spec.target == "host-port" and not service.selector:
+        yield at_annotation(keys.TARGET, "host-port needs pods, and the Service has no selector", "warning")
+
+
+def _port_hint(service: Service, port: int | str) -> str:
+    if meant := next((each for each in service.ports if each.target_port == port), None):
+        return f"that is the targetPort of port {meant.port}, so use {meant.port}"
+    if not service.ports:
+        return "it has none, so if this file is a patch, lint the rendered manifest"
+    return f"it has {some({each.port for each in service.ports})}"
+
+
+def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
+    namespace, grants = service.key.namespace, config.settings.allow_backend_service
+    if spec.any and config.excludes(namespace):
+        yield at_annotation(keys.NEG, EXCLUDED, "warning")
+    # If lint was given no grant, it cannot know which grants the controller has.
+    if namespace and grants.pairs:
+        for name in sorted({each.service.name for each in spec.backends.memberships}):
+            if not grants.cover(namespace, name):
+                yield at_annotation(
+                    keys.BACKENDS, f"joining {name} needs --allow-backend-service {namespace}={name}"
+                )

@@ -2,6 +2,9 @@
 
 import gc
 import os
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +12,10 @@ from negsync.cli.flags import SettingsCommand, klog_flags, read_settings, requir
 from negsync.config.options import shareable, variable_of
 from negsync.config.settings import Settings
 from negsync.config.values import checked, count
+
+if TYPE_CHECKING:
+    from negsync.controllers.run import Server
+    from negsync.runtime.process import Process
 
 _DEBUG_VERBOSITY = 4
 
@@ -33,13 +40,29 @@ def run(**flags: str | None) -> None:
     from negsync.cli.daemon import daemon
 
     with daemon(settings) as process:
+        server = _webhook(settings, process)
+
         from negsync.controllers.run import run as run_controller
         from negsync.kube.lease import LeaseTimings
 
         # Otherwise each full collection would walk the SDKs' objects, and stall every thread meanwhile.
         gc.freeze()
         published = shareable(Settings, {name: text for name, (text, _) in given.items()})
-        run_controller(settings, published, process, LeaseTimings())
+        run_controller(settings, published, process, LeaseTimings(), server)
+
+
+def _webhook(settings: Settings, process: "Process") -> "Server":
+    if settings.webhook_bind_address is None:
+        return lambda *_: nullcontext()
+    from negsync.webhook.certificates import Certificates
+
+    # A bad directory is reported before the SDKs are loaded and the caches are filled.
+    certificates = Certificates(settings.webhook_cert_dir)
+    process.readiness.set("webhook", lambda: "not listening yet")
+
+    from negsync.webhook.run import serve
+
+    return partial(serve, settings.webhook_bind_address, certificates)
 
 
 def _asks_for_debug(origin: str, verbosity: str | None) -> bool:

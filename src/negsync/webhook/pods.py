@@ -1,0 +1,149 @@
+"""What is added to a new pod: the readiness gate, and a preStop sleep."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from negsync.annotations.spec import ServiceSpec, read_spec
+from negsync.annotations.status import read_status
+from negsync.config.cluster import ClusterConfig
+from negsync.kube.decode.objects import Raw, decode_pod
+from negsync.kube.decode.wire import Wire
+from negsync.model import keys
+from negsync.model.objects import Key, Pod, Service, ServicePort
+from negsync.webhook.review import Operation
+
+# The first Kubernetes version in which a preStop hook can sleep by itself, with no feature gate to turn on.
+_SLEEP_ACTION_SINCE = (1, 30)
+
+
+class _Lifecycle(Wire):
+    pre_stop: dict[str, Any] | None = None
+
+
+class _Container(Wire):
+    lifecycle: _Lifecycle | None = None
+
+
+class _Os(Wire):
+    name: str = ""
+
+
+class _PodSpec(Wire):
+    # The limit keeps the patch small, whatever a client sends.
+    containers: Annotated[list[_Container], msgspec.Meta(max_length=1000)]
+    readiness_gates: list[msgspec.Raw] | None = None
+    termination_grace_period_seconds: int = 30
+    os: _Os | None = None
+    node_selector: dict[str, str] | None = None
+
+    @property
+    def is_for_windows(self) -> bool:
+        return "windows" in (self.os and self.os.name, (self.node_selector or {}).get("kubernetes.io/os"))
+
+
+class _WirePod(Wire):
+    spec: _PodSpec
+
+
+def patch_pod(
+    raw: Raw,
+    namespace: str,
+    services: Iterable[Service],
+    config: ClusterConfig,
+    version: tuple[int, int],
+    namespace_wants_gate: Callable[[], bool],
+) -> list[Operation]:
+    """`services` are those of the namespace, and `version` is the API server's.
+
+    The API server may ask again after another webhook has changed the pod, so nothing is added twice.
+    """
+    # A new pod need not have a name or a namespace yet.
+    pod = msgspec.structs.replace(decode_pod(raw), key=Key(namespace, ""))
+    written = msgspec.json.decode(raw, type=_WirePod).spec
+    exposing = [
+        (spec, ports)
+        for service in services
+        if service.selects(pod) and config.in_shard(service)
+        if (ports := _exposed_ports(service, spec := read_spec(service), pod))
+    ]
+    patch = []
+    if config.settings.readiness_gates and not pod.gate and _gate_can_open(pod, exposing):
+        patch += [_add_gate(written)] if namespace_wants_gate() else []
+    if seconds := max((spec.prestop_seconds for spec, _ in exposing), default=0):
+        patch += _add_sleep(written, seconds, _sleep_hook(written, seconds, version))
+    return patch
+
+
+def _exposed_ports(service: Service, spec: ServiceSpec, pod: Pod) -> list[ServicePort]:
+    """The Service's ports that have a NEG, or ask for one, and that lead to the pod."""
+    if service.deleted or service.type == "ExternalName" or not service.ipv4:
+        return []
+    numbers = set(spec.ports)
+    # In these states, the Service keeps NEGs that its annotation does not name.
+    if spec.broken or spec.paused or spec.protected:
+        numbers |= read_status(service.annotations).names.keys()
+    named = {(each.name, each.protocol) for each in pod.ports}
+    return [
+        port
+        for port in filter(None, map(service.find_port, numbers))
+        if isinstance(port.target_port, int) or (port.target_port, port.protocol) in named
+    ]
+
+
+def _gate_can_open(pod: Pod, exposing: list[tuple[ServiceSpec, list[ServicePort]]]) -> bool:
+    """A gate waits for the pod to be in the NEG of every port, except where the NEG holds nodes."""
+    attachable = [
+        spec.target == "pod" or (spec.target == "host-port" and _has_host_port(pod, port))
+        for spec, ports in exposing
+        for port in ports
+        if spec.target != "node-port"
+    ]
+    return bool(attachable) and all(attachable)
+
+
+def _has_host_port(pod: Pod, port: ServicePort) -> bool:
+    return pod.host_network or any(
+        each.host_port and each.protocol == port.protocol
+        for each in pod.ports
+        if port.target_port in (each.name, each.container_port)
+    )
+
+
+def _add_gate(written: _PodSpec) -> Operation:
+    gate = {"conditionType": keys.GATE}
+    if written.readiness_gates:
+        return _add("/spec/readinessGates/-", gate)
+    return _add("/spec/readinessGates", [gate])
+
+
+def _sleep_hook(written: _PodSpec, seconds: int, version: tuple[int, int]) -> dict[str, Any]:
+    if version >= _SLEEP_ACTION_SINCE:
+        return {"sleep": {"seconds": seconds}}
+    if written.is_for_windows:
+        # Windows has no sleep program. Its ping waits for a second between two packets.
+        return {"exec": {"command": ["ping", "-n", str(seconds + 1), "127.0.0.1"]}}
+    return {"exec": {"command": ["sleep", str(seconds)]}}
+
+
+def _add_sleep(written: _PodSpec, seconds: int, hook: dict[str, Any]) -> Iterator[Operation]:
+    """Native sidecars get no sleep, because Kubernetes stops them only after these containers."""
+    hooks = [each.lifecycle.pre_stop if each.lifecycle else None for each in written.containers]
+    if all(hooks):
+        return
+    for index, container in enumerate(written.containers):
+        path = f"/spec/containers/{index}/lifecycle"
+        if container.lifecycle is None:
+            yield _add(path, {"preStop": hook})
+        elif not container.lifecycle.pre_stop:
+            yield _add(f"{path}/preStop", hook)
+    # The sleep counts against the grace period, and the application still needs the time that it had. If a
+    # container has this very sleep already, the grace period was lengthened when that one was added.
+    grace = written.termination_grace_period_seconds
+    lengthened = grace if hook in hooks and grace >= seconds else max(grace, 0) + seconds
+    yield _add("/spec/terminationGracePeriodSeconds", lengthened)
+
+
+def _add(path: str, value: object) -> Operation:
+    return {"op": "add", "path": path, "value": value}

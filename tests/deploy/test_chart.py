@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,15 +13,38 @@ from negsync.config.options import build, gather
 from negsync.config.settings import Settings
 from negsync.runtime.clock import Clock
 from tests.support.google import Federation, certificate_of, serving
-from tests.support.tools import CHART, LEAST_VALUES, ROOT, ToolError, helm, render, tool
+from tests.support.tools import (
+    CHART,
+    HOME_NAMESPACE,
+    LEAST_VALUES,
+    ROOT,
+    ToolError,
+    by_kind_and_name,
+    helm,
+    render,
+    tool,
+)
 
 FEDERATION = {"projectNumber": 123456789012, "pool": "negsync", "provider": "cluster"}
 MONITORING = {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "prometheus"}}
 REFLECTOR = {"clusterId": "edge", "reflector": {"enabled": True, "hubSecret": "hub"}}
+WEBHOOK = {"webhook": {"enabled": True}}
+CONFIGURATIONS = ("ValidatingWebhookConfiguration/negsync", "MutatingWebhookConfiguration/negsync")
 
 
 def pod_of(objects):
     return objects["Deployment/negsync"]["spec"]["template"]
+
+
+def variables_of(objects):
+    return {each["name"]: each.get("value") for each in pod_of(objects)["spec"]["containers"][0]["env"]}
+
+
+def mount_of(objects, kind, source):
+    spec = pod_of(objects)["spec"]
+    (name,) = [volume["name"] for volume in spec["volumes"] if volume.get(kind) == source]
+    (path,) = [mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"] if mount["name"] == name]
+    return path
 
 
 def settings_of(config_map, folder):
@@ -36,7 +60,7 @@ def test_the_chart_passes_helms_lint_and_has_the_packages_version():
 
 def test_a_project_and_a_zone_mapping_are_enough(tmp_path):
     objects = render(LEAST_VALUES)
-    expected = Settings(project_id="my-project", zone_mapping={"us-east-1a": "us-east4-a"})
+    expected = Settings(project_id="my-project", zone_mapping={"us-east-1a": "us-east4-a"}, preflight=True)
     assert settings_of(objects["ConfigMap/negsync"], tmp_path) == expected
     assert objects["Deployment/negsync"]["spec"]["replicas"] == 2
     ports = {
@@ -93,13 +117,17 @@ def test_three_values_give_federation_with_no_key(number):
 
 
 def test_the_rendered_credentials_exchange_the_pods_token(control_plane, tmp_path, monkeypatch):
-    objects = render(LEAST_VALUES | {"workloadIdentity": FEDERATION})
+    objects = render(LEAST_VALUES | {"workloadIdentity": FEDERATION, "caBundle": {"configMap": "ca"}})
     rendered, google = (
         json.loads(objects["ConfigMap/negsync"]["data"]["credentials.json"]),
         Federation(tmp_path),
     )
     rendered["credential_source"]["file"] = str(google.subject_file)
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(control_plane.ca_file))
+    # The token server's certificate is from a private CA, so this also needs the chart's variables for one.
+    mounted = f"{mount_of(objects, 'configMap', {'name': 'ca'})}/ca.crt"
+    for name, value in variables_of(objects).items():
+        if value == mounted:
+            monkeypatch.setenv(name, str(control_plane.ca_file))
     with serving(google.answer, certificate_of(control_plane)) as url:
         (tmp_path / "rendered.json").write_text(json.dumps(rendered | {"token_url": f"{url}/v1/token"}))
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "rendered.json"))
@@ -145,6 +173,81 @@ def test_the_pod_can_be_placed_and_extended():
         assert owner[field][-1:] == extras[field]
 
 
+def test_preflight_can_be_turned_off_and_an_unready_pod_replaces_no_other(tmp_path):
+    objects = render(LEAST_VALUES | {"settings": {"preflight": False}})
+    assert not settings_of(objects["ConfigMap/negsync"], tmp_path).preflight
+    strategy = objects["Deployment/negsync"]["spec"]["strategy"]
+    assert strategy == {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}
+
+
+def test_values_that_an_older_release_lacks_may_be_absent():
+    """`helm upgrade --reuse-values` takes no defaults from the new chart."""
+    absent = dict.fromkeys(("webhook", "settingsReaders", "proxy", "caBundle"))
+    assert render(LEAST_VALUES | absent) == render(LEAST_VALUES)
+
+
+def test_the_oldest_kubernetes_version_is_the_one_in_the_manual():
+    assert "Kubernetes 1.22 or later" in (ROOT / "docs/install.md").read_text()
+    objects = by_kind_and_name(
+        helm("template", LEAST_VALUES | WEBHOOK, "--kube-version", "v1.22.0-eks-a737599")
+    )
+    assert "unhealthyPodEvictionPolicy" not in objects["PodDisruptionBudget/negsync"]["spec"]
+    with pytest.raises(ToolError, match="kubeVersion"):
+        helm("template", LEAST_VALUES, "--kube-version", "v1.21.14")
+
+
+def test_a_proxy_is_never_used_for_the_api_server():
+    proxy = {"url": "http://proxy:3128", "noProxy": [".corp", "10.0.0.0/8"]}
+    variables = variables_of(render(LEAST_VALUES | {"proxy": proxy}))
+    assert variables["HTTPS_PROXY"] == proxy["url"]
+    assert variables["NO_PROXY"] == "$(KUBERNETES_SERVICE_HOST),.corp,10.0.0.0/8"
+
+
+def test_the_webhook_reaches_ready_pods_and_never_holds_up_the_cluster(tmp_path):
+    objects = render(LEAST_VALUES | WEBHOOK)
+    settings, service = (
+        settings_of(objects["ConfigMap/negsync"], tmp_path),
+        objects["Service/negsync-webhook"],
+    )
+    assert Path(settings.webhook_cert_dir) == Path(
+        mount_of(objects, "secret", {"secretName": "negsync-webhook"})
+    )
+    (port,) = service["spec"]["ports"]
+    served = {"name": port["targetPort"], "containerPort": settings.webhook_bind_address[1]}
+    assert served in pod_of(objects)["spec"]["containers"][0]["ports"]
+    assert (port["port"], service["spec"].get("publishNotReadyAddresses")) == (443, None)
+    assert service["spec"]["selector"].items() <= pod_of(objects)["metadata"]["labels"].items()
+    for (hook,) in (objects[key]["webhooks"] for key in CONFIGURATIONS):
+        assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 5)
+        assert hook["clientConfig"]["service"]["name"] == service["metadata"]["name"]
+        assert hook["clientConfig"]["caBundle"] == objects["Secret/negsync-webhook"]["data"]["ca.crt"]
+        (left_out,) = hook["namespaceSelector"]["matchExpressions"]
+        assert (left_out["operator"], left_out["values"]) == ("NotIn", [HOME_NAMESPACE, "kube-system"])
+
+
+def test_cert_manager_issues_the_certificate_that_is_mounted_and_trusted():
+    objects = render(LEAST_VALUES | {"webhook": {"enabled": True, "certManager": True}})
+    assert [key for key in objects if key.startswith("Secret/")] == []
+    certificate = objects["Certificate/negsync-webhook"]["spec"]
+    assert certificate["dnsNames"] == [f"negsync-webhook.{HOME_NAMESPACE}.svc"]
+    assert mount_of(objects, "secret", {"secretName": certificate["secretName"]}).endswith("/webhook")
+    ca = objects["Certificate/negsync-webhook-ca"]["spec"]
+    assert objects[f"Issuer/{certificate['issuerRef']['name']}"]["spec"] == {
+        "ca": {"secretName": ca["secretName"]}
+    }
+    assert objects[f"Issuer/{ca['issuerRef']['name']}"]["spec"] == {"selfSigned": {}}
+    for configuration in (objects[key] for key in CONFIGURATIONS):
+        injected = {"cert-manager.io/inject-ca-from": f"{HOME_NAMESPACE}/negsync-webhook"}
+        assert configuration["metadata"]["annotations"] == injected
+        assert "caBundle" not in configuration["webhooks"][0]["clientConfig"]
+
+
+def test_a_confined_shard_may_read_only_its_own_namespaces():
+    values = {"webhook": {"enabled": True, "certManager": True}, "namespaces": ["shop"]}
+    rules = render(LEAST_VALUES | values | {"confineToNamespaces": True})["ClusterRole/negsync"]["rules"]
+    assert [rule["resourceNames"] for rule in rules if rule["resources"] == ["namespaces"]] == [["shop"]]
+
+
 def test_a_packaged_chart_ships_the_alerts_and_the_dashboard_as_they_are(tmp_path):
     tool("helm", "package", CHART, "--destination", tmp_path)
     objects = render(LEAST_VALUES | {"monitoring": MONITORING}, chart=next(tmp_path.glob("*.tgz")))
@@ -188,6 +291,10 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
         (REFLECTOR | {"clusterId": ""}, "needs clusterId"),
         (REFLECTOR | {"reflector": {"enabled": True}}, "needs reflector.hubSecret"),
         (REFLECTOR | {"readinessGates": True}, "takes no"),
+        (REFLECTOR | WEBHOOK, "takes no"),
+        ({"settings": {"webhook-bind-address": ":9443"}}, "use the value webhook.enabled"),
+        ({"proxy": {"url": "proxy:3128"}}, "proxy/url"),
+        ({"settingsReaders": ["tenants"]}, "settingsReaders"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(values, named):

@@ -13,7 +13,7 @@ workloadIdentity:
   pool: ""
   provider: ""
 
-# Any other setting, by its flag's name, such as `allow-adopt: [shop=web-*]`.
+# Any other setting, by its flag's name, such as `allow-adopt: [shop=web-*]`. Here, `preflight` defaults to true.
 settings: {}
 
 # Each of these changes what RBAC grants.
@@ -22,6 +22,17 @@ endpointSource: slices
 targets:
   nodePort: false
   hostPort: false
+
+# The admission webhook, which validates Services, and adds the readiness gate and a preStop sleep to pods.
+webhook:
+  enabled: false
+  # Has cert-manager issue the certificate. Otherwise the chart generates one, and keeps it across upgrades.
+  # Argo CD and `helm template` cannot see the existing one, so use cert-manager with them.
+  certManager: false
+  timeoutSeconds: 5
+
+# RBAC subjects who may read the controller's settings for `negsync status`, such as `{kind: Group, name: tenants}`.
+settingsReaders: []
 
 # Either of these makes the release a shard.
 namespaces: []
@@ -78,7 +89,18 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
-# For a proxy, a private CA or another kind of credential.
+
+proxy:
+  # HTTPS_PROXY, such as http://proxy.example.com:3128.
+  url: ""
+  # Hosts and ranges to reach directly. The cluster's own API server always is.
+  noProxy: []
+# A ConfigMap with the PEM certificates to trust for Google's APIs, in place of the public ones.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# For anything else, such as another kind of credential.
 env: []
 volumes: []
 volumeMounts: []

@@ -7,6 +7,7 @@ spec:
   strategy:
     rollingUpdate:
       maxUnavailable: 0
+      maxSurge: 1
   template:
     metadata:
       labels:

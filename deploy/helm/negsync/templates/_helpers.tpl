@@ -25,6 +25,16 @@ labels:
 {{ .Values.leaseName | default (empty $apart | ternary "hybrid-neg-controller-manager" (include "negsync.name" .)) }}
 {{- end }}
 
+{{- /* The webhook's Service. A Service's name has at most 63 characters. */}}
+{{- define "negsync.webhookName" -}}
+{{ include "negsync.name" . | trunc 55 | trimSuffix "-" }}-webhook
+{{- end }}
+
+{{- /* Helm cannot take over a Secret that cert-manager made, so each has a name of its own. */}}
+{{- define "negsync.webhookSecret" -}}
+{{ include "negsync.webhookName" . }}{{ if .Values.webhook.certManager }}-issued{{ end }}
+{{- end }}
+
 {{- /* The identity provider's resource name. Empty without federation. */}}
 {{- define "negsync.provider" -}}
 {{- with .Values.workloadIdentity }}

@@ -1,6 +1,7 @@
 {{- /*
-A role and its binding, unless there is no rule. Takes `root`, `name`, `accounts`, `namespace` (empty for
-the whole cluster) and `rules`, each a list of an API group, a resource, verbs with spaces and maybe a name.
+A role and its binding, unless there is no rule. Takes `root`, `name`, `namespace` (empty for the whole
+cluster), either `accounts` or RBAC `subjects`, and `rules`. Each rule is a list of an API group, a resource,
+verbs with spaces and maybe a name.
 */}}
 {{- define "negsync.grant" }}
 {{- if .rules }}
@@ -31,6 +32,9 @@ roleRef:
   kind: {{ $kind }}
   name: {{ .name }}
 subjects:
+  {{- with .subjects }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
   {{- range .accounts }}
   - kind: ServiceAccount
     name: {{ . }}

@@ -7,7 +7,8 @@
 {{- $valueFor := dict
   "project-id" "projectId" "zone-mapping" "zoneMapping" "network" "network" "cluster-id" "clusterId"
   "readiness-gates" "readinessGates" "endpoint-source" "endpointSource" "namespaces" "namespaces"
-  "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret" }}
+  "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret"
+  "webhook-bind-address" "webhook.enabled" "webhook-cert-dir" "webhook.enabled" }}
 {{- $fixed := list "leader-elect" "leader-election-namespace" "metrics-bind-address" "health-probe-bind-address" }}
 {{- range $flag, $_ := $given }}
   {{- if hasKey $valueFor $flag }}
@@ -21,8 +22,8 @@
 {{- if $v.reflector.enabled }}
   {{- $_ := required "a reflector needs clusterId" $v.clusterId }}
   {{- $_ = required "a reflector needs reflector.hubSecret" $v.reflector.hubSecret }}
-  {{- if or $v.serviceSelector $v.readinessGates $v.targets.nodePort $v.targets.hostPort }}
-    {{- fail "a reflector takes no serviceSelector, readinessGates or targets" }}
+  {{- if or $v.serviceSelector $v.readinessGates $v.targets.nodePort $v.targets.hostPort ($v.webhook).enabled }}
+    {{- fail "a reflector takes no serviceSelector, readinessGates, targets or webhook" }}
   {{- end }}
   {{- $_ = set $own "target-kubeconfig" "/var/run/secrets/negsync/hub/kubeconfig" }}
 {{- else }}
@@ -31,7 +32,11 @@
   {{- end }}
   {{- $own = merge $own (dict
     "project-id" (required "set projectId, the project of the NEGs" $v.projectId) "zone-mapping" $v.zoneMapping
-    "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" $v.readinessGates) }}
+    "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" $v.readinessGates
+    "preflight" (not (hasKey $given "preflight"))) }}
+  {{- if ($v.webhook).enabled }}
+    {{- $own = merge $own (dict "webhook-bind-address" ":9443" "webhook-cert-dir" "/var/run/secrets/negsync/webhook/") }}
+  {{- end }}
 {{- end }}
 
 {{- $settings := deepCopy $given }}

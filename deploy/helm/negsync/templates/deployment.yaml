@@ -1,4 +1,7 @@
 {{- $provider := include "negsync.provider" . }}
+{{- /* The parentheses allow for a value that is absent, as after `helm upgrade --reuse-values`. */}}
+{{- $webhook := (.Values.webhook).enabled }}
+{{- $caBundle := (.Values.caBundle).configMap }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,8 +13,9 @@ spec:
       {{- include "negsync.selector" . | nindent 6 }}
   strategy:
     rollingUpdate:
-      # A pod with a bad setting never gets ready, and so replaces none that works.
+      # A pod that fails its preflight check never gets ready, and so replaces none that works.
       maxUnavailable: 0
+      maxSurge: 1
   template:
     metadata:
       labels:
@@ -62,6 +66,20 @@ spec:
             - name: GOOGLE_APPLICATION_CREDENTIALS
               value: /etc/negsync/credentials.json
             {{- end }}
+            {{- with (.Values.proxy).url }}
+            - name: HTTPS_PROXY
+              value: {{ quote . }}
+            # The Kubernetes client would use the proxy too. The kubelet fills in the API server's address.
+            - name: NO_PROXY
+              value: {{ prepend ($.Values.proxy.noProxy | default list) "$(KUBERNETES_SERVICE_HOST)" | join "," | quote }}
+            {{- end }}
+            {{- if $caBundle }}
+            # OpenSSL reads the first. The requests library, which makes the calls to Google, reads only the second.
+            {{- range list "SSL_CERT_FILE" "REQUESTS_CA_BUNDLE" }}
+            - name: {{ . }}
+              value: /etc/negsync-ca/{{ $.Values.caBundle.key | default "ca.crt" }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -70,6 +88,15 @@ spec:
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            {{- if $webhook }}
+            - name: webhook
+              containerPort: 9443
+          lifecycle:
+            # A pod that stops gets requests for a little longer, and a refused one would skip the webhook.
+            preStop:
+              exec:
+                command: [sleep, "5"]
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -107,6 +134,16 @@ spec:
             - name: tmp
               mountPath: /tmp
             {{- end }}
+            {{- if $webhook }}
+            - name: webhook-certificate
+              mountPath: /var/run/secrets/negsync/webhook
+              readOnly: true
+            {{- end }}
+            {{- if $caBundle }}
+            - name: ca-bundle
+              mountPath: /etc/negsync-ca
+              readOnly: true
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -131,6 +168,16 @@ spec:
           emptyDir:
             medium: Memory
             sizeLimit: 8Mi
+        {{- end }}
+        {{- if $webhook }}
+        - name: webhook-certificate
+          secret:
+            secretName: {{ include "negsync.webhookSecret" . }}
+        {{- end }}
+        {{- with $caBundle }}
+        - name: ca-bundle
+          configMap:
+            name: {{ quote . }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

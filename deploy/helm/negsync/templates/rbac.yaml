@@ -31,6 +31,14 @@
 {{- if or $legacy $v.targets.nodePort }}
   {{- $cluster = append $cluster (list "" "nodes" "list watch") }}
 {{- end }}
+{{- /* The webhook reads a namespace's labels, and whether it is being deleted. By then, a Role there is gone. */}}
+{{- if and ($v.webhook).enabled $v.confineToNamespaces }}
+  {{- range $v.namespaces }}
+    {{- $cluster = append $cluster (list "" "namespaces" "get" .) }}
+  {{- end }}
+{{- else if ($v.webhook).enabled }}
+  {{- $cluster = append $cluster (list "" "namespaces" "get") }}
+{{- end }}
 
 {{- /* In its own namespace. RBAC cannot limit a create to a name. */}}
 {{- $own := list (list "coordination.k8s.io" "leases" "create") (list "coordination.k8s.io" "leases" "get update" (include "negsync.lease" .)) }}

@@ -95,7 +95,7 @@ proxy:
   url: ""
   # Hosts and ranges to reach directly. The cluster's own API server always is.
   noProxy: []
-# A ConfigMap with the PEM certificates to trust for Google's APIs, in place of the public ones.
+# A ConfigMap with the PEM certificates to trust for Google's APIs, besides the public ones.
 caBundle:
   configMap: ""
   key: ca.crt

@@ -74,11 +74,8 @@ spec:
               value: {{ prepend ($.Values.proxy.noProxy | default list) "$(KUBERNETES_SERVICE_HOST)" | join "," | quote }}
             {{- end }}
             {{- if $caBundle }}
-            # OpenSSL reads the first. The requests library, which makes the calls to Google, reads only the second.
-            {{- range list "SSL_CERT_FILE" "REQUESTS_CA_BUNDLE" }}
-            - name: {{ . }}
-              value: /etc/negsync-ca/{{ $.Values.caBundle.key | default "ca.crt" }}
-            {{- end }}
+            - name: SSL_CERT_FILE
+              value: /etc/negsync-ca/{{ .Values.caBundle.key | default "ca.crt" }}
             {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}

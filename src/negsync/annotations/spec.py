@@ -98,7 +98,7 @@ def read_spec(service: Service) -> ServiceSpec:
 
 def is_managed(service: Service) -> bool:
     """Whether the Service asks for anything, or has anything of negsync's on it."""
-    annotated = any(key in service.annotations for key in (keys.NEG, *keys.STATUS_KEYS))
+    annotated = any(key in service.annotations for key in (keys.NEG, keys.PROTECTED, *keys.STATUS_KEYS))
     return annotated or keys.FINALIZER in service.finalizers or service.synced is not None
 
 
@@ -112,15 +112,19 @@ def wanted_names(service: Service, cluster_id: str) -> set[str]:
     if spec.paused or spec.broken or spec.unresolved:
         names = {name for _, name in status.on_record()}
     else:
-        names = {name for port, name in status.in_use() if port in spec.ports}
+        names = {name for port, name in status.in_use() if port in spec.ports or spec.protected}
     names |= {name or generated_name(cluster_id, service.key, port) for port, name in spec.ports.items()}
     return names | set(filter(None, spec.unresolved.values()))
 
 
 def wants(service: Service, name: str, cluster_id: str) -> bool:
-    """For a NEG that is marked for this Service. A Service that cannot say what it wants keeps them all."""
+    """For a NEG that is marked for this Service. A Service that cannot say what it wants keeps them all.
+
+    So does a protected Service, which may have lost its status, but not one that it had released before.
+    """
     spec = read_spec(service)
-    return spec.paused or (spec.broken and not service.deleted) or name in wanted_names(service, cluster_id)
+    keeps = spec.broken or (spec.protected and not read_status(service.annotations).is_releasing(name))
+    return spec.paused or (keeps and not service.deleted) or name in wanted_names(service, cluster_id)
 
 
 def _read_ports(service: Service, annotation: NegAnnotation) -> ServiceSpec:

@@ -2,10 +2,11 @@
 
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
+from socket import inet_aton
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -24,12 +25,16 @@ DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 @dataclass(frozen=True)
 class Grants:
-    """Pairs of a namespace glob and a name glob."""
+    """Pairs of a namespace glob and a name glob. In the latter, `{namespace}` stands for the namespace."""
 
     pairs: tuple[tuple[str, str], ...] = ()
 
+    def globs_for(self, namespace: str) -> list[str]:
+        globs = (glob for space, glob in self.pairs if fnmatchcase(namespace, space))
+        return [glob.replace("{namespace}", namespace) for glob in globs]
+
     def cover(self, namespace: str, name: str) -> bool:
-        return any(fnmatchcase(namespace, space) and fnmatchcase(name, glob) for space, glob in self.pairs)
+        return any(fnmatchcase(name, glob) for glob in self.globs_for(namespace))
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,18 @@ class AddressGrants:
     """Pairs of a namespace glob and an address range."""
 
     pairs: tuple[tuple[str, ipaddress.IPv4Network], ...] = ()
+
+    def uncovered(self, namespace: str, ips: Iterable[str]) -> set[str]:
+        """A Service may have thousands of addresses, so they are compared as plain numbers."""
+        granted = (cidr for space, cidr in self.pairs if fnmatchcase(namespace, space))
+        ranges = [range(int(cidr[0]), int(cidr[-1]) + 1) for cidr in granted]
+        numbers = {ip: int.from_bytes(inet_aton(ip)) for ip in ips}
+        return {ip for ip, number in numbers.items() if not any(number in each for each in ranges)}
+
+
+def how_to_add(entry: str, flag: str) -> str:
+    """A hint must not read `--flag entry`. That would replace the list, and take away every other entry."""
+    return f"add {entry} to the {flag} list"
 
 
 def checked(parse: Callable[[str], V], text: str, prefix: str = "") -> V:
@@ -160,7 +177,17 @@ def grants(text: str) -> Grants:
 
 def address_grants(text: str) -> AddressGrants:
     pairs = _pairs(text, "shop=10.0.0.0/16")
-    return AddressGrants(tuple((space, ipaddress.IPv4Network(cidr)) for space, cidr in pairs))
+    return AddressGrants(tuple((space, _address_range(cidr)) for space, cidr in pairs))
+
+
+def _address_range(text: str) -> ipaddress.IPv4Network:
+    try:
+        written = ipaddress.IPv4Interface(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an IPv4 range such as 10.0.0.0/16") from None
+    if written.ip != written.network.network_address:
+        raise ValueError(f"{text!r} does not start its range; write {written.network}, or {written.ip}/32")
+    return written.network
 
 
 def address_map(text: str) -> AddressMap:

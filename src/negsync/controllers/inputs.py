@@ -7,6 +7,7 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.spec import ServiceSpec, is_managed, read_spec, wanted_names
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
+from negsync.controllers.quota import NegQuota
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
@@ -25,6 +26,7 @@ class Inputs:
         self.config = cache.config
         self.watcher = watcher
         self.cache = cache
+        self.quota = NegQuota(watcher.services, cache, self.wanted_names)
         self._clock = clock
 
     def is_ours(self, service: Service | None) -> bool:
@@ -54,8 +56,8 @@ class Inputs:
         unknown = None if target else f"{keys.TARGET} is in error"
         if not others.synced:
             unknown = "the Services cannot be read from the Kubernetes API"
-        # The other ports matter only for telling whose a NEG is, or which port it belongs to.
-        every_port = spec.broken or any(map(go_service, negs))
+        # The other ports matter only for a NEG that is kept unasked, or whose owner or port is unclear.
+        every_port = spec.broken or spec.protected or any(map(go_service, negs))
         ports = {port.port for port in service.ports if every_port or port.port in spec.ports}
         return ServiceInput(
             config=self.config,
@@ -70,6 +72,7 @@ class Inputs:
             has_ipv4_slices=bool(snapshot.slices),
             others=others,
             wall=self._clock.wall(),
+            without_room=self.quota.without_room(service, observed, memory),
         )
 
     def orphans(self) -> list[Orphan]:

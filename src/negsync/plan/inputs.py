@@ -1,6 +1,6 @@
 """The planner's input. `controllers/inputs.py` gathers it from the caches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from negsync.annotations.spec import ServiceSpec
@@ -52,6 +52,12 @@ class ServiceInput(Context):
     others: OtherServices
     # Unix time, to compare with the Service's deletion timestamp.
     wall: float
+    # The names that do not exist, and for which `--max-negs-per-namespace` leaves no room.
+    without_room: Set[str] = frozenset()
+
+    @property
+    def protected(self) -> bool:
+        return self.spec.protected and not self.service.deleted
 
     @property
     def has_finalizer(self) -> bool:

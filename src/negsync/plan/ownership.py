@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from negsync.annotations.limits import may_choose
 from negsync.annotations.marker import Marker, go_service, own_marker, read_marker
 from negsync.annotations.names import generated_name
 from negsync.annotations.spec import wanted_names, wants
 from negsync.annotations.status import read_status
+from negsync.config.values import how_to_add
 from negsync.model import keys
 from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef, Verb
 from negsync.model.objects import Key, Service
@@ -72,7 +74,7 @@ def resolve_ownership(given: ServiceInput, name: str) -> NegOwnership:
     }
     missing, unlisted = _without_neg(given, expected - found.keys())
     access = _access_by_zone(given, found)
-    if missing and not access and (winner := _winner(given, name, _rivals(given, name))):
+    if missing and not access and (winner := _rival_creator(given, name)):
         conflict = Conflict(f"is wanted by Service {winner.key} too; choose another name", anothers=True)
         access = dict.fromkeys(missing, conflict)
 
@@ -136,8 +138,8 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
         generated = (generated_name(config.cluster_id, service.key, port.port) for port in service.ports)
         return Access.OWNED if _is_on_record(given, name) or name in generated else Access.DEPENDS_ON_CONTENTS
     if not _qualifies(given, service, neg):
-        grant = f"--allow-adopt {service.key.namespace}={name}"
-        return Conflict(f"was not made by negsync; choose another name, or lend it with {grant}")
+        grant = how_to_add(f"{service.key.namespace}={name}", "--allow-adopt")
+        return Conflict(f"was not made by negsync; choose another name, or to lend it, {grant}")
     return Access.BORROWED if given.others.loaded else Access.UNDECIDED
 
 
@@ -173,7 +175,7 @@ def _owner_by_marker(given: ServiceInput, neg: Neg, marker: Marker) -> str | Non
     if not given.config.is_own_uid(marker.uid):
         return (
             f"belongs to {marker.service} in cluster {marker.cluster} (UID {marker.uid});"
-            f" choose another name, or if that cluster is gone, run with --take-over {marker.uid}"
+            f" choose another name, or if that cluster is gone, {how_to_add(marker.uid, '--take-over')}"
         )
     marked = given.service if marker.service == key else given.others.by_key.get(marker.service)
     kept = marked is not None and _keeps(given, marked, neg.ref.name)
@@ -199,6 +201,14 @@ def _stronger_rival(given: ServiceInput, neg: Neg) -> str | None:
     name = neg.ref.name
     winner = _winner(given, name, [each for each in _rivals(given, name) if _qualifies(given, each, neg)])
     return f"is used by Service {winner.key}; choose another name" if winner else None
+
+
+def _rival_creator(given: ServiceInput, name: str) -> Service | None:
+    """A Service that may not choose a name must not keep it from one that may, by asking for it first."""
+    rivals = [each for each in _rivals(given, name) if may_choose(given.config, each, name)]
+    if may_choose(given.config, given.service, name):
+        return _winner(given, name, rivals)
+    return min(rivals, key=lambda each: each.key, default=None)
 
 
 def _rivals(given: ServiceInput, name: str) -> list[Service]:

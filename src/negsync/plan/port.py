@@ -1,18 +1,20 @@
 """Plans the NEGs of one exposed port: its active name, the names that it replaces, and retired zones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker
-from negsync.model.cloud import Create, Delete, Neg, NegRef, Verb
+from negsync.model.cloud import Create, Delete, Endpoint, Neg, NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.backends import BackendView, place
 from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
 from negsync.plan.inputs import ServiceInput
+from negsync.plan.lifecycle.protection import kept_in, spared
 from negsync.plan.lifecycle.release import holder_name
+from negsync.plan.limits import out_of_range, refusal, report_out_of_range
 from negsync.plan.observed import NegState
 from negsync.plan.ownership import NegOwnership
 from negsync.plan.result import Difference, Item, Leave, NegPlan, Role
@@ -42,26 +44,33 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         yield Problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
     if source.skipped:
         yield Notice(Reason.ENDPOINTS_SKIPPED, f"port {port.number} skips {some(set(source.skipped))}")
+    barred = out_of_range(given, port.desired)
+    yield from report_out_of_range(given, port.number, barred)
     for owner in port.names:
-        yield from _keep_in_sync(given, port, owner)
+        yield from _keep_in_sync(given, port, owner, barred)
         yield from _report_conflicts(owner, replaced=owner is not port.active)
     if port.active is None:
         return
     if port.valid and not source.unusable:
-        yield from _create(given, port.active)
+        yield from _create(given, port, port.active)
     yield from _switch_over(given, port, port.active, backends)
 
 
-def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
+def _keep_in_sync(
+    given: ServiceInput, port: Port, owner: NegOwnership, barred: Set[Endpoint]
+) -> Iterator[Item]:
     desired, active = port.desired, owner is port.active
     for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
         ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
+        if barred:
+            wanted -= barred - given.observed.neg(ref).staying()
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
         yield NegPlan(
             ref, port.number, role, wanted, conflict.message if conflict else None, zone in owner.borrowed
         )
         if state := owner.held.get(zone):
             surplus = desired.surplus(state, owner.held)
+            surplus -= spared(given, port.number, surplus)
             if surplus and desired.source.unknown:
                 message = f"nothing is detached, because {desired.source.unknown}"
                 yield Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
@@ -79,10 +88,13 @@ def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:
         yield Problem(Reason.CONFLICT, f"NEG {owner.name} in {zones} {cause}; {fix}")
 
 
-def _create(given: ServiceInput, owner: NegOwnership) -> Iterator[Item]:
+def _create(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
     config, down = given.config, given.observed.coverage.errors
     # A zone that is down must not hold up the others, but one that has yet to answer may show an owner.
     if owner.conflicts or any(zone in config.zones and zone not in down for zone in owner.undecided):
+        return
+    if owner.missing and (refused := refusal(given, owner, port.number)):
+        yield from refused
         return
     for zone in owner.missing:
         marker = Marker(config.cluster_id, config.cluster_uid, given.service.key)
@@ -100,7 +112,7 @@ def _switch_over(
     filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
     # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
     if backends and not _is_being_created(given, active):
-        yield from _join(port, backends, serving, [state.ref for state in outgoing], filled)
+        yield from _join(given, port, backends, serving, [state.ref for state in outgoing], filled)
     for owner in port.names if outgoing else ():
         yield from _retire(given, owner, active, backends, filled)
 
@@ -117,7 +129,12 @@ def _is_being_created(given: ServiceInput, owner: NegOwnership) -> bool:
 
 
 def _join(
-    port: Port, backends: Sequence[BackendView], serving: list[NegRef], outgoing: list[NegRef], filled: bool
+    given: ServiceInput,
+    port: Port,
+    backends: Sequence[BackendView],
+    serving: list[NegRef],
+    outgoing: list[NegRef],
+    filled: bool,
 ) -> Iterator[Item]:
     wanted = {membership.service: membership for membership in port.memberships}
     # The NEGs leave one backend service only once they are in all the others,
@@ -126,6 +143,9 @@ def _join(
     for view in backends:
         if membership := wanted.get(view.state.ref):
             yield from place(view, membership, serving, outgoing, filled)
+        elif port.exclusive and given.protected:
+            if not view.ours.keys().isdisjoint((*serving, *outgoing)):
+                yield kept_in(view.state.ref, port.number)
         elif port.exclusive and all_joined:
             yield from (Leave(view.state.ref, neg) for neg in (*serving, *outgoing))
 

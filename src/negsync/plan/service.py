@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import chain
 
 from msgspec import structs
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import made_for
 from negsync.annotations.status import Binding, Phase, read_status
+from negsync.config.values import how_to_add
 from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
@@ -17,8 +19,10 @@ from negsync.plan.calls import confirm_negs, refresh_contents
 from negsync.plan.checks import check_annotations, check_ports, check_zones, reason_to_stop
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.bindings import advance, recorded_bindings
+from negsync.plan.lifecycle.protection import report_unexposed
 from negsync.plan.lifecycle.recovery import recover
 from negsync.plan.lifecycle.release import plan_release
+from negsync.plan.limits import refused_names
 from negsync.plan.observed import NEVER
 from negsync.plan.ownership import NegOwnership, resolve_ownership
 from negsync.plan.port import Port, plan_port
@@ -38,10 +42,10 @@ def plan_service(given: ServiceInput) -> Plan:
     items = list(check_annotations(given))
     if stop := reason_to_stop(given):
         items.append(stop)
-    elif active or finalizer or given.status or memory.owned:
+    elif active or finalizer or given.status or memory.owned or given.protected:
         planned, memory, finalizer = _plan_negs(given, deleted_at)
         items += planned
-    active |= finalizer and any(type(item) is Problem for item in items)
+    active |= (finalizer or given.protected) and any(type(item) is Problem for item in items)
 
     # The API server takes no new finalizer on an object that is being deleted.
     if service.deleted and (finalizer := finalizer and given.has_finalizer):
@@ -74,17 +78,22 @@ def _plan_negs(given: ServiceInput, deleted_at: float) -> tuple[list[Item], Memo
 
 
 def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
-    """Returns the bindings, the reads that they need, and whether a lost binding may yet be found."""
+    """Returns the bindings, the reads and problems that go with them,
+    and whether a lost binding may yet be found.
+    """
     owners = {name: resolve_ownership(given, name) for name in given.observed.negs}
     bindings = recorded_bindings(given)
     named = {*(each.name for each in bindings), *given.spec.ports.values(), *given.spec.unresolved.values()}
     lost = [recover(given, owners[name]) for name in sorted(given.observed.made_for_service - named)]
     bindings += (each.binding for each in lost if each.binding)
     recovering = any(each.undecided for each in lost)
-    bound = [(each, owners[each.name]) for each in advance(given, bindings, owners, recovering=recovering)]
+    refused = refused_names(given, owners)
+    bindings = advance(given, bindings, owners, refused, recovering=recovering)
     to_read = [*(each.to_read for each in lost), *(owner.to_read for owner in owners.values())]
     reads = (refresh_contents(given, state, urgent=True) for states in to_read for state in states)
-    return bound, [item for items in reads for item in items], recovering
+    problems = filter(None, (*(each.problem for each in lost), *report_unexposed(given, bindings)))
+    items = list(chain(*reads, *refused.values(), problems))
+    return [(each, owners[each.name]) for each in bindings], items, recovering
 
 
 def _plan_ports(
@@ -107,7 +116,8 @@ def _plan_ports(
             by_port[binding.port][binding.phase].append(owner)
     for number, names in sorted(by_port.items()):
         # A port that is kept only because an exposed port name is unresolved has no endpoints.
-        desired = given.desired_for(number) if number in spec.ports or spec.broken else given.desired[None]
+        follows = number in spec.ports or spec.broken or spec.protected
+        desired = given.desired_for(number) if follows else given.desired[None]
         valid = supported and not spec.broken and number in spec.ports and bool(service.find_port(number))
         active, replaced = next(iter(names[Phase.ACTIVE]), None), names[Phase.REPLACED]
         port = Port(
@@ -192,7 +202,9 @@ def _remember(
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:
     unseen = not owner.conflicts and bool(owner.undecided or owner.missing)
-    return bool(owner.held) or (unseen and owner.name in given.memory.owned)
+    return bool(owner.held) or (
+        unseen and owner.name in given.memory.owned and owner.name not in given.without_room
+    )
 
 
 def _is_worth_storing(given: ServiceInput, binding: Binding, owner: NegOwnership, owned: Set[str]) -> bool:
@@ -234,9 +246,8 @@ def _memberships(given: ServiceInput) -> tuple[dict[int, list[Membership]], list
     for membership in spec.backends.memberships if spec.any and not service.deleted else ():
         port, name = service.find_port(membership.port), membership.service.name
         if not given.config.settings.allow_backend_service.cover(namespace, name):
-            refusals.append(
-                f"joining backend service {name} needs --allow-backend-service {namespace}={name}"
-            )
+            grant = how_to_add(f"{namespace}={name}", "--allow-backend-service")
+            refusals.append(f"joining backend service {name} is not allowed; {grant}")
         elif port and (port.port in spec.ports or spec.broken):
             by_port.setdefault(port.port, []).append(membership)
         else:

@@ -77,6 +77,8 @@ class Triggers:
         for rival in self._inputs.cache.subscribers(names, made_for=key):
             if isinstance(rival, Key) and rival != key:
                 self._on_change(rival, frozenset())
+        for waiting in sorted(self._inputs.quota.to_wake(old, new)) if old else ():
+            self._queue.add(waiting)
 
     def _on_change(self, key: Key, retry: frozenset[Verb]) -> None:
         if key in self._triggers or self._inputs.is_ours(self._inputs.watcher.services.get(key)):

@@ -1,6 +1,6 @@
 """The life cycle of a NEG name: the transition table, and which event applies to each name."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from enum import Enum, auto
 
 from negsync.annotations.names import generated_name
@@ -58,10 +58,17 @@ def recorded_bindings(given: ServiceInput) -> list[Binding]:
 
 
 def advance(
-    given: ServiceInput, bindings: list[Binding], owners: Mapping[str, NegOwnership], *, recovering: bool
+    given: ServiceInput,
+    bindings: list[Binding],
+    owners: Mapping[str, NegOwnership],
+    refused: Container[str],
+    *,
+    recovering: bool,
 ) -> list[Binding]:
     """Moves each binding through the table. While a lost name may yet be found, no name is generated."""
-    names = _names_by_port(given, bindings, owners, recovering)
+    # A rename to a name that a limit refuses does not begin, so the port keeps the name that it has.
+    explicit = {port: name for port, name in given.spec.ports.items() if name and name not in refused}
+    names = {} if given.service.deleted else _names_by_port(given, bindings, owners, explicit, recovering)
     exposed = {name: port for port, name in names.items() if name}
     known = {name: Binding(name, port, Phase.ACTIVE) for name, port in exposed.items()}
     known |= {each.name: each for each in bindings}
@@ -79,13 +86,14 @@ def advance(
 
 
 def _names_by_port(
-    given: ServiceInput, bindings: list[Binding], owners: Mapping[str, NegOwnership], recovering: bool
+    given: ServiceInput,
+    bindings: list[Binding],
+    owners: Mapping[str, NegOwnership],
+    explicit: dict[int, str],
+    recovering: bool,
 ) -> dict[int, str | None]:
     """Every port that counts as exposed, with the name that it is to have if that can be told yet."""
     spec, listed = given.spec, given.status.names.values()
-    if given.service.deleted:
-        return {}
-    explicit = {port: name for port, name in spec.ports.items() if name}
     candidates = [
         each
         for each in bindings
@@ -112,6 +120,10 @@ def _may_stand(given: ServiceInput, binding: Binding) -> bool:
 
 
 def _may_be_exposed(given: ServiceInput, binding: Binding) -> bool:
-    """An annotation that is in error, or that names a port which the Service lacks, releases nothing."""
+    """An annotation that is in error, or that names a port which the Service lacks, releases nothing.
+
+    Nor does a protected Service.
+    """
     unresolved = given.spec.unresolved.values()
-    return given.spec.broken or binding.name in unresolved or None in unresolved
+    protected = given.protected and binding.phase is not Phase.RELEASING
+    return protected or given.spec.broken or binding.name in unresolved or None in unresolved

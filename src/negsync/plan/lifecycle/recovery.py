@@ -12,7 +12,9 @@ from negsync.annotations.names import generated_name, was_generated_for
 from negsync.annotations.status import Binding, Phase
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
+from negsync.model.problems import Problem
 from negsync.plan.inputs import ServiceInput
+from negsync.plan.lifecycle.protection import unknown_port
 from negsync.plan.observed import NegState
 from negsync.plan.ownership import NegOwnership
 
@@ -22,6 +24,7 @@ class Recovery(NamedTuple):
     # The answer has to wait for a read, or for the Service's endpoints.
     undecided: bool = False
     to_read: Sequence[NegState] = ()
+    problem: Problem | None = None
 
 
 def recover(given: ServiceInput, owner: NegOwnership) -> Recovery:
@@ -35,7 +38,7 @@ def recover(given: ServiceInput, owner: NegOwnership) -> Recovery:
     if marked or generated_here or _occupied(owner):
         if port := next((port for port in ports if was_generated_for(name, service.key, port)), None):
             return Recovery(Binding(name, port, Phase.REPLACED))
-        if given.has_finalizer and (service.deleted or not given.spec.any):
+        if given.has_finalizer and (service.deleted or not (given.spec.any or given.protected)):
             return Recovery(Binding(name, 0, Phase.RELEASING))
     return _recover_by_contents(given, owner, may_release=marked and not given.spec.broken)
 
@@ -51,8 +54,14 @@ def _recover_by_contents(given: ServiceInput, owner: NegOwnership, may_release: 
         return Recovery(Binding(owner.name, matching[0], Phase.REPLACED))
     if not all_read or owner.undecided or (contents and any(each.partial for each in desired.values())):
         return Recovery(undecided=True, to_read=occupied)
+    return _release(given, owner.name, empty=not contents) if may_release else Recovery()
+
+
+def _release(given: ServiceInput, name: str, empty: bool) -> Recovery:
+    if given.protected:
+        return Recovery(problem=unknown_port(name))
     # An empty NEG is left to the garbage collector.
-    return Recovery(Binding(owner.name, 0, Phase.RELEASING) if contents and may_release else None)
+    return Recovery(None if empty else Binding(name, 0, Phase.RELEASING))
 
 
 def _ports_by_number(given: ServiceInput, contents: frozenset[Endpoint]) -> list[int]:
@@ -63,7 +72,11 @@ def _ports_by_number(given: ServiceInput, contents: frozenset[Endpoint]) -> list
 
 
 def _ports(given: ServiceInput) -> list[int]:
-    return [port.port for port in given.service.ports] if given.spec.broken else list(given.spec.ports)
+    exposed, every = given.spec.ports, [port.port for port in given.service.ports]
+    if given.spec.broken:
+        return every
+    # Ports that are not exposed come first. Taken for an exposed port's former name, a NEG would be deleted.
+    return [*(port for port in every if given.protected and port not in exposed), *exposed]
 
 
 def _occupied(owner: NegOwnership) -> list[NegState]:

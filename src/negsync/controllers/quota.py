@@ -1,0 +1,123 @@
+"""Shares out `--max-negs-per-namespace`.
+
+Services are planned in parallel, and a new NEG shows in the cloud cache only some time after its plan. So
+each name that is given room is remembered here, under a lock, and two plans never get the same last place.
+Names are counted only when a Service asks for a NEG that does not exist. A pod change counts nothing.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Set
+
+from negsync.annotations.limits import requested_names
+from negsync.annotations.marker import go_service, own_marker, read_marker
+from negsync.annotations.status import read_status
+from negsync.cloudcache.cache import CloudCache
+from negsync.model.cloud import Neg
+from negsync.model.objects import Key, Service
+from negsync.plan.observed import NegState, ObservedState
+from negsync.plan.result import Memory
+from negsync.runtime.store import Store, by_namespace
+
+
+class NegQuota:
+    def __init__(
+        self, services: Store[Service], cache: CloudCache, wanted_names: Callable[[Service], set[str]]
+    ) -> None:
+        self._services = services
+        self._cache = cache
+        self._config = cache.config
+        self._wanted_names = wanted_names
+        self._lock = threading.Lock()
+        # By namespace, the names that took up room when they were last looked at.
+        self._counted = defaultdict[str, set[str]](set)
+        # By namespace, the Services that were refused room since it was last freed.
+        self._waiting = defaultdict[str, set[Key]](set)
+
+    def without_room(self, service: Service, observed: ObservedState, memory: Memory) -> Set[str]:
+        """Those of the observed names that do not exist, and that the Service must not create."""
+        limit, namespace = self._config.settings.max_negs_per_namespace, service.key.namespace
+        if limit is None:
+            return frozenset()
+        absent = {name for name, zones in observed.negs.items() if not self._exists(zones.values())}
+        if not absent:
+            return absent
+        # A name that the last plan wrote keeps its room, so that it is created again after drift.
+        kept = set(filter(self._cache.is_owned, absent & memory.owned))
+        new = absent.intersection(requested_names(self._config, service).values())
+        coverage = observed.coverage
+        listed = coverage.zones.union(coverage.errors).issuperset(self._config.zones)
+        with self._lock:
+            self._counted[namespace] |= kept
+            if listed and not new <= self._counted[namespace]:
+                self._share_out(namespace, limit)
+            if not new <= self._counted[namespace]:
+                self._waiting[namespace].add(service.key)
+            return absent - self._counted[namespace]
+
+    def to_wake(self, old: Service, new: Service | None) -> Set[Key]:
+        """The waiting Services for which this change of another may have freed room."""
+        if self._config.settings.max_negs_per_namespace is None:
+            return frozenset()
+        if new and self._requests(old) <= self._requests(new) and _on_record(old) <= _on_record(new):
+            return frozenset()
+        with self._lock:
+            return self._waiting.pop(old.key.namespace, set())
+
+    def _share_out(self, namespace: str, limit: int) -> None:
+        counted = self._counted[namespace] = self._still_counting(namespace)
+        # However many Services wait in a full namespace, none of them causes a search.
+        if len(counted) >= limit:
+            return
+        negs = filter(None, (state.neg for state in self._cache.all_negs()))
+        counted |= {neg.ref.name for neg in negs if self._belongs_to(namespace, neg)}
+        for name in self._queue(namespace):
+            if len(counted) < limit and self._takes_room(namespace, name):
+                counted.add(name)
+        for other in list(self._counted):
+            if not self._services.lookup(by_namespace, other) and not self._still_counting(other):
+                del self._counted[other]
+
+    def _queue(self, namespace: str) -> list[str]:
+        """The oldest Service comes first, after any name that an earlier leader had begun to create."""
+        requests = sorted(
+            (name not in _on_record(service), service.created, service.key, port, name)
+            for service in self._services.lookup(by_namespace, namespace)
+            for port, name in requested_names(self._config, service).items()
+        )
+        return [name for *_, name in requests]
+
+    def _still_counting(self, namespace: str) -> set[str]:
+        return {name for name in self._counted[namespace] if self._takes_room(namespace, name)}
+
+    def _takes_room(self, namespace: str, name: str) -> bool:
+        # Asked first, because a plan's create moves on from here to the cache's entries, and never back.
+        planned = self._cache.is_owned(name)
+        states = self._cache.observe({name}).negs[name].values()
+        if any(state.neg and self._belongs_to(namespace, state.neg) for state in states):
+            return True
+        appearing = planned or any(state.pending or state.unconfirmed for state in states)
+        requested = self._services.lookup(self._requests, (namespace, name))
+        return bool(appearing or requested) and not self._exists(states)
+
+    def _belongs_to(self, namespace: str, neg: Neg) -> bool:
+        if read_marker(neg.description):
+            marker = own_marker(self._config, neg.description)
+            return marker is not None and marker.service.namespace == namespace
+        # A NEG that is borrowed, or is the Go controller's, counts only while a Service uses it.
+        made_for, name = go_service(neg), neg.ref.name
+        lent = self._config.settings.allow_adopt.cover(namespace, name)
+        return (made_for.namespace == namespace if made_for else lent) and any(
+            each.key.namespace == namespace for each in self._services.lookup(self._wanted_names, name)
+        )
+
+    def _exists(self, states: Iterable[NegState]) -> bool:
+        """In a zone that is not configured, another cluster may use the same name."""
+        return any(state.neg and state.ref.zone in self._config.zones for state in states)
+
+    def _requests(self, service: Service) -> set[tuple[str, str]]:
+        return {(service.key.namespace, name) for name in requested_names(self._config, service).values()}
+
+
+def _on_record(service: Service) -> Set[str]:
+    return read_status(service.annotations).bindings.keys()

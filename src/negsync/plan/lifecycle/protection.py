@@ -1,0 +1,41 @@
+"""What `negsync.dev/protected` holds back, and how the Service is told."""
+
+from collections.abc import Iterable, Iterator, Set
+
+from negsync.annotations.status import Binding, Phase
+from negsync.model import keys
+from negsync.model.cloud import BackendServiceRef, Endpoint
+from negsync.model.problems import Problem, Reason
+from negsync.plan.inputs import ServiceInput
+
+
+def report_unexposed(given: ServiceInput, bindings: Iterable[Binding]) -> Iterator[Problem]:
+    for name, port, phase in bindings if given.protected and not given.spec.broken else ():
+        if phase is not Phase.RELEASING and port not in given.spec.ports:
+            yield _held_back(f"NEG {name} is kept, but port {port} is not exposed", "expose the port again")
+
+
+def unknown_port(name: str) -> Problem:
+    return _held_back(f"NEG {name} is left as it is, and its port is not known", f"name it in {keys.NEG}")
+
+
+def kept_in(backend_service: BackendServiceRef, port: int) -> Problem:
+    cause = f"the NEGs of port {port} stay in backend service {backend_service}, which is no longer named"
+    return _held_back(cause, f"name it in {keys.BACKENDS} again")
+
+
+def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> Set[Endpoint]:
+    """Of a port that the Service has lost, the endpoints whose pods are still ready on another port.
+
+    Emptying the NEG would do the same harm as releasing it. A node port is not spared, because Kubernetes
+    may give its number to another Service.
+    """
+    if not given.protected or given.spec.target != "pod" or given.service.find_port(port):
+        return frozenset()
+    ready = (desired.in_zone(zone) for desired in given.desired.values() for zone in given.config.zones)
+    ips = {each.ip for endpoints in ready for each in endpoints}
+    return {each for each in surplus if each.ip in ips}
+
+
+def _held_back(cause: str, undo: str) -> Problem:
+    return Problem(Reason.PROTECTED, f"{cause}; {undo}, or if it needs no traffic, remove {keys.PROTECTED}")

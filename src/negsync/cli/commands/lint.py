@@ -16,43 +16,56 @@ if TYPE_CHECKING:
 @click.command(cls=SettingsCommand)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-n", "--namespace", default="", metavar="NAME", help="For manifests that name none.")
+@click.option("--strict", is_flag=True, help="Exit with 1 for every warning.")
 @output_flag
 @click.pass_context
 def lint(
-    ctx: click.Context, /, files: tuple[str, ...], namespace: str, output: str, **flags: str | None
+    ctx: click.Context,
+    /,
+    files: tuple[str, ...],
+    namespace: str,
+    strict: bool,
+    output: str,
+    **flags: str | None,
 ) -> None:
     """Check the annotations in manifests, offline.
 
     Takes YAML or JSON, many documents and Lists; - is standard input. It also lists the NEG names. Generated
-    ones need --cluster-id, and backend service grants are checked if --allow-backend-service is given.
+    ones need --cluster-id. Each of --allow-backend-service, --allow-neg-name and --max-negs-per-namespace is
+    checked if it is given.
 
-    Exits with 1 for an error or a warning in a manifest, and with 2 if a file cannot be read.
+    Exits with 1 for an error or a warning in a manifest, and with 2 if a file cannot be read. Warnings that
+    are marked "fails only with --strict" are the exception.
     """
     from negsync.config.manifests import ManifestError, read_manifests
     from negsync.tools.lint.services import lint as lint_manifests
 
     settings, _ = read_settings(Settings, flags)
-    manifests, unreadable = [], []
+    manifests, empty, unreadable = [], [], []
     for file in dict.fromkeys(files):
         try:
-            manifests += read_manifests(file, namespace)
+            manifests += (found := read_manifests(file, namespace))
+            empty += [] if found else ["standard input" if file == "-" else file]
         except ManifestError as error:
             unreadable.append({"file": error.file, "line": error.line, "message": error.cause})
             note(f"negsync: {error}")
-    report = lint_manifests(manifests, settings)
+    report = lint_manifests(manifests, settings, empty)
     if output == "json":
         findings = [asdict(each) for each in report.findings]
         negs = [asdict(neg) | {"service": str(neg.service)} for neg in report.negs]
         print_json({"findings": findings, "negs": negs, "unreadable": unreadable})
-    elif manifests or not unreadable:
+    elif manifests or empty or not unreadable:
         _print(report)
-    ctx.exit(2 if unreadable else 1 if report.findings else 0)
+    failed = any(strict or not each.strict_only for each in report.findings)
+    ctx.exit(2 if unreadable else 1 if failed else 0)
 
 
 def _print(report: "Report") -> None:
     for each in report.findings:
         severity = Colored(each.severity, "red" if each.severity == "error" else "yellow")
-        say(f"{each.file}:{each.line}: ", severity, f": {each.object}: {each.message}")
+        text = ": ".join(filter(None, (each.object, each.message)))
+        remark = " (fails only with --strict)" if each.strict_only else ""
+        say(f"{each.file}:{each.line}: ", severity, f": {text}{remark}")
     if report.findings and report.negs:
         say()
     if report.negs:

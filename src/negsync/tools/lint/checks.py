@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from negsync.annotations.lenient import shown
+from negsync.annotations.limits import may_choose, no_room_message, not_allowed_message, requested_names
 from negsync.annotations.spec import ServiceSpec, read_spec
+from negsync.annotations.status import read_status
 from negsync.config import values
 from negsync.config.cluster import EXCLUDED, ClusterConfig
 from negsync.model import keys
@@ -23,12 +26,19 @@ def check_service(
     return [
         *_in_annotations(service, spec),
         *_against_the_service(service, spec, written),
+        *_likely_unintended(service, spec, written),
+        *_without_effect(service, spec),
         *_against_the_settings(service, spec, config),
+        *_against_the_limits(service, spec, config, others),
     ]
 
 
 def at_annotation(key: str, message: str, severity: str = "error") -> Mistake:
     return Mistake((*ANNOTATIONS, key), f"{key}: {message}", severity)
+
+
+def _strict_warning(key: str, message: str) -> Mistake:
+    return at_annotation(key, message, "warning")._replace(strict_only=True)
 
 
 def _in_annotations(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
@@ -88,6 +98,38 @@ def _against_the_target(service: Service, spec: ServiceSpec, allocates_node_port
         yield at_annotation(keys.TARGET, "host-port needs pods, and the Service has no selector", "warning")
 
 
+def _likely_unintended(service: Service, spec: ServiceSpec, written: Mapping[str, Any]) -> Iterator[Mistake]:
+    for found in filter(None, map(service.find_port, spec.ports)):
+        if found.protocol != "TCP":
+            cause = f"port {found.port} is only {shown(found.protocol)}, and hybrid NEGs carry only TCP"
+            yield _strict_warning(keys.NEG, f"{cause}; expose a TCP port")
+    if spec.any and written.get("publishNotReadyAddresses") is True:
+        cause = "with publishNotReadyAddresses, pods that are unready or terminating are attached too"
+        yield _strict_warning(
+            keys.NEG, f"{cause}; if that is not meant, use a Service without it for the NEG"
+        )
+    if spec.protected and not spec.broken and not service.deleted:
+        asked = {*spec.ports.values(), *spec.unresolved.values()}
+        in_use = read_status(service.annotations).in_use()
+        if kept := {name for port, name in in_use if port not in spec.ports and name not in asked}:
+            yield _strict_warning(keys.PROTECTED, f"it keeps NEG {some(kept)}, whose port is not exposed")
+        elif not spec.any:
+            yield _strict_warning(keys.PROTECTED, "no port is exposed, but any NEG that exists is kept")
+
+
+def _without_effect(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
+    annotations = service.annotations
+    for key in (keys.FAIL_OPEN, keys.NODE_SELECTOR, keys.PRESTOP_SECONDS):
+        if key not in annotations:
+            continue
+        if keys.NEG not in annotations:
+            yield _strict_warning(key, f"it has no effect without {keys.NEG}")
+        elif key == keys.NODE_SELECTOR and spec.target not in ("node-port", None):
+            yield _strict_warning(key, f"it has no effect unless {keys.TARGET} is node-port")
+        elif key == keys.PRESTOP_SECONDS and not service.selector:
+            yield _strict_warning(key, "it has no effect, because the Service has no selector")
+
+
 def _port_hint(service: Service, port: int | str) -> str:
     if meant := next((each for each in service.ports if each.target_port == port), None):
         return f"that is the targetPort of port {meant.port}, so use {meant.port}"
@@ -104,6 +146,27 @@ def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterCo
     if namespace and grants.pairs:
         for name in sorted({each.service.name for each in spec.backends.memberships}):
             if not grants.cover(namespace, name):
-                yield at_annotation(
-                    keys.BACKENDS, f"joining {name} needs --allow-backend-service {namespace}={name}"
-                )
+                grant = values.how_to_add(f"{namespace}={name}", "--allow-backend-service")
+                yield at_annotation(keys.BACKENDS, f"joining {name} is not allowed; {grant}")
+
+
+def _against_the_limits(
+    service: Service, spec: ServiceSpec, config: ClusterConfig, others: Iterable[Service]
+) -> Iterator[Mistake]:
+    """With no cloud to ask, a name in a Service's status is taken to exist. No limit applies to those."""
+    namespace, limit = service.key.namespace, config.settings.max_negs_per_namespace
+    existing = read_status(service.annotations).bindings
+    for name in filter(None, (*spec.ports.values(), *spec.unresolved.values())):
+        if namespace and name not in existing and not may_choose(config, service, name):
+            yield at_annotation(keys.NEG, not_allowed_message(config, namespace, name))
+    if limit is None or existing.keys() >= set((requested := requested_names(config, service)).values()):
+        return
+    counted = set(existing)
+    for other in others:
+        if other.key != service.key:
+            counted.update(read_status(other.annotations).bindings, requested_names(config, other).values())
+    for port, name in requested.items():
+        if name in counted or len(counted) < limit:
+            counted.add(name)
+        else:
+            yield at_annotation(keys.NEG, no_room_message(config, port))

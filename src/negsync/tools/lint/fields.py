@@ -4,11 +4,13 @@ import difflib
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, reduce
+from operator import getitem
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
+from negsync.annotations.lenient import shown
 from negsync.config.manifests import FieldPath, Manifest
 from negsync.config.values import DNS_LABEL
 from negsync.kube.decode.objects import decode_service
@@ -26,6 +28,8 @@ class Mistake(NamedTuple):
     message: str
     # A warning is something that negsync would ignore, or that may be meant.
     severity: str = "error"
+    # The warning changes the exit code only with `--strict`.
+    strict_only: bool = False
 
 
 def asks_for_anything(manifest: Manifest) -> bool:
@@ -44,6 +48,24 @@ def stray_keys(manifest: Manifest) -> Iterator[Mistake]:
             yield Mistake(path, f"{key} has no effect here: it needs kind 'Service' of 'v1', not {found}")
         elif key in keys.USER_KEYS and kind in _SEARCHED_KINDS:
             yield Mistake(path, f"{key} has no effect here; put it under a Service's metadata.annotations")
+
+
+def misspelt_gates(manifest: Manifest) -> Iterator[Mistake]:
+    """Any kind may hold a pod template, so the whole object is searched."""
+    for path in manifest.lines:
+        if path[-3::2] == ("readinessGates", "conditionType"):
+            gate = reduce(getitem, path, cast(Any, manifest.body))
+            if isinstance(gate, str) and gate != keys.GATE and _is_meant_as_our_gate(gate):
+                cause = (
+                    f"negsync does not open the readiness gate {shown(gate)}, so pods would never be ready"
+                )
+                yield Mistake(path, f"{cause}; did you mean {keys.GATE}?", "warning", strict_only=True)
+
+
+def _is_meant_as_our_gate(gate: str) -> bool:
+    gate = gate.lower().replace("_", "-")
+    spellings = (keys.GATE, keys.GATE.removeprefix(keys.PREFIX))
+    return gate.startswith("negsync") or bool(difflib.get_close_matches(gate, spellings, 1, 0.86))
 
 
 def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:

@@ -1,5 +1,6 @@
 """What the controller would make of some manifests, checked with no cluster and no cloud."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -12,7 +13,14 @@ from negsync.config.settings import Settings
 from negsync.model import keys
 from negsync.model.objects import Key, Service
 from negsync.tools.lint.checks import at_annotation, check_service
-from negsync.tools.lint.fields import ANNOTATIONS, Mistake, asks_for_anything, read_service, stray_keys
+from negsync.tools.lint.fields import (
+    ANNOTATIONS,
+    Mistake,
+    asks_for_anything,
+    misspelt_gates,
+    read_service,
+    stray_keys,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,8 @@ class Finding:
     severity: str
     object: str
     message: str
+    # The warning changes the exit code only with `--strict`.
+    strict_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,25 +51,30 @@ class Report:
     services: int = 0
 
 
-def lint(manifests: Iterable[Manifest], settings: Settings) -> Report:
+def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterable[str] = ()) -> Report:
     """A manifest's namespace may be empty, for unknown."""
-    report = Report()
+    nothing = "it has no objects, so nothing was checked"
+    report = Report([Finding(file, 1, "warning", "", nothing, strict_only=True) for file in empty_files])
     config = ClusterConfig(settings, settings.cluster_id, "", settings.project_id, settings.configured_zones)
     first_use: dict[str, NamedNeg] = {}
+    # By namespace. For --max-negs-per-namespace, Services count as created in the order of the files.
+    earlier = defaultdict[str, dict[Key, Service]](dict)
     for manifest in manifests:
         report.services += manifest.is_service
-        mistakes = list(stray_keys(manifest))
+        mistakes = [*stray_keys(manifest), *misspelt_gates(manifest)]
         service, refusals = read_service(manifest) if asks_for_anything(manifest) else (None, [])
         mistakes += refusals
         if service:
             spec = read_spec(service)
             negs = list(_negs(manifest, service, spec, config))
             report.negs += negs
-            mistakes += check_service(service, config, (), manifest.body.get("spec") or {})
+            others = earlier[service.key.namespace]
+            mistakes += check_service(service, config, others.values(), manifest.body.get("spec") or {})
+            others[service.key] = service
             mistakes += _shared_names(negs, first_use)
         found = (
-            Finding(manifest.file, manifest.line(*path), severity, _title(manifest), message)
-            for path, message, severity in mistakes
+            Finding(manifest.file, manifest.line(*path), severity, _title(manifest), message, strict_only)
+            for path, message, severity, strict_only in mistakes
         )
         report.findings += sorted(found, key=lambda finding: finding.line)
     return report

@@ -1,11 +1,12 @@
 """A Service's endpoints at one moment. The controller plans from these, and subscribers get their diffs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from negsync.endpoints.addresses import members, view_of
-from negsync.endpoints.readiness import is_starting
+from negsync.endpoints.addresses import SliceView, members, view_of
+from negsync.endpoints.nodes import LeftOut
+from negsync.endpoints.readiness import Readiness, is_starting, readiness_of
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Key, Pod, Service, ServicePort, Slice, SliceEndpoint
@@ -16,17 +17,21 @@ from negsync.runtime.store import Store
 class PortEndpoints:
     # By Kubernetes zone.
     ready: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
-    # Gated pods whose containers are ready, by Kubernetes zone.
+    # Gated pods that wait only for negsync's gate, by Kubernetes zone.
     starting: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
-    # Terminating, and still answering.
+    # Terminating pods, and Nodes that are about to be removed, that still answer.
     serving: set[Endpoint] = field(default_factory=set)
     # Not known to be ready, and not known not to be: neither added nor removed.
     doubtful: set[Endpoint] = field(default_factory=set)
+    # Every address of the port, ready or not, with the pod or the Node behind it.
+    listed: dict[Key | None, SliceView] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.
     unknown: str | None = None
     # Why the Service cannot use its target.
     unusable: str | None = None
+    # Why no Node is eligible, with a count for each cause.
+    why_empty: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,10 @@ class Snapshot:
             for address, endpoint in members(slice, port.name, self.address_map, []):
                 yield address, endpoint, slice
 
+    def node_members(self, port: ServicePort) -> Mapping[Endpoint, tuple[str, LeftOut | None]]:
+        """For node ports, the name of the Node behind each address, and why it is left out if it is."""
+        return {}
+
     def pod_of(self, endpoint: SliceEndpoint) -> Pod | None:
         pod = self.pods.get(Key(self.service.key.namespace, endpoint.pod)) if self.pods else None
         # A StatefulSet reuses names, so a slice that lags may mean the pod's predecessor.
@@ -88,11 +97,16 @@ class Snapshot:
 
     def _collect(self, slice: Slice, port_name: str, found: PortEndpoints) -> None:
         view = view_of(slice, port_name, self.address_map)
+        found.listed[slice.key] = view
         for zone, addresses in view.ready.items():
-            found.ready[zone] |= addresses
-        found.serving.update(view.serving)
+            found.ready[zone].update(addresses)
         found.skipped += view.skipped
-        for address, endpoint in view.unready if self.gates else ():
+        for address, endpoint in view.others.items():
+            if (readiness := readiness_of(endpoint)) is Readiness.SERVING:
+                found.serving.add(address)
+            # An unready pod may only be waiting for its readiness gate.
+            if not (self.gates and endpoint.pod and readiness is Readiness.UNREADY):
+                continue
             # Check the sync first. If a list finishes in between, a pod missing before it is not really gone.
             if not self.pods_synced:
                 found.doubtful.add(address)

@@ -38,7 +38,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
     hub_informers = Informers(target, clock, settings.watch_timeout)
     sources = Sources(informers, settings.namespaces, settings.endpoint_source, with_metadata=True)
     watcher = Watcher(sources, AddressMap())
-    hub = Hub(target, hub_informers, settings)
+    hub = Hub(target.without_waiting(), hub_informers, settings)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
     elector = Elector(source, lease, clock, LeaseTimings(), {}) if settings.leader_elect else None
 
@@ -49,7 +49,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             stack.callback(scheduler.stop)
             queue = WorkQueue[Key]("reflect", clock, metrics, settings.reconcile_requeue_delay_seconds)
             events = Events(source, scheduler, clock, lease.namespace)
-            reflector = Reflector(settings, watcher, hub, events, term, queue)
+            reflector = Reflector(settings, watcher, hub, events, term, queue, clock)
             for stop in reflector.subscribe_to_changes():
                 stack.callback(stop)
             repeat(scheduler, lambda: _REMINDER_SECONDS, reflector.remind)

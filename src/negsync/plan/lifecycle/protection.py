@@ -24,17 +24,18 @@ def kept_in(backend_service: BackendServiceRef, port: int) -> Problem:
     return _held_back(cause, f"name it in {keys.BACKENDS} again")
 
 
-def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> Set[Endpoint]:
-    """Of a port that the Service has lost, the endpoints whose pods are still ready on another port.
+def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> dict[Endpoint, str]:
+    """Of a port that the Service has lost, the endpoints whose pods are still ready on another port, with why.
 
     Emptying the NEG would do the same harm as releasing it. A node port is not spared, because Kubernetes
     may give its number to another Service.
     """
     if not given.protected or given.spec.target != "pod" or given.service.find_port(port):
-        return frozenset()
+        return {}
     ready = (desired.in_zone(zone) for desired in given.desired.values() for zone in given.config.zones)
     ips = {each.ip for endpoints in ready for each in endpoints}
-    return {each for each in surplus if each.ip in ips}
+    reason = "the Service has lost the port, but it is protected and the pod is still ready"
+    return {each: reason for each in surplus if each.ip in ips}
 
 
 def _held_back(cause: str, undo: str) -> Problem:

@@ -54,6 +54,12 @@ class ServiceInput(Context):
     others: OtherServices
     # Unix time, to compare with the Service's deletion timestamp.
     wall: float
+    # The names that do not exist, and for which `--max-negs-per-namespace` leaves no room.
+    without_room: Set[str] = frozenset()
+
+    @property
+    def protected(self) -> bool:
+        return self.spec.protected and not self.service.deleted
 
     @property
     def has_finalizer(self) -> bool:

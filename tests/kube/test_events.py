@@ -1,7 +1,7 @@
 from negsync.kube.client import KubeClient
 from negsync.kube.events import Events
 from negsync.kube.resources import SERVICES
-from negsync.model.objects import Key
+from negsync.model.objects import Key, Service
 from tests.support.manual_clock import ManualClock
 
 
@@ -11,7 +11,7 @@ class Recorder:
     def __init__(self, cluster, client=None, own_namespace="default"):
         self.clock, self._jobs = ManualClock(), []
         self._cluster = cluster
-        self.events = Events(client or cluster.kube, self, self.clock, own_namespace)
+        self.events = Events(cluster.kube if client is None else client, self, self.clock, own_namespace)
 
     def spawn(self, job):
         self._jobs.append(job)
@@ -70,6 +70,58 @@ def test_a_long_message_is_cut_between_characters(cluster):
     recorder = Recorder(cluster)
     recorder.post(recorder.service(), "\u20ac" * 1000)
     assert counts(cluster) == {"\u20ac" * 341: 1}
+
+
+def test_control_codes_are_escaped(cluster):
+    recorder = Recorder(cluster)
+    recorder.post(recorder.service(), "a\x1b[2J\nb\u202e")
+    assert counts(cluster) == {r"a\x1b[2J\nb\u202e": 1}
+
+
+class Posted(list):
+    """A client that only notes each Event's message. `during` runs while a request is under way."""
+
+    def during(self):
+        pass
+
+    def request(self, method, path, body, **options):
+        self.during()
+        self.append(body["message"])
+
+
+def service_in(namespace, name="web"):
+    return Service(Key(namespace, name))
+
+
+def test_normal_events_neither_use_up_the_limit_of_warnings_nor_go_before_them():
+    recorder = Recorder(None, posted := Posted())
+    for number in range(100):
+        recorder.events.record(service_in("shop"), "Attached", str(number))
+    recorder.post(service_in("shop"), "trouble", warning=True)
+    assert posted == ["trouble", *map(str, range(25))]
+
+
+def test_a_flood_in_one_namespace_neither_delays_nor_drops_the_event_of_another():
+    recorder = Recorder(None, posted := Posted())
+    recorder.events.record(service_in("shop"), "Tested", "early")
+    for number in range(2100):
+        recorder.events.record(service_in("noisy", f"web-{number}"), "Tested", "noise", warning=True)
+    recorder.post(service_in("pay"), "late")
+    assert posted[:3] == ["early", "noise", "late"]
+    assert len(posted) == 2002
+
+
+def test_a_namespace_whose_request_hangs_holds_up_no_other():
+    recorder = Recorder(None, posted := Posted())
+
+    def hang():
+        del posted.during
+        recorder.events.record(service_in("slow"), "Tested", "queued")
+        recorder.post(service_in("shop"), "other")
+
+    posted.during = hang
+    recorder.post(service_in("slow"), "hung")
+    assert posted == ["other", "hung", "queued"]
 
 
 def test_an_event_that_fails_stops_no_later_one(cluster, proxy):

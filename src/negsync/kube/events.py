@@ -1,15 +1,20 @@
-"""Records Events on Services, in the background. Repeats are folded, and each Service has a rate limit."""
+"""Records Events on Services, in the background.
+
+Repeats are folded. Each Service has one rate limit for Warnings and another for Normal Events. Each namespace
+has its own backlog, in which Warnings go first. Namespaces take turns, and none gets more than one thread.
+"""
 
 import threading
 import uuid
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from negsync.kube.client import MERGE_PATCH, KubeClient
 from negsync.model.errors import KubeError, suppress_status
 from negsync.model.objects import Key, Service
+from negsync.model.problems import printable
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.scheduler import Scheduler
@@ -17,8 +22,12 @@ from negsync.runtime.scheduler import Scheduler
 _BURST = 25
 _SECONDS_PER_EVENT = 60.0
 _MAX_BACKLOG = 2000
-_MAX_SERVICES = 2000
+_MAX_HISTORIES = 4000
+# With a second thread, a namespace whose requests hang does not hold up the others.
+_THREADS = 2
+# The API server counts a message's length in bytes.
 _MAX_MESSAGE_BYTES = 1024
+_TYPES = ("Warning", "Normal")
 
 
 @dataclass
@@ -29,6 +38,14 @@ class _History:
     posted: OrderedDict[tuple[str, str], tuple[str, int]] = field(default_factory=OrderedDict)
 
 
+class _Event(NamedTuple):
+    service: Service
+    type: str
+    reason: str
+    message: str
+    history: _History
+
+
 class Events:
     def __init__(self, client: KubeClient, scheduler: Scheduler, clock: Clock, own_namespace: str) -> None:
         self._client = client
@@ -36,37 +53,57 @@ class Events:
         self._clock = clock
         self._own_namespace = own_namespace
         self._lock = threading.Lock()
-        self._backlog: deque[tuple[Service, str, str, str]] = deque(maxlen=_MAX_BACKLOG)
-        self._posting = False
-        self._histories: OrderedDict[Key, _History] = OrderedDict()
+        # By namespace, then by type. A namespace that is here is either in `_turns` or held by one thread.
+        self._backlogs: dict[str, dict[str, deque[_Event]]] = {}
+        self._turns: deque[str] = deque()
+        self._threads = 0
+        self._histories: OrderedDict[tuple[Key, str], _History] = OrderedDict()
 
     def record(self, service: Service, reason: str, message: str, *, warning: bool = False) -> None:
         """Never blocks or fails: the log line stands in for an Event that is dropped."""
+        type, namespace, message = (
+            "Warning" if warning else "Normal",
+            service.key.namespace,
+            printable(message),
+        )
         report = log.warning if warning else log.info
         report("Event", service=str(service.key), reason=str(reason), detail=message)
         with self._lock:
-            self._backlog.append((service, "Warning" if warning else "Normal", str(reason), message))
-            if not self._posting:
-                self._posting = True
-                self._scheduler.spawn(self._post_backlog)
+            history = self._history(service.key, type)
+            if history.tokens < 1:
+                return
+            history.tokens -= 1
+            if namespace not in self._backlogs:
+                self._backlogs[namespace] = {each: deque(maxlen=_MAX_BACKLOG) for each in _TYPES}
+                self._turns.append(namespace)
+                if self._threads < _THREADS:
+                    self._threads += 1
+                    self._scheduler.spawn(self._post_backlogs)
+            self._backlogs[namespace][type].append(_Event(service, type, str(reason), message, history))
 
-    def _post_backlog(self) -> None:
-        while True:
-            with self._lock:
-                self._posting = bool(self._backlog)
-                if not self._posting:
-                    return
-                event = self._backlog.popleft()
+    def _post_backlogs(self) -> None:
+        event = None
+        while event := self._next(after=event):
             try:
                 self._post(*event)
-            except Exception as error:  # Leaving this loop early would end all posting.
-                log.warning("An Event was not recorded", service=str(event[0].key), error=str(error))
+            except Exception as error:  # Leaving this loop early would end the namespace's posting.
+                log.warning("An Event was not recorded", service=str(event.service.key), error=str(error))
 
-    def _post(self, service: Service, type: str, reason: str, message: str) -> None:
-        history = self._history(service.key)
-        if history.tokens < 1:
-            return
-        history.tokens -= 1
+    def _next(self, after: _Event | None) -> _Event | None:
+        """Gives back the namespace of the Event that this thread has just posted, and takes the next one."""
+        with self._lock:
+            if after:
+                namespace = after.service.key.namespace
+                if any(self._backlogs[namespace].values()):
+                    self._turns.append(namespace)
+                else:
+                    del self._backlogs[namespace]
+            if not self._turns:
+                self._threads -= 1
+                return None
+            return next(filter(None, self._backlogs[self._turns.popleft()].values())).popleft()
+
+    def _post(self, service: Service, type: str, reason: str, message: str, history: _History) -> None:
         now = datetime.fromtimestamp(self._clock.wall(), UTC)
         identity = (service.uid + reason, message)
         path, count = history.posted.pop(identity, ("", 0))
@@ -76,11 +113,11 @@ class Events:
         if len(history.posted) > _BURST:
             history.posted.popitem(last=False)
 
-    def _history(self, key: Key) -> _History:
+    def _history(self, key: Key, type: str) -> _History:
         now = self._clock.now()
-        history = self._histories.setdefault(key, _History(now))
-        self._histories.move_to_end(key)
-        if len(self._histories) > _MAX_SERVICES:
+        history = self._histories.setdefault((key, type), _History(now))
+        self._histories.move_to_end((key, type))
+        if len(self._histories) > _MAX_HISTORIES:
             self._histories.popitem(last=False)
         history.tokens = min(_BURST, history.tokens + (now - history.refilled) / _SECONDS_PER_EVENT)
         history.refilled = now

@@ -1,8 +1,17 @@
 """What can be wrong with a Service. The reasons appear in conditions, Events and metrics."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+
+MAX_MESSAGE = 1024
+_CUT = " [...] "
+# Unicode counts these as letters, marks or symbols,
+# but they show as nothing: fillers and variation selectors.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 class Reason(StrEnum):
@@ -51,6 +60,22 @@ class Problem:
 @dataclass(frozen=True, slots=True)
 class Notice(Problem):
     """A problem that is only an Event, and leaves the Synced condition as it is."""
+
+
+def printable(text: str) -> str:
+    """Makes text from an annotation or from the cloud fit for a condition or an Event.
+
+    Control codes and invisible characters become escapes. A long text loses its middle, because a message
+    starts with what is wrong and ends with what to do. Doing this twice changes nothing more.
+    """
+    if not text.isprintable() or _BLANK.search(text):
+        text = "".join(
+            each if each.isprintable() and not _BLANK.match(each) else ascii(each)[1:-1] for each in text
+        )
+    if len(text) <= MAX_MESSAGE:
+        return text
+    tail = MAX_MESSAGE // 4
+    return text[: MAX_MESSAGE - tail - len(_CUT)] + _CUT + text[-tail:]
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

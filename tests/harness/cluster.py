@@ -93,6 +93,8 @@ class Cluster:
         self.patches = self.lists = 0
         self.events = []
         self.on_patch = lambda before, after: None
+        # Stands in for RBAC and admission webhooks: it returns the Service to store, or raises a KubeError.
+        self.admit = lambda before, after: after
         self._timeline = timeline
 
     def put_service(self, service):
@@ -138,8 +140,9 @@ class Cluster:
         if current is None or current.version != service.version:
             raise KubeError(409 if current else 404, "the object has changed")
         self.patches += 1
+        patched = self.admit(current, patched)
         self.on_patch(current, patched)
-        stored = self.put_service(patched)
+        stored = current if patched == current else self.put_service(patched)
         self._maybe_fail()
         return stored if service.key in self.services.objects else current
 

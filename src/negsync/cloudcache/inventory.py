@@ -1,7 +1,7 @@
 """Lists each zone's NEGs again and again. One call shows the existence, marker and size of 500 NEGs."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from negsync.annotations.marker import own_marker
@@ -10,8 +10,11 @@ from negsync.cloudcache.dispatcher import EVERYONE, Dispatcher
 from negsync.compute.api import Compute
 from negsync.model.cloud import HYBRID
 from negsync.model.errors import CloudError, Fault
+from negsync.model.problems import Problem
+from negsync.plan.calls import cloud_problem
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
+from negsync.runtime.metrics import Samples
 from negsync.runtime.scheduler import Scheduler
 
 # The whole project is listed this much less often.
@@ -19,6 +22,11 @@ from negsync.runtime.scheduler import Scheduler
 _PERIODS_PER_PROJECT_LIST = 12
 # At the start, plans wait this long for a slow zone, so that they are first made in a useful order.
 _FIRST_ANSWERS = 2.0
+# A zone's drift checks count as stopped once a list is late by a whole period, and by at least this long.
+_LEAST_LATENESS = 10.0
+_NO_ANSWER = CloudError(
+    Fault.UNAVAILABLE, "Google Cloud is slow or throttling, or negsync is at its rate limit"
+)
 PROJECT = ""
 
 
@@ -57,11 +65,49 @@ class Inventory:
         self._lock = threading.Lock()
         self._polled = {PROJECT, *cache.config.zones}
         self._unanswered = set(self._polled)
+        period = cache.config.settings.drift_period
+        self._stalled_after = period + max(period, _LEAST_LATENESS)
+        # For each polled zone: when it was last listed, or else when polling began, and any failure since.
+        self._listed: dict[str, tuple[float, CloudError | None]] = {}
+        self._stalled: Mapping[str, Problem] = {}
 
     def start(self) -> None:
         self._scheduler.later(_FIRST_ANSWERS, partial(self._answered, set(self._polled), news=False))
         for zone in sorted(self._polled):
-            self._queue(zone)
+            self._begin(zone)
+
+    def ages(self) -> Samples:
+        with self._lock:
+            return [((zone,), self._clock.now() - time) for zone, (time, _) in self._listed.items()]
+
+    def stalled(self) -> Mapping[str, Problem]:
+        """The zones whose drift checks have stopped. Every Service is woken when this changes."""
+        return self._stalled
+
+    def _begin(self, zone: str) -> None:
+        self._note_list(zone, None)
+        self._queue(zone)
+
+    def _note_list(self, zone: str, error: CloudError | None) -> None:
+        if zone == PROJECT:
+            return
+        with self._lock:
+            self._listed[zone] = (self._listed[zone][0] if error else self._clock.now(), error)
+        if error is None:
+            self._scheduler.later(self._stalled_after, self._find_stalled)
+
+    def _find_stalled(self) -> None:
+        with self._lock:
+            before, now = self._stalled, self._clock.now()
+            # A zone keeps its first message, because each new one would be a patch of every Service.
+            self._stalled = stalled = {
+                zone: before.get(zone)
+                or cloud_problem(f"check the NEGs in {zone} for drift", error or _NO_ANSWER)
+                for zone, (time, error) in self._listed.items()
+                if time + self._stalled_after <= now
+            }
+        if stalled != before:
+            self._wake_all()
 
     def _queue(self, zone: str, failures: int = 0) -> None:
         scope = f"zones/{zone}" if zone else "global"
@@ -71,7 +117,9 @@ class Inventory:
         settings, before, started = self._cache.config.settings, self._coverage_of(zone), self._clock.now()
         delay = settings.drift_period * (_PERIODS_PER_PROJECT_LIST if zone == PROJECT else 1)
         try:
-            if error := list_negs(self._cache, compute, self._clock, zone, self._polled):
+            error = list_negs(self._cache, compute, self._clock, zone, self._polled)
+            self._note_list(zone, error)
+            if error:
                 log.warning("NEGs could not be listed", zone=zone or "all", error=str(error))
                 if zone != PROJECT:
                     self._cache.zone_list_failed(zone, error)
@@ -83,6 +131,7 @@ class Inventory:
         finally:
             if self._keep_polling(zone):
                 self._scheduler.later(delay, partial(self._queue, zone, failures))
+        self._find_stalled()
         self._answered({zone}, news=self._coverage_of(zone) != before)
 
     def _keep_polling(self, zone: str) -> bool:
@@ -101,9 +150,10 @@ class Inventory:
             self._polled |= found
             if zone != PROJECT and zone not in occupied:
                 self._polled.remove(zone)
+                del self._listed[zone]
             keep = zone in self._polled
         for each in sorted(found):
-            self._queue(each)
+            self._begin(each)
         return keep
 
     def _coverage_of(self, zone: str) -> tuple[bool, bool]:

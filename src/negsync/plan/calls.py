@@ -11,8 +11,8 @@ from negsync.plan.result import Flag, Intent, Item, Read, Requeue, Step
 
 # A passing failure is reported only once it has come back this often, so that the condition does not flap.
 _TOLERATED_FAILURES = 3
-# A NEG in use has a message of its own. The others only need patience, and metrics show what they cost.
-_UNREPORTED = (Fault.IN_USE, Fault.BUSY, Fault.THROTTLED)
+# These only need patience. A write that they hold up for long is reported by the age of its difference.
+_PASSING = (Fault.BUSY, Fault.THROTTLED)
 _ADVICE = {
     Fault.DENIED: (Reason.PERMISSION_DENIED, "check negsync's credentials and IAM role"),
     Fault.QUOTA: (Reason.QUOTA_EXCEEDED, "raise the quota, or free some"),
@@ -35,8 +35,11 @@ def report_failure(state: ResourceState, verb: Verb) -> Iterator[Item]:
     """A failure is reported until a call succeeds, so that each retry does not change the condition."""
     failure = state.failures.get(verb)
     matters = failure and (failure.lasting or failure.count >= _TOLERATED_FAILURES)
-    if failure and matters and failure.error.fault not in _UNREPORTED:
-        yield cloud_problem(f"{_ACTIONS.get(verb, verb)} {state.ref}", failure.error)
+    # A NEG in use has a message of its own.
+    if failure and matters and failure.error.fault is not Fault.IN_USE:
+        passing = failure.error.fault in _PASSING
+        if verb is Verb.READ or not passing:
+            yield cloud_problem(f"{_ACTIONS.get(verb, verb)} {state.ref}", failure.error, patient=passing)
 
 
 def after_backoff(

@@ -80,6 +80,8 @@ class Leave(Struct, frozen=True):
 class Flag(Enum):
     # A first read is under way, so the plan may not have found every problem.
     INCOMPLETE = auto()
+    # Something is left undone until a list of NEGs or of Services has succeeded.
+    UNDECIDED = auto()
     # A release has not finished, so the Service has to keep its finalizer.
     RELEASE_PENDING = auto()
 
@@ -140,6 +142,7 @@ class Plan:
     intents: tuple[Intent, ...]
     requeue_at: float
     incomplete: bool
+    undecided: bool
     # The status to store is `memory.status`.
     memory: Memory
     finalizer: bool
@@ -171,6 +174,7 @@ class Plan:
             tuple(found[Intent]),
             min((each.at for each in found[Requeue]), default=NEVER),
             Flag.INCOMPLETE in found[Flag],
+            Flag.UNDECIDED in found[Flag],
             memory,
             finalizer,
             active,

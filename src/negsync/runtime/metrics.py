@@ -64,6 +64,11 @@ class Metrics:
         self.service_synced = sampled(
             "negsync_service_synced", "The Synced condition, 1 or 0, with its reason.", [*service, "reason"]
         )
+        self.unpatched = sampled(
+            "negsync_service_unpatched_seconds",
+            "How long negsync's patches of a Service have been refused or undone.",
+            service,
+        )
         self.endpoints = sampled(
             "negsync_endpoints",
             "Endpoints by state: attached, attaching, detaching or refused.",
@@ -143,6 +148,7 @@ class Metrics:
         for started, *label_values in (
             (self.compute_requests, _COMPUTE_METHODS, ("denied", "throttled")),
             (self.throttled, ("read", "write"), ("cloud", "budget")),
+            (self.scheduler_wait, ("read", "write")),
             (self.drift, ("neg", "endpoints")),
             (self.programming, ("create", "delete", "attach", "detach", "patch")),
         ):

@@ -69,7 +69,10 @@ class Store(Generic[T]):
     def subscribe(
         self, handler: Handler[T], on_synced: Callable[[], None] | None = None
     ) -> Callable[[], None]:
-        """`handler` gets the old and the new object. Returns the function that unsubscribes."""
+        """`handler` gets the old and the new object. Returns the function that unsubscribes.
+
+        `on_synced` is called after each list, and when a watch breaks.
+        """
         with self._lock:
             self._handlers += (handler,)
             self._sync_handlers += (on_synced,) if on_synced else ()
@@ -107,8 +110,7 @@ class Store(Generic[T]):
         """Records whether a scope that has been listed still has a working watch."""
         if self._synced.get(scope, synced) != synced:
             self._synced[scope] = synced
-            if synced:
-                self._notify_synced()
+            self._notify_synced()
 
     def _swap(self, objects: dict[Key, T | None]) -> list[tuple[T | None, T | None]]:
         changes = []

@@ -26,13 +26,27 @@ def export_services(
         conditions = ((key, record.condition or record.service.synced) for key, record in each_record())
         return (((*key, each.reason), each.holds) for key, each in conditions if each)
 
+    def unpatched() -> Samples:
+        for key, record in list(records.items()):
+            seconds = record.metadata_patches.troubled_for(clock.now())
+            # Storing a condition is optional, so a refusal counts only if it leaves a wrong one.
+            if record.service.synced or not record.condition_patches.refused:
+                seconds = max(seconds, record.condition_patches.troubled_for(clock.now()))
+            if seconds:
+                yield key, seconds
+
     def endpoints() -> Samples:
         for key, record in each_record():
             # A NEG that is being released is emptied on purpose, which must not look like an outage.
             counts = _count_endpoints(inputs.cache, record, inputs.wanted_names(record.service))
             yield from (((*key, *labels), count) for labels, count in counts.items())
 
-    sources = {metrics.out_of_sync: out_of_sync, metrics.service_synced: synced, metrics.endpoints: endpoints}
+    sources = {
+        metrics.out_of_sync: out_of_sync,
+        metrics.service_synced: synced,
+        metrics.unpatched: unpatched,
+        metrics.endpoints: endpoints,
+    }
     for gauge, source in sources.items():
         gauge.source = source
 

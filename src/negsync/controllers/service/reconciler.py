@@ -12,7 +12,6 @@ from negsync.controllers.service.reporter import Reporter, is_recorded
 from negsync.controllers.service.triggers import Trigger, Triggers
 from negsync.model import keys
 from negsync.model.cloud import Verb, Write
-from negsync.model.errors import KubeError
 from negsync.model.objects import Key
 from negsync.model.problems import Reason
 from negsync.plan.observed import NEVER
@@ -20,8 +19,6 @@ from negsync.plan.preview import preview_service
 from negsync.plan.result import Plan, Step
 from negsync.plan.service import plan_service
 from negsync.runtime.clock import Clock
-
-_AFTER_A_LOST_RACE = 1.0
 
 
 class Reconciler:
@@ -53,13 +50,14 @@ class Reconciler:
         plan = plan_service(given)
         record.take(plan, now)
 
-        steps = [] if self._dry_run else _startable(record, plan)
-        origin = Origin(key, key, partial(self._still_right, record, trigger), record.since)
+        steps = [] if self._dry_run else _startable(record, plan, now)
+        succeeded = partial(self._reporter.write_succeeded, record)
+        origin = Origin(key, key, partial(self._still_right, record, trigger), record.since, succeeded)
         self._executor.execute(origin, given.observed, plan, steps)
 
         again = plan.requeue_at
         if not self._dry_run:
-            again = min(again, self._report(record, plan, held_back=len(steps) < len(plan.steps)))
+            again = min(again, self._report(record, plan, started=len(steps)))
         elif not plan.incomplete:
             log_preview(key, writes := preview_service(given, plan), record.previewed)
             record.previewed = writes
@@ -101,21 +99,20 @@ class Reconciler:
         given = self._inputs.for_service(latest, record.memory, self._clock.now(), subscribe=False)
         return plan_service(given).permits(write)
 
-    def _report(self, record: Record, plan: Plan, held_back: bool) -> float:
-        try:
-            again = self._reporter.report(record, plan)
-        except KubeError as error:
-            record.unpatchable = error.status not in (404, 409)
-            if record.unpatchable:
-                raise
-            return self._clock.now() + _AFTER_A_LOST_RACE
-        record.unpatchable = False
-        return self._clock.now() if held_back and is_recorded(record, plan) else again
+    def _report(self, record: Record, plan: Plan, started: int) -> float:
+        again, now = self._reporter.report(record, plan), self._clock.now()
+        released = started < len(plan.steps) and started < len(_startable(record, plan, now))
+        return now if released else again
 
 
-def _startable(record: Record, plan: Plan) -> list[Step]:
+def _startable(record: Record, plan: Plan, now: float) -> list[Step]:
     if not any(step.record_first for step in plan.steps) or is_recorded(record, plan):
         return list(plan.steps)
+    patches = record.metadata_patches
+    in_conflict = patches.in_conflict(now)
+    # What something keeps undoing is never found on the Service, so it is enough that it was accepted.
+    if in_conflict and record.had_finalizer and patches.accepted == (plan.memory.status, plan.finalizer):
+        return list(plan.steps)
     # If the Service cannot be patched, holding attaches back while detaches go on would empty its NEGs.
-    exempt = Verb.ATTACH if record.unpatchable else None
+    exempt = Verb.ATTACH if in_conflict or patches.refused else None
     return [step for step in plan.steps if not step.record_first or step.write.verb is exempt]

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from negsync.annotations.status import Phase, Status, read_status
+from negsync.controllers.service.patch_state import PatchState
+from negsync.model import keys
 from negsync.model.cloud import Change, Endpoint, NegRef, Resource, Verb, Write
 from negsync.model.objects import Condition, Service
 from negsync.model.problems import Problem
-from negsync.plan.result import Memory, Plan
+from negsync.plan.observed import NEVER
+from negsync.plan.result import Memory, Plan, Role
 
 
 @dataclass(slots=True)
@@ -14,26 +18,37 @@ class Record:
     service: Service
     # The versions that our patches have replaced, and that the cache may still show.
     superseded: tuple[str, ...] = ()
-    unpatchable: bool = False
+    # The first is for the status annotations, together with whether the finalizer is on.
+    metadata_patches: PatchState[tuple[Status, bool]] = field(default_factory=PatchState)
+    condition_patches: PatchState[Condition | None] = field(default_factory=PatchState)
+    had_finalizer: bool = False
     memory: Memory = field(default_factory=Memory)
     # When the earliest change that no plan has answered yet was seen.
     changed_at: float | None = None
     # When each difference from the cloud was first seen.
     differences: dict[Resource, dict[Endpoint | Verb, float]] = field(default_factory=dict)
+    # When each read that has yet to end was first asked for, by its resource and its urgency.
+    reads: dict[tuple[Resource, bool], float] = field(default_factory=dict)
+    # Since when plans have been waiting for a list of NEGs or of Services.
+    undecided_since: float = NEVER
     # Its zonal NEGs, each with its port.
     negs: tuple[tuple[int, NegRef], ...] = ()
+    # A NEG has yet to be created, or the Service has only just asked for it and it is not in sync.
+    has_new_neg: bool = False
 
     # The Synced condition as it should be, even where negsync may not store it.
     condition: Condition | None = None
-    # When each problem was first seen, and the problems that have had their Event.
-    problems: dict[Problem, float] = field(default_factory=dict)
+    # When each problem was first seen and when it went, and the problems that have had their Event.
+    problems: dict[Problem, tuple[float, float]] = field(default_factory=dict)
     announced: frozenset[Problem] = frozenset()
     untroubled_since: float | None = None
+    provisioning_since: float = NEVER
     previewed: list[Write] = field(default_factory=list)
 
     def see(self, cached: Service) -> None:
         if cached.version not in self.superseded:
             self.service, self.superseded = cached, ()
+            self.had_finalizer |= keys.FINALIZER in cached.finalizers
 
     def patched(self, service: Service) -> None:
         if service.version != self.service.version:
@@ -42,9 +57,11 @@ class Record:
             # The patch that lets a Service go is answered with the object as it last was.
             self.superseded += (service.version,)
         self.service = service
+        self.had_finalizer |= keys.FINALIZER in service.finalizers
 
     def take(self, plan: Plan, now: float) -> None:
         began = now if self.changed_at is None else self.changed_at
+        self.has_new_neg = bool(plan.differences) and self._finds_new_neg(plan)
         self.memory = plan.memory
         self.negs = tuple((neg.port, neg.ref) for neg in plan.negs if not neg.conflict)
         self.differences = {
@@ -52,8 +69,21 @@ class Record:
             for resource, found in plan.differences.items()
             for before in [self.differences.get(resource, {})]
         }
+        reads = ((read.resource, read.urgent) for read in plan.reads)
+        self.reads = {each: self.reads.get(each, now) for each in reads}
+        undecided = plan.undecided or (plan.incomplete and not plan.reads)
+        self.undecided_since = min(self.undecided_since, now) if undecided else NEVER
         if not plan.incomplete:
             self.changed_at = None
+
+    def _finds_new_neg(self, plan: Plan) -> bool:
+        bindings = self.memory.status.over(read_status(self.service.annotations)).bindings
+        in_use = {name for name, each in bindings.items() if each.phase is not Phase.RELEASING}
+        return any(
+            neg.ref.name not in in_use or Verb.CREATE in plan.differences[neg.ref]
+            for neg in plan.negs
+            if neg.role is Role.CURRENT and not neg.conflict and neg.ref in plan.differences
+        )
 
     def since(self, write: Write) -> float | None:
         seen = self.differences.get(write.resource, {})

@@ -1,80 +1,111 @@
 """Tells a Service about its plan: the finalizer, the status annotations, the Synced condition and Events."""
 
+from collections.abc import Callable, Mapping
+
 from msgspec.structs import replace
 
-from negsync.annotations.status import read_status
+from negsync.annotations.status import Status, read_status
+from negsync.config.settings import Settings
+from negsync.controllers.service.assessment import assess
 from negsync.controllers.service.record import Record
+from negsync.controllers.service.summaries import Summaries
 from negsync.kube.events import Events
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
 from negsync.model import keys
+from negsync.model.cloud import Write
 from negsync.model.errors import KubeError
-from negsync.model.objects import Condition
-from negsync.model.problems import Problem, Reason, some
+from negsync.model.objects import Condition, Service
+from negsync.model.problems import MAX_MESSAGE, Notice, Problem, Reason, printable, some
 from negsync.plan.observed import NEVER
 from negsync.plan.result import Plan
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
+from negsync.runtime.scheduler import Scheduler
 
-# Slices that lag, and the first attaches, normally settle well within this.
-_PATIENCE = 10.0
-_DENIED_RETRY = 600.0
-_MAX_MESSAGE = 4000
-_IN_SYNC = Condition(True, "Synced", "The NEGs follow the Service's ready endpoints")
+# How often a condition that RBAC forbids is tried again: if the Service has a wrong one, and if it has none.
+_DENIED_RETRY = 60.0
+_DENIED_FIRST_RETRY = 600.0
 
 
 class Reporter:
-    def __init__(self, patches: Patches, events: Events, term: Term, clock: Clock) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        patches: Patches,
+        events: Events,
+        stalled: Callable[[], Mapping[str, Problem]],
+        term: Term,
+        scheduler: Scheduler,
+        clock: Clock,
+    ) -> None:
+        """`stalled` returns the zones whose drift checks have stopped."""
+        self._settings = settings
         self._patches = patches
         self._events = events
+        self._stalled = stalled
         self._term = term
         self._clock = clock
-        self._condition_denied_until: float | None = None
+        self._summaries = Summaries(events, scheduler)
+        self._denial_logged = False
 
     def report(self, record: Record, plan: Plan) -> float:
-        """Returns the time at which the condition may change with no further event."""
-        again = NEVER if plan.incomplete else self._update_condition(record, plan)
-        if self._term.held():
-            try:
-                if not is_recorded(record, plan):
-                    self._record(record, plan)
-            finally:
-                if not plan.incomplete:
-                    self._store_condition(record)
-        return again
+        """Returns when to report again, even if nothing happens. Raises if a patch was refused."""
+        try:
+            again = self._store_metadata(record, plan)
+        finally:
+            review_at = self._assess(record, plan)
+            retry_at = self._store_condition(record)
+        return min(again, review_at, retry_at)
+
+    def write_succeeded(self, record: Record, write: Write) -> None:
+        """Runs on the executor's thread."""
+        self._summaries.count(record.service, write)
 
     def left_behind(self, record: Record, names: set[str]) -> None:
         if names:
             message = f"the Service went before its NEGs were released; empty or delete {some(names)} by hand"
             self._events.record(record.service, Reason.LEFT_BEHIND, message, warning=True)
 
-    def _update_condition(self, record: Record, plan: Plan) -> float:
-        now = self._clock.now()
-        record.problems = {problem: record.problems.get(problem, now) for problem in plan.problems}
-        due = {problem: since + _PATIENCE * problem.patient for problem, since in record.problems.items()}
-        problems = sorted((each for each, at in due.items() if at <= now), key=_rank)
-        self._announce(record, [*problems, *plan.notices])
-        record.untroubled_since = None if problems else record.untroubled_since or now
-        # A Service whose pods never stop changing always has work in flight,
-        # so that is waited for only a while.
-        settled_at = (record.untroubled_since or now) + _PATIENCE if plan.memory.status.names else NEVER
-        record.condition = _condition(
-            plan, problems, record.condition or record.service.synced, now >= settled_at
+    def _assess(self, record: Record, plan: Plan) -> float:
+        record.condition, warnings, review_at = assess(
+            record, plan, self._stalled(), self._settings.resync_period, self._clock.now()
         )
-        waiting = plan.active and not plan.problems and record.condition != _IN_SYNC
-        return min((at for at in (*due.values(), *[settled_at] * waiting) if at > now), default=NEVER)
+        for warning in warnings:
+            if warning not in record.announced and not _is_stored(record, warning):
+                self._events.record(record.service, warning.reason, printable(warning.message), warning=True)
+        # A problem that an incomplete plan lacks may not be over.
+        record.announced = frozenset((*warnings, *(record.announced if plan.incomplete else ())))
+        return review_at
 
-    def _announce(self, record: Record, problems: list[Problem]) -> None:
-        stored = record.service.synced
-        for problem in problems:
-            # What the condition says already was announced by an earlier leader.
-            if problem not in record.announced and not (stored and problem.message in stored.message):
-                self._events.record(record.service, problem.reason, problem.message, warning=True)
-        record.announced = frozenset(problems)
+    def _store_metadata(self, record: Record, plan: Plan) -> float:
+        """Returns when to try again."""
+        service, state, wanted = record.service, record.metadata_patches, (plan.memory.status, plan.finalizer)
+        if _has(service, *wanted):
+            state.found(wanted)
+            return NEVER
+        now = self._clock.now()
+        if state.accepted and not _has(service, *state.accepted):
+            state.found_undone(now)
+        if not self._term.held():
+            return NEVER
+        # The patch that lets a Service go cannot be undone, so a conflict need not hold it up.
+        leaving = service.deleted and not plan.finalizer and keys.FINALIZER in service.finalizers
+        if now < (due_at := state.due_at(service.version)) and (state.error or not leaving):
+            return due_at
+        try:
+            self._patch_metadata(record, plan)
+        except KubeError as error:
+            state.failed(error, service.version, now, self._backoff(state.failures))
+            if not state.lost_race:
+                raise
+            return state.retry_at
+        state.patched(wanted, now)
+        # If a webhook has undone the patch on its way in, no watch event will follow.
+        return NEVER if leaving or _has(record.service, *wanted) else now
 
-    def _record(self, record: Record, plan: Plan) -> None:
+    def _patch_metadata(self, record: Record, plan: Plan) -> None:
         service, status = record.service, plan.memory.status
-        before, after = set(read_status(service.annotations).names.values()), set(status.names.values())
         patched = self._patches.metadata(service, status.changes_from(service.annotations), plan.finalizer)
         if service.deleted and not plan.finalizer:
             # The API server answers the patch that lets an object go with the object from before it.
@@ -86,51 +117,76 @@ class Reporter:
                 patched, finalizers=others, annotations=patched.annotations if others else annotations
             )
         record.patched(patched)
+        # A patch that only restores what someone has undone is no news.
+        accepted = record.metadata_patches.accepted
+        earlier = accepted[0] if accepted else read_status(service.annotations)
+        before, after = set(earlier.names.values()), set(status.names.values())
         if after - before:
             self._events.record(service, "NegsReady", f"{some(after - before)} in {some(status.zones)}")
         if before - after:
             self._events.record(service, "NegsReleased", f"no longer keeping {some(before - after)}")
 
-    def _store_condition(self, record: Record) -> None:
-        service, wanted, now = record.service, record.condition, self._clock.now()
-        stored = service.synced
-        same = (wanted and replace(wanted, since=0.0)) == (stored and replace(stored, since=0.0))
-        leaving = service.deleted and keys.FINALIZER not in service.finalizers
-        if same or leaving or now < (self._condition_denied_until or now):
-            return
-        if wanted:
-            wanted = replace(
-                wanted, since=stored.since if stored and stored.holds == wanted.holds else self._clock.wall()
-            )
+    def _store_condition(self, record: Record) -> float:
+        """Returns when to try again."""
+        service, state, wanted = record.service, record.condition_patches, record.condition
+        stored, now = service.synced, self._clock.now()
+        if _same(stored, wanted) or (service.deleted and keys.FINALIZER not in service.finalizers):
+            state.found(wanted)
+            return NEVER
+        if not _same(stored, state.accepted):
+            state.found_undone(now)
+        if not self._term.held():
+            return NEVER
+        if now < (due_at := state.due_at(service.version)):
+            return due_at
+        since = stored.since if stored and wanted and stored.holds == wanted.holds else self._clock.wall()
         try:
-            record.patched(self._patches.synced(service, wanted))
+            record.patched(self._patches.synced(service, wanted and replace(wanted, since=since)))
         except KubeError as error:
-            if error.status != 403:
-                raise
-            if self._condition_denied_until is None:
-                log.warning(
-                    "The Synced condition needs the permission to patch services/status", error=str(error)
-                )
-            self._condition_denied_until = now + _DENIED_RETRY
+            self._condition_failed(record, error, now)
+        else:
+            state.patched(wanted, now)
+        # The next assessment has to hear of a patch that failed, or that did not stick.
+        return NEVER if _same(record.service.synced, wanted) else now
+
+    def _condition_failed(self, record: Record, error: KubeError, now: float) -> None:
+        service, state = record.service, record.condition_patches
+        if error.status != 403:
+            state.failed(error, service.version, now, self._backoff(state.failures))
+            if not state.lost_race:
+                raise error
+            return
+        state.failed(error, service.version, now, _DENIED_RETRY if service.synced else _DENIED_FIRST_RETRY)
+        if not self._denial_logged:
+            self._denial_logged = True
+            log.warning(
+                "The Synced condition needs the permission to patch services/status", error=str(error)
+            )
+
+    def _backoff(self, failures: int) -> float:
+        return self._clock.backoff(failures + 1, self._settings.reconcile_requeue_delay_seconds)
 
 
 def is_recorded(record: Record, plan: Plan) -> bool:
     """Whether the Service already has the plan's finalizer and status annotations."""
-    same_finalizer = plan.finalizer == (keys.FINALIZER in record.service.finalizers)
-    return same_finalizer and not plan.memory.status.changes_from(record.service.annotations)
+    return _has(record.service, plan.memory.status, plan.finalizer)
 
 
-def _condition(
-    plan: Plan, problems: list[Problem], before: Condition | None, settled: bool
-) -> Condition | None:
-    if not plan.active:
-        return None
-    if problems:
-        message = "; ".join(problem.message for problem in problems)[:_MAX_MESSAGE]
-        return Condition(False, str(problems[0].reason), message)
-    in_sync = (before and before.holds) or not plan.differences or settled
-    return _IN_SYNC if in_sync and not plan.problems else before
+def _has(service: Service, status: Status, finalizer: bool) -> bool:
+    return finalizer == (keys.FINALIZER in service.finalizers) and not status.changes_from(
+        service.annotations
+    )
 
 
-def _rank(problem: Problem) -> tuple[int, str]:
-    return list(Reason).index(problem.reason), problem.message
+def _same(one: Condition | None, other: Condition | None) -> bool:
+    return (one and replace(one, since=0.0)) == (other and replace(other, since=0.0))
+
+
+def _is_stored(record: Record, problem: Problem) -> bool:
+    """Whether the stored condition tells of the problem, which an earlier leader has then announced."""
+    stored = record.service.synced
+    if stored is None or stored.holds:
+        return False
+    # A message that was shortened may have lost this problem's text.
+    shortened = len(stored.message) == MAX_MESSAGE and _same(stored, record.condition)
+    return printable(problem.message) in stored.message or (shortened and not isinstance(problem, Notice))

@@ -1,0 +1,80 @@
+"""The rule that a green signal is true, judged from the objects and the cloud with none of the
+controller's code.
+"""
+
+from negsync.model import keys
+from tests.simulation import oracle
+from tests.simulation.rules import require
+
+RULE = "a Service that stays out of sync is not reported as fine"
+# For a change in Kubernetes. It covers a lagging watch, a handover and the controller's own patience.
+_A_CHANGE = 50.0
+# A change in the cloud, or one from before the leader began, may show only at the next resync.
+_ANYTHING_ELSE = 300.0 + _A_CHANGE
+
+
+def watch_signals(history, period=5.0):
+    """Calls `check_signals` every `period` seconds, for the rest of the history."""
+    memory = {}
+
+    def check():
+        check_signals(history, memory)
+        history.timeline.later(period, check)
+
+    check()
+
+
+def check_signals(history, memory):
+    """`memory` starts as an empty dict, and carries what was seen from one call to the next."""
+    process, cluster, now = history.process, history.cluster, history.timeline.now()
+    can_patch = (
+        process and process.term.held() and not cluster.failure_rate and cluster.services.cache.synced()
+    )
+    if not can_patch or memory.get("process") is not process:
+        memory.clear()
+    if not can_patch:
+        return
+    wanted = _wanted(history)
+    before, deadlines = memory.get("wanted"), {}
+    for (key, zone, name), ready in wanted.items():
+        service = cluster.services.objects[key]
+        earlier = None if before is None else before.get((key, zone, name))
+        for what in _divergences(history, service, zone, name, ready):
+            # Everything about a NEG that the Service has only just asked for counts as a change.
+            asked = before is not None and (earlier is None or what in earlier ^ ready)
+            identity = (service.uid, zone, name, what, what in ready)
+            first = now + (_A_CHANGE if asked else _ANYTHING_ELSE)
+            deadlines[identity] = deadline = memory.get("deadlines", {}).get(identity, first)
+            green = service.synced and service.synced.holds
+            require(now < deadline or not green, RULE, f"{key} differs from {zone}/{name} in {what}")
+    memory.update(process=process, wanted=wanted, deadlines=deadlines)
+
+
+def _wanted(history):
+    """The ready endpoints of each zonal NEG that a Service asks for."""
+    slices, zones = list(history.cluster.slices.objects.values()), history.process.config.zones
+    return {
+        (service.key, zone, name): {each for each, home in ready.items() if home == zone}
+        for service in history.cluster.services.objects.values()
+        for port, name in oracle.current_names(service).items()
+        for ready in [oracle.ready(service, port, slices, zones)]
+        for zone in zones
+    }
+
+
+def _divergences(history, service, zone, name, ready):
+    neg = history.by_hand.neg(zone, name)
+    if neg is None:
+        return {"existence"}
+    missing, surplus = ready - neg.endpoints, neg.endpoints - neg.draining - ready
+    if not surplus or keys.FAIL_OPEN in service.annotations:
+        return missing
+    # A terminating pod that still serves, or one that has moved, stays until its replacement is attached.
+    slices = (each for each in history.cluster.slices.objects.values() if each.service == service.key.name)
+    serving = {each.addresses[0] for slice in slices for each in slice.endpoints if each.serving}
+    # The controller cannot tell a slow detach from one that drains.
+    accepted = (each for each in history.cloud.requests("detach") if each.status == 200)
+    detached = {
+        endpoint for each in accepted if (each.zone, each.name) == (zone, name) for endpoint in each.endpoints
+    }
+    return missing | {each for each in surplus - detached if each[0] not in serving}

@@ -37,6 +37,13 @@ tests:
         values: _ _ _ _ _ _ _ 1
       - series: negsync_service_synced{job="shard-2", instance="c", namespace="pay", service="api", reason="Paused"}
         values: 0x7
+      # A new Service that is slow to fill, and one that never does.
+      - series: negsync_service_synced{job="shard-2", instance="c", namespace="pay", service="new", reason="Provisioning"}
+        values: 0x3 stale
+      - series: negsync_service_synced{job="shard-2", instance="c", namespace="pay", service="new", reason="Synced"}
+        values: _x4 1x3
+      - series: negsync_service_synced{job="shard-2", instance="c", namespace="pay", service="stuck", reason="Provisioning"}
+        values: 0x5 stale
     alert_rule_test:
       - {alertname: NegsyncNotSynced, eval_time: 4m}
       - {alertname: NegsyncNotSynced, eval_time: 7m}
@@ -45,6 +52,30 @@ tests:
         eval_time: 5m
         exp_samples:
           - labels: ALERTS{alertname="NegsyncNotSynced", alertstate="firing", severity="warning", job="negsync", namespace="shop", service="web"}
+            value: 1
+          - labels: ALERTS{alertname="NegsyncNotSynced", alertstate="firing", severity="warning", job="shard-2", namespace="pay", service="stuck"}
+            value: 1
+
+  - name: NegsyncPaused
+    interval: 1m
+    input_series:
+      # The leader changes during the pause.
+      - series: negsync_service_synced{job="negsync", instance="a", namespace="shop", service="web", reason="Paused"}
+        values: 0x30 stale
+      - series: negsync_service_synced{job="negsync", instance="b", namespace="shop", service="web", reason="Paused"}
+        values: _x31 0x30 stale
+      - series: negsync_service_synced{job="negsync", instance="a", namespace="shop", service="short", reason="Paused"}
+        values: 0x20 stale
+      - series: negsync_service_synced{job="negsync", instance="a", namespace="shop", service="other", reason="Conflict"}
+        values: 0x62
+    alert_rule_test:
+      - {alertname: NegsyncPaused, eval_time: 59m}
+      - {alertname: NegsyncPaused, eval_time: 62m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncPaused", alertstate="firing"}
+        eval_time: 60m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncPaused", alertstate="firing", severity="warning", job="negsync", namespace="shop", service="web"}
             value: 1
 
   - name: NegsyncNoEndpoints
@@ -74,6 +105,32 @@ tests:
         eval_time: 3m
         exp_samples:
           - labels: ALERTS{alertname="NegsyncNoEndpoints", alertstate="firing", severity="critical", job="negsync", namespace="shop", service="web", port="80"}
+            value: 1
+
+  - name: NegsyncEmptyPort
+    interval: 1m
+    input_series:
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="web", port="80", zone="z1", state="attached"}
+        values: 0x15 1
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="web", port="80", zone="z2", state="attached"}
+        values: 0x16
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="one-zone", port="80", zone="z1", state="attached"}
+        values: 0x16
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="one-zone", port="80", zone="z2", state="attached"}
+        values: 2x16
+      # NegsyncNoEndpoints fires for this one.
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="lost", port="80", zone="z1", state="attached"}
+        values: 2 0x15
+      - series: negsync_endpoints{job="negsync", instance="a", namespace="shop", service="new", port="80", zone="z1", state="attached"}
+        values: 0 0 0 3x13
+    alert_rule_test:
+      - {alertname: NegsyncEmptyPort, eval_time: 14m}
+      - {alertname: NegsyncEmptyPort, eval_time: 16m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncEmptyPort", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncEmptyPort", alertstate="firing", severity="warning", job="negsync", namespace="shop", service="web", port="80"}
             value: 1
 
   - name: NegsyncNoLeader
@@ -128,6 +185,23 @@ tests:
           - labels: ALERTS{alertname="NegsyncStaleWatch", alertstate="firing", severity="warning", job="negsync", instance="b", resource="services"}
             value: 1
 
+  - name: NegsyncDriftChecksStalled
+    interval: 1m
+    input_series:
+      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", zone="z1"}
+        values: 10+60x5 3
+      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", zone="z2"}
+        values: 10 20 5 15 0 10 20
+    alert_rule_test:
+      - {alertname: NegsyncDriftChecksStalled, eval_time: 4m}
+      - {alertname: NegsyncDriftChecksStalled, eval_time: 6m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncDriftChecksStalled", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncDriftChecksStalled", alertstate="firing", severity="warning", job="negsync", zone="z1"}
+            value: 1
+
   - name: NegsyncDenied
     interval: 1m
     input_series:
@@ -172,6 +246,33 @@ tests:
         eval_time: 13m
         exp_samples:
           - labels: ALERTS{alertname="NegsyncThrottled", alertstate="firing", severity="warning", job="negsync", kind="write", cause="cloud"}
+            value: 1
+
+  - name: NegsyncSchedulerWaitingLong
+    interval: 1m
+    input_series:
+      # Half of the writes wait long, for 15 minutes.
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="write", le="5.0"}
+        values: 0+50x15 850+100x6
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="write", le="30.0"}
+        values: 0+100x22
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="write", le="+Inf"}
+        values: 0+100x22
+      # A few reads do.
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="read", le="5.0"}
+        values: 0+95x22
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="read", le="30.0"}
+        values: 0+100x22
+      - series: negsync_scheduler_wait_seconds_bucket{job="negsync", instance="a", kind="read", le="+Inf"}
+        values: 0+100x22
+    alert_rule_test:
+      - {alertname: NegsyncSchedulerWaitingLong, eval_time: 10m}
+      - {alertname: NegsyncSchedulerWaitingLong, eval_time: 21m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncSchedulerWaitingLong", alertstate="firing"}
+        eval_time: 13m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncSchedulerWaitingLong", alertstate="firing", severity="warning", job="negsync", kind="write"}
             value: 1
 
   - name: NegsyncEndpointsRefused

@@ -18,6 +18,7 @@ groups:
           runbook: docs/runbook.md#negsyncoutofsync
 
       # The reason may change while the trouble lasts, so it is no label of the alert.
+      # `for` is far longer than a new Service normally stays Provisioning.
       - alert: NegsyncNotSynced
         expr: max without (instance, pod, reason) (negsync_service_synced{reason!="Paused"}) == 0
         for: 5m
@@ -27,6 +28,16 @@ groups:
           summary: Service {{ $labels.namespace }}/{{ $labels.service }} has not been Synced for 5 minutes
           description: Run `negsync status {{ $labels.namespace }}/{{ $labels.service }}`.
           runbook: docs/runbook.md#negsyncnotsynced
+
+      - alert: NegsyncPaused
+        expr: max without (instance, pod, reason) (negsync_service_synced{reason="Paused"}) == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Service {{ $labels.namespace }}/{{ $labels.service }} has been paused for an hour
+          description: Its NEGs do not follow its pods.
+          runbook: docs/runbook.md#negsyncpaused
 
       - alert: NegsyncNoEndpoints
         expr: |
@@ -40,6 +51,20 @@ groups:
           summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} had endpoints and now has none
           description: Load balancers have nowhere in this cluster to send its traffic.
           runbook: docs/runbook.md#negsyncnoendpoints
+
+      # This takes the ports that NegsyncNoEndpoints leaves: those that never had endpoints, or had them long ago.
+      - alert: NegsyncEmptyPort
+        expr: |
+          sum without (zone) (max without (instance, pod, state) (negsync_endpoints{state="attached"})) == 0
+          unless
+          max without (instance, pod, state, zone) (max_over_time(negsync_endpoints{state="attached"}[6h])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} is exposed and has no endpoints
+          description: Load balancers have nowhere in this cluster to send its traffic.
+          runbook: docs/runbook.md#negsyncemptyport
 
       # Other controllers export leader_election_master_status too, so negsync's own series picks the targets.
       # It is looked for in the past, because replicas that have all gone export nothing. `by`, because a
@@ -71,6 +96,15 @@ groups:
           description: It does not see changes in Kubernetes.
           runbook: docs/runbook.md#negsyncstalewatch
 
+      - alert: NegsyncDriftChecksStalled
+        expr: max without (instance, pod) (negsync_drift_check_age_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has not listed the NEGs in {{ $labels.zone }} for over 5 minutes"
+          description: A NEG that someone deletes or edits there is not repaired.
+          runbook: docs/runbook.md#negsyncdriftchecksstalled
+
       # Without compute.zoneOperations.get, negsync confirms its writes by reading the NEG.
       # A denied call is retried about once a minute. One denial leaves the window before `for` is over.
       - alert: NegsyncDenied
@@ -95,6 +129,17 @@ groups:
           summary: Urgent {{ $labels.kind }}s of {{ $labels.job }} are held back by the {{ $labels.cause }} limit
           description: Changes reach the NEGs late.
           runbook: docs/runbook.md#negsyncthrottled
+
+      - alert: NegsyncSchedulerWaitingLong
+        expr: |
+          histogram_quantile(0.9, sum without (instance, pod) (rate(negsync_scheduler_wait_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A tenth of the urgent {{ $labels.kind }}s of {{ $labels.job }} wait over 5 seconds for their turn
+          description: Changes reach the NEGs late.
+          runbook: docs/runbook.md#negsyncschedulerwaitinglong
 
       - alert: NegsyncEndpointsRefused
         expr: sum without (zone) (max without (instance, pod, state) (negsync_endpoints{state="refused"})) > 0

@@ -34,6 +34,7 @@ def api(control_plane, tmp_path_factory):
         world.cloud.behaviour.refused_ips = {POD_A}
         world.by_hand.create_neg(A, "orphan", description=world.marker("gone"))
         world.web()
+        world.web("idle", endpoints=())
         world.web("paused", annotations={keys.PAUSED: "true"})
         world.web("gated", endpoints=(), selector={"app": "gated"}, annotations={keys.READINESS: "healthy"})
         for name, ip in (("gated", "10.0.0.7"), ("unserved", "10.0.0.8")):
@@ -107,6 +108,12 @@ def test_every_alert_runs_on_what_is_exported_and_only_the_true_ones_are_active(
         assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(ALERTS, "ok")
         # The refused endpoint also puts its NEG out of sync, if this takes two minutes.
         active = {rule["name"] for rule in rules if rule["alerts"]} - {"NegsyncOutOfSync"}
-        assert active == {"NegsyncNotSynced", "NegsyncEndpointsRefused", "NegsyncOrphans"}
+        assert active == {
+            "NegsyncNotSynced",
+            "NegsyncPaused",
+            "NegsyncEmptyPort",
+            "NegsyncEndpointsRefused",
+            "NegsyncOrphans",
+        }
 
     eventually(check)

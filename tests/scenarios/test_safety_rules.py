@@ -12,17 +12,21 @@ from tests.harness.scenes import A_LONG_WHILE, FULL, OTHER_UID, start_synced
 def test_at_rest_it_writes_nothing(world):
     start_synced(world)
     world.cloud.clear_requests()
+    world.advance(10)
     patches, events = world.kube.patches, world.cluster.events()
 
     world.advance(2 * A_LONG_WHILE)
     assert len(world.cloud.requests("listEndpoints")) >= 4
     assert world.cloud.writes() == []
+    assert world.cluster.events() == events
 
     world.cluster.put_slice("web", [("10.0.0.2", A), (POD_B, B)])
     world.advance(A_LONG_WHILE)
     assert world.ips() == {A: {"10.0.0.2"}, B: {POD_B}}
     assert sorted(each.method for each in world.cloud.writes()) == ["attach", "detach"]
-    assert (world.kube.patches, world.cluster.events()) == (patches, events)
+    assert world.kube.patches == patches
+    summaries = world.cluster.events()[len(events) :]
+    assert sorted(each["reason"] for each in summaries) == ["Attached", "Detached"]
 
 
 def test_nothing_is_removed_on_partial_knowledge_while_the_slice_watch_is_broken(world):

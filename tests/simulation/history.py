@@ -4,6 +4,7 @@ from negsync.model import keys
 from negsync.sandbox import emulator
 from tests.simulation import rules
 from tests.simulation.moves import Moves
+from tests.simulation.signals import watch_signals
 from tests.simulation.stage import SERVICES
 
 _QUIET = 150.0
@@ -21,6 +22,7 @@ class History(Moves):
     def run(self):
         random = self.random
         self.start()
+        watch_signals(self)
         moves, weights = zip(*self._moves().items(), strict=True)
         for _ in range(random.randint(10, 40)):
             (move,) = random.choices(moves, weights)

@@ -5,6 +5,7 @@ from unittest.mock import patch
 from negsync.annotations.status import Phase
 from negsync.cloudcache import executor
 from negsync.controllers.gc import GarbageCollector
+from negsync.controllers.service import assessment
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
@@ -32,6 +33,7 @@ SABOTAGE = {
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
     "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
+    "signals": lambda: patch.object(assessment, "_next_condition", lambda *args: assessment._IN_SYNC),
     "handover": lambda: patch.object(handover._Handover, "_waits", lambda *args: ()),
     "life-cycle": lambda: patch.dict(TRANSITIONS, {(Phase.RELEASING, Event.RENAMED): Phase.REPLACED}),
 }

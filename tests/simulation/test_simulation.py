@@ -24,6 +24,7 @@ def test_random_histories_keep_every_rule_and_converge():
         ("lease", "no write without the Lease"),
         ("stale-writes", "no wanted endpoint is detached"),
         ("garbage-collector", "nothing leaks"),
+        ("signals", "a Service that stays out of sync is not reported as fine"),
         ("handover", "the last working endpoints leave only after their replacement works"),
         ("life-cycle", "a released NEG stays released"),
     ],

@@ -58,7 +58,9 @@ class Manager:
         executor = Executor(cache, compute, term, scheduler, clock, metrics)
         inputs = Inputs(watcher, cache, clock)
         triggers = Triggers(inputs, services, clock)
-        reconciler = Reconciler(inputs, triggers, executor, Reporter(patches, events, term, clock), clock)
+        inventory = Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all)
+        reporter = Reporter(settings, patches, events, inventory.stalled, term, scheduler, clock)
+        reconciler = Reconciler(inputs, triggers, executor, reporter, clock)
         collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
         # Each controller's workers, with how many threads they get.
         self.workers: list[tuple[Workers[Any], int]] = [
@@ -74,11 +76,12 @@ class Manager:
         self._metrics = metrics
         metrics.orphans.source = lambda: [((), collector.count())]
         metrics.operations.set_function(lambda: executor.writer.in_flight.used)
-        Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all).start()
+        metrics.drift_check_age.source = inventory.ages
+        inventory.start()
         repeat(scheduler, lambda: settings.drift_period, collector.scan)
 
     def stop(self) -> None:
         for stop in self._stops:
             stop()
-        self._metrics.orphans.source = tuple
+        self._metrics.orphans.source = self._metrics.drift_check_age.source = tuple
         self._metrics.operations.set_function(lambda: 0)

@@ -51,6 +51,9 @@ class LegacySlices(Store[Slice]):
                     ]
                     self.replace(scope, [slice for each in listed for slice in self._with_zones(each)])
                     self._applied.update((each.key, each) for each in listed)
+                elif self.any_loaded:
+                    # The watch of the Endpoints has broken, and `synced` already says so.
+                    self._notify_synced()
 
     def _on_endpoints(self, old: Endpoints | None, new: Endpoints | None) -> None:
         self._refresh({each.key for each in (old, new) if each})

@@ -28,6 +28,8 @@ class PortEndpoints:
     skipped: list[str] = field(default_factory=list)
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.
     unknown: str | None = None
+    # Readiness gates are on and the Pods cannot be read, so every unready pod is doubtful.
+    gates_unknown: bool = False
     # Why the Service cannot use its target.
     unusable: str | None = None
     # Why no Node is eligible, with a count for each cause.
@@ -50,7 +52,10 @@ class Snapshot:
     @property
     def unknown(self) -> str | None:
         if not self.slices_synced:
-            return "the endpoints cannot be read from the Kubernetes API"
+            return (
+                "the endpoints cannot be read from the Kubernetes API; check that it can be reached, and that"
+                " negsync may list and watch what --endpoint-source names"
+            )
         if any(each.partial for each in self.slices):
             return "the endpoints are truncated or unreadable"
         service = self.service
@@ -60,7 +65,7 @@ class Snapshot:
 
     def port(self, port: ServicePort | None) -> PortEndpoints:
         """None stands for a port that the Service lacks."""
-        found = PortEndpoints(unknown=self.unknown)
+        found = PortEndpoints(unknown=self.unknown, gates_unknown=self.gates and not self.pods_synced)
         for slice in self.slices:
             if port is not None:
                 self._collect(slice, port.name, found)

@@ -44,7 +44,10 @@ class NodePortSnapshot(Snapshot):
     @property
     def unknown(self) -> str | None:
         if not self.nodes_synced:
-            return "the Nodes cannot be read; negsync needs to list and watch them for node ports"
+            return (
+                "the Nodes cannot be read; negsync needs the permission to list and watch nodes,"
+                " which the chart grants with targets.nodePort=true"
+            )
         if self.selector is None:
             return f"{keys.NODE_SELECTOR} is in error"
         # Losing every Node at once is more likely a mistake, or a control plane that has lost sight of them.
@@ -152,7 +155,10 @@ class HostPortSnapshot(Snapshot):
     @property
     def unknown(self) -> str | None:
         if not self.pods_synced:
-            return "the Pods cannot be read; negsync needs to list and watch them for host ports"
+            return (
+                "the Pods cannot be read; negsync needs the permission to list and watch pods,"
+                " which the chart grants with targets.hostPort=true"
+            )
         return super().unknown
 
     def port(self, port: ServicePort | None) -> PortEndpoints:

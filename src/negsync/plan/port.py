@@ -12,6 +12,7 @@ from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
 from negsync.plan.endpoints.handover import hand_over
+from negsync.plan.endpoints.problems import report_departures, report_unknown
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.protection import kept_in, spared
 from negsync.plan.lifecycle.release import holder_name
@@ -64,7 +65,8 @@ def _keep_in_sync(
 ) -> Iterator[Item]:
     desired, active = port.desired, owner is port.active
     history, waits = hand_over(given, owner.name, desired, owner.held)
-    yield from (history, *waits)
+    yield from (history, *waits, *report_unknown(desired))
+    yield from report_departures(given, port.number, desired, owner.held, history)
     for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
         ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
         if barred:
@@ -75,9 +77,6 @@ def _keep_in_sync(
             surplus = desired.surplus(state)
             held = {each: history.held[each] for each in history.held.keys() & surplus}
             held |= spared(given, port.number, surplus)
-            if surplus and desired.source.unknown:
-                message = f"nothing is detached, because {desired.source.unknown}"
-                yield Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
             yield from plan_endpoints(
                 given, state, wanted, frozenset() if desired.partial else surplus - held.keys()
             )

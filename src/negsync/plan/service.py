@@ -73,7 +73,9 @@ def _plan_negs(given: ServiceInput, deleted_at: float) -> tuple[list[Item], Memo
 
     written = [(binding, owner) for binding, owner in bound if binding.name not in finished]
     memory = _remember(given, bound, written, backends, items)
-    unsure = recovering or Flag.INCOMPLETE in items or any(owner.undecided for _, owner in written)
+    undecided = recovering or any(owner.undecided for _, owner in written)
+    items += [Flag.UNDECIDED] * (undecided or not given.others.synced)
+    unsure = undecided or Flag.INCOMPLETE in items
     needed = memory.owned or memory.status.joined or Flag.RELEASE_PENDING in releases
     return _hold_until_recorded(given, bound, items), memory, bool(needed or (given.has_finalizer and unsure))
 

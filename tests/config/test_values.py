@@ -1,6 +1,6 @@
 import pytest
 
-from negsync.config.values import duration
+from negsync.config.values import address_grants, duration, grants
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,30 @@ def test_text_that_is_no_duration_is_refused_with_examples(text):
 def test_a_duration_of_more_than_a_year_is_refused(text):
     with pytest.raises(ValueError, match="is more than a year"):
         duration(text)
+
+
+def test_a_grant_can_name_the_namespace_that_it_is_for():
+    granted = grants("team-*={namespace}-*")
+    assert granted.cover("team-a", "team-a-web")
+    assert not granted.cover("team-a", "team-b-web")
+    assert not granted.cover("shop", "shop-web")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("10.0.0.0/16", "is not a pair such as shop=10.0.0.0/16"),
+        ("shop=10.0.0.0/33", "'10.0.0.0/33' is not an IPv4 range such as"),
+        ("shop=10.0/16", "'10.0/16' is not an IPv4 range"),
+        ("shop=fd00::/8", "'fd00::/8' is not an IPv4 range"),
+        ("shop=10.0.3.1/16", "write 10.0.0.0/16, or 10.0.3.1/32"),
+    ],
+)
+def test_a_bad_address_range_is_refused_with_the_right_form(text, words):
+    with pytest.raises(ValueError, match=words):
+        address_grants(text)
+
+
+def test_an_address_range_includes_both_of_its_ends():
+    ips = ["9.255.255.255", "10.0.0.0", "10.0.255.255", "10.1.0.0"]
+    assert address_grants("shop=10.0.0.0/16").uncovered("shop", ips) == {ips[0], ips[3]}

@@ -21,7 +21,12 @@ def rival(created, ports=None):
 
 CASES = {
     "marked": (ASKING, neg("web"), {}, "owned"),
-    "another cluster's": (LISTING, neg("web", description=marker(uid="other")), {}, "--take-over other"),
+    "another cluster's": (
+        LISTING,
+        neg("web", description=marker(uid="other")),
+        {},
+        "other to the --take-over",
+    ),
     "another namespace's": (ASKING, neg("web", description=marker(Key("bank", "web"))), {}, "bank/web"),
     "a sibling's": (
         LISTING,
@@ -31,7 +36,7 @@ CASES = {
     ),
     "inherited": (ASKING, neg("web", description=marker(SIBLING)), rival(1, ports={}), "owned"),
     "a sibling in error": (ASKING, neg("web", description=marker(SIBLING)), rival(1, ports="{"), "shop/api"),
-    "unmarked": (LISTING, neg("web", description=""), {}, "--allow-adopt shop=web"),
+    "unmarked": (LISTING, neg("web", description=""), {}, "shop=web to the --allow-adopt"),
     "lent": (ASKING, neg("web", description=""), LENT, "borrowed"),
     "lent, an older rival": (
         ASKING,

@@ -63,10 +63,10 @@ def make_foreign_negs(world):
         return {"created-by": "k8s-hybrid-neg-controller", "k8s-service": service}
 
     cases = {
-        "unmarked": ({}, [f"--allow-adopt {world.namespace}=unmarked"]),
+        "unmarked": ({}, [f"{world.namespace}=unmarked to the --allow-adopt list"]),
         "twin": (
             {"description": marker("twin", uid=OTHER_UID)},
-            [f"{world.namespace}/twin", "cluster prod1", f"--take-over {OTHER_UID}"],
+            [f"{world.namespace}/twin", "cluster prod1", f"{OTHER_UID} to the --take-over list"],
         ),
         "neighbour": ({"description": marker("x", service="bank/web")}, ["bank/web", "another name"]),
         "future": ({"description": marker("future", v=2)}, ["upgrade"]),

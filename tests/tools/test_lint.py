@@ -24,13 +24,24 @@ def with_spec(fields):
     return SPEC.replace("{", "{" + fields + ", ", 1)
 
 
+def gated(*gates):
+    """Its first gate is on line 7."""
+    head = "kind: CronJob\nspec:\n jobTemplate:\n  template:\n   spec:\n    readinessGates:\n"
+    return head + "".join(f"    - conditionType: {gate}\n" for gate in gates)
+
+
 def lint(text, *flags):
     result = CliRunner().invoke(negsync, ["lint", "-", "-o", "json", *flags], text, catch_exceptions=False)
     return result.exit_code, json.loads(result.stdout)
 
 
 NODE_PORT = f"{keys.TARGET}: node-port"
+PROTECTED, FAIL_OPEN = f"{keys.PROTECTED}: 'true'", f"{keys.FAIL_OPEN}: 'true'"
+NODE_SELECTOR, PRESTOP = f"{keys.NODE_SELECTOR}: pool=edge", f"{keys.PRESTOP_SECONDS}: '60'"
+LISTED = f"""{keys.NEG_STATUS}: '{{"network_endpoint_groups":{{"80":"web"}}}}'"""
 MISTAKES = {
+    "bad preStop": (service(NEG, PRESTOP.replace("60", "1m")), 8, "is not a whole number"),
+    "bad protection": (service(NEG, PROTECTED.replace("true", "yes")), 8, "is not one of false, true"),
     "syntax": (service(NEG.replace("}}}", "}}")), 7, "does not parse"),
     "typo inside": (service(NEG.replace("exposed_ports", "exposed_port")), 7, "unknown key 'exposed_port'"),
     "ignored key": (service(NEG.replace('"name"', '"nmae"')), 7, "unknown key 'nmae'"),
@@ -97,6 +108,39 @@ def test_a_mistake_is_found_once_and_on_its_line(mistake):
     assert words in finding["message"]
 
 
+STRICT_WARNINGS = {
+    "misspelt gate": (gated("negsync.dev/loadbalancer-ready"), 7, f"did you mean {keys.GATE}?"),
+    "gate in another domain": (gated(keys.GATE, "negsync.io/ready"), 8, "'negsync.io/ready'"),
+    "gate with no domain": (gated("load-balancer-ready"), 7, "would never be ready"),
+    "UDP": (service(NEG, spec="{ports: [{port: 80, protocol: UDP}]}"), 7, "only 'UDP'"),
+    "unready pods": (service(NEG, spec=with_spec("publishNotReadyAddresses: true")), 7, "are attached too"),
+    "empty": ("", 1, "no objects"),
+    "comments": ("# Source: chart\n---\n", 1, "no objects"),
+    "empty list": ("{kind: List, items: []}", 1, "no objects"),
+    "node selector for pods": (service(NEG, NODE_SELECTOR), 8, "unless negsync.dev/target is node-port"),
+    "fail-open alone": (service(FAIL_OPEN), 7, "no effect without"),
+    "preStop with no pods": (service(NEG, PRESTOP, spec="{ports: [{port: 80}]}"), 8, "no selector"),
+    "protected alone": (service(PROTECTED), 7, "no port is exposed"),
+    "held back": (service(PROTECTED, LISTED), 7, "keeps NEG web"),
+}
+
+
+@pytest.mark.parametrize("case", STRICT_WARNINGS)
+def test_some_warnings_change_the_exit_code_only_with_strict(case):
+    text, line, words = STRICT_WARNINGS[case]
+    code, report = lint(text)
+    [finding] = report["findings"]
+    assert (code, finding["line"], finding["severity"]) == (0, line, "warning")
+    assert words in finding["message"]
+    assert lint(text, "--strict") == (1, report)
+
+
+def test_the_text_says_which_warnings_need_strict():
+    result = CliRunner().invoke(negsync, ["lint", "-"], "")
+    warning = "it has no objects, so nothing was checked (fails only with --strict)"
+    assert result.stdout == f"standard input:1: warning: {warning}\n"
+
+
 CORRECT = {
     "everything": service(NEG, JOIN, NODE_PORT, f"{keys.PAUSED}: 'true'", spec=with_spec("type: NodePort")),
     "by port name": service(NEG.replace("80", "http"), JOIN),
@@ -108,13 +152,19 @@ CORRECT = {
     "dual stack": service(NEG, spec=with_spec("ipFamilies: [IPv6], ipFamilyPolicy: RequireDualStack")),
     "one Service twice": f"{service(NEG)}---\n{service(NEG, namespace='')}",
     "Helm values": f"service:\n  annotations:\n    {NEG}\n",
-    "nothing": "",
+    "the gate, and others' gates": gated(
+        keys.GATE, "cloud.google.com/load-balancer-neg-ready", "a.dev/ready"
+    ),
+    "TCP and UDP": service(NEG, spec="{ports: [{port: 80, protocol: UDP}, {port: 80}]}"),
+    "the other annotations": service(
+        NEG, NODE_PORT, PROTECTED, FAIL_OPEN, NODE_SELECTOR, PRESTOP, spec=with_spec("type: NodePort")
+    ),
 }
 
 
 @pytest.mark.parametrize("case", CORRECT)
 def test_what_is_correct_passes(case):
-    code, report = lint(CORRECT[case])
+    code, report = lint(CORRECT[case], "--strict")
     assert (code, report["findings"]) == (0, [])
 
 
@@ -139,8 +189,31 @@ def test_neg_names_are_given_where_the_settings_are_enough():
 def test_the_settings_decide_on_grants_and_system_namespaces():
     assert lint(service(NEG, JOIN), "--allow-backend-service=shop=l*")[0] == 0
     [finding] = lint(service(NEG, JOIN), "--allow-backend-service=pay=*")[1]["findings"]
-    assert "--allow-backend-service shop=lb" in finding["message"]
+    assert "add shop=lb to the --allow-backend-service list" in finding["message"]
     assert lint(service(NEG, namespace="a-system"), "--namespaces=a-system")[0] == 0
+
+
+def test_a_name_needs_a_grant_unless_it_is_generated_or_in_the_status():
+    grant = "--allow-neg-name=*={namespace}-*"
+    code, report = lint(service(NEG), grant)
+    [finding] = report["findings"]
+    assert code == 1 and "matches shop-*, give none, or add shop=web to the" in finding["message"]
+    assert lint(service(NEG), f"{grant},shop=web")[0] == 0
+    for text in (service(NEG.replace("web", "shop-web")), service(UNNAMED), service(NEG, LISTED)):
+        assert lint(text, grant)[0] == 0
+
+
+def test_the_services_past_a_namespaces_limit_are_errors():
+    texts = [
+        service(UNNAMED, name="a"),
+        service(UNNAMED, name="a"),
+        service(UNNAMED, name="b", namespace="bank"),
+        service(UNNAMED, name="c"),
+        service(UNNAMED, name="d"),
+        service(NEG, LISTED),
+    ]
+    code, report = lint("---\n".join(texts), "--max-negs-per-namespace=2")
+    assert (code, [each["object"] for each in report["findings"]]) == (1, ["Service shop/d"])
 
 
 def test_an_unreadable_file_is_an_error_that_hides_no_finding(tmp_path):

@@ -25,7 +25,7 @@ def kept_in(backend_service: BackendServiceRef, port: int) -> Problem:
 
 
 def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> dict[Endpoint, str]:
-    """Of a port that the Service has lost, the endpoints whose pods are still ready on another port, with why.
+    """What stays attached to a port that the Service has lost: the pods that are ready on another port.
 
     Emptying the NEG would do the same harm as releasing it. A node port is not spared, because Kubernetes
     may give its number to another Service.

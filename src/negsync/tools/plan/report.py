@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from negsync.controllers.inputs import for_orphan
-from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write
+from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write, neg_of
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
@@ -13,6 +13,7 @@ from negsync.plan.preview import preview_orphan, preview_service
 from negsync.plan.result import Memory, Plan, Role
 from negsync.tools.cloud_view import CloudView
 from negsync.tools.cluster_view import ClusterView
+from negsync.tools.held import Held, held_in
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class PlannedWrite:
     # No Service wants the NEG, and `service` is the one in its marker.
     orphan: bool
     remark: str
+    # The write deletes or empties a NEG that is being given up.
+    releases: bool
+
+    def counts_as(self, verb: Verb) -> bool:
+        """Emptying a NEG that cannot be deleted stops its traffic just as a delete does."""
+        return verb is self.verb or (verb is Verb.DELETE and self.releases)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class PlanReport:
     unmanaged: list[Unmanaged] = field(default_factory=list)
     problems: list[ServiceProblem] = field(default_factory=list)
     notices: list[ServiceProblem] = field(default_factory=list)
+    # What is not detached at once. If a handover has a time limit, its detach is among the writes too.
+    held: list[Held] = field(default_factory=list)
     # Orphans that stay, because of `--orphans report`.
     kept_orphans: list[str] = field(default_factory=list)
 
@@ -62,6 +71,7 @@ def plan_report(view: ClusterView) -> PlanReport:
     for service in services:
         plan = plans[service.key]
         found.writes += service_writes(view, service, plan)
+        found.held += (held for neg in plan.negs for held in held_in(neg))
         found.unmanaged += _unmanaged(service.key, plan)
         # Conflicts are among the unmanaged NEGs.
         found.problems += _of(
@@ -110,6 +120,7 @@ def _planned(
             _endpoints(cloud, write, writes),
             orphan,
             _remark(write, roles),
+            roles.get(write.resource) is Role.RELEASED,
         )
         for write in writes
     ]
@@ -143,7 +154,7 @@ def _remark(write: Write, roles: Mapping[Resource, Role]) -> str:
 
 
 def _by_neg(backends: tuple[Backend, ...]) -> dict[str, Backend]:
-    return {"/".join(str(each.get("group", "")).split("/")[-3::2]): each for each in backends}
+    return {str(neg): each for each in backends if (neg := neg_of(each))}
 
 
 def _unmanaged(service: Key, plan: Plan) -> list[Unmanaged]:
@@ -153,7 +164,7 @@ def _unmanaged(service: Key, plan: Plan) -> list[Unmanaged]:
             zones.setdefault((neg.ref.name, neg.conflict), []).append(neg.ref.zone)
     return [
         Unmanaged(
-            str(service), name, where, cause, grant if cause.endswith(f"--allow-adopt {grant}") else None
+            str(service), name, where, cause, grant if "--allow-adopt" in cause and grant in cause else None
         )
         for (name, cause), where in zones.items()
         for grant in [f"{service.namespace}={name}"]

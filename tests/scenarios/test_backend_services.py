@@ -106,7 +106,7 @@ def test_without_a_grant_no_backend_service_is_called_even_for_a_forged_status(w
     world.web(annotations=joining(entry()) | forged)
     world.start(allow_backend_service=f"bank=*,{world.namespace}=other")
     message = world.wait_for_reason("BackendServiceError")["message"]
-    assert f"--allow-backend-service {world.namespace}=lb" in message
+    assert f"{world.namespace}=lb to the --allow-backend-service list" in message
     world.wait_for_ips(FULL)
     delete_and_wait(world)
     assert world.cloud.requests("getBackendService") == world.cloud.requests(PATCH) == []

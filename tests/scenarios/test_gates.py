@@ -245,3 +245,15 @@ def test_the_last_terminating_pods_stay_until_a_ready_one_is_attached_or_they_st
     assert world.ips()[A] == {"10.0.0.1"}
     world.cloud.faults.clear(fault)
     world.wait_for_ips({A: set(), B: {"10.0.1.2"}})
+
+
+@pytest.mark.parametrize("annotation", [None, {"exposed_ports": {"80": {"name": "refused"}}}])
+def test_a_pod_waits_for_the_negs_that_stay_when_an_edit_is_held_back(world, annotation):
+    gated.start(world, allow_neg_name="shop=web")
+    gated.service(world, readiness="healthy", annotations={keys.PROTECTED: "true"})
+    gated.load_balancer(world)
+    world.cluster.annotate("web", {keys.NEG: annotation})
+    gated.pod(world, ports={"http": 8080})
+    gated.stays_closed(world, seconds=30)
+    world.by_hand.set_health(A, "web", (gated.IP, 8080), "HEALTHY")
+    world.eventually(lambda: gated.gate(world)["status"] == "True")

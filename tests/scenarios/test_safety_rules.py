@@ -142,7 +142,7 @@ def test_a_foreign_neg_is_never_written(world, owner):
     forged = {keys.NEG_STATUS: {"network_endpoint_groups": {"80": "web"}, "zones": [A]}}
     world.web(annotations=forged)
 
-    way_out = f"--take-over {OTHER_UID}" if description else "--allow-adopt"
+    way_out = f"{OTHER_UID} to the --take-over list" if description else "--allow-adopt"
     world.eventually(lambda: way_out in world.wait_for_reason("Conflict")["message"])
     world.cluster.delete_service("web")
     world.eventually(lambda: world.cluster.service("web") is None)

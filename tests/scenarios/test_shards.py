@@ -64,7 +64,7 @@ def test_two_live_clusters_installed_from_the_same_values_neither_fight_nor_swee
     twin.web(endpoints=[STRANGER], annotations={keys.NEG_STATUS: status_of("web")})
     twin.web("only-there", endpoints=[STRANGER])
     twin.start(allow_adopt="*=*")
-    assert f"--take-over {world.uid}" in twin.wait_for_reason("Conflict")["message"]
+    assert f"{world.uid} to the --take-over list" in twin.wait_for_reason("Conflict")["message"]
     twin.wait_for_reason("Synced", "only-there")
     delete_and_wait(twin)
     world.advance(A_LONG_WHILE)

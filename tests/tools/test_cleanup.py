@@ -268,3 +268,9 @@ def test_flags_that_do_not_go_together_are_an_error(world, args):
     result = cleanup(world, *args)
     assert (result.code, result.out) == (2, "")
     assert result.err.splitlines()[-1].startswith("negsync: ")
+
+
+def test_a_protected_service_is_released_like_any_other(left_over):
+    left_over.cluster.annotate("web", {keys.PROTECTED: "true", keys.NEG: None})
+    assert cleanup(left_over, *RELEASE).code == 0
+    assert (left_over.ips(), finalizers(left_over)) == ({}, [])

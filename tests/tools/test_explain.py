@@ -380,3 +380,15 @@ def test_a_tenant_gets_a_true_answer_or_hears_what_was_not_checked(serving, cont
     assert unchecked(POD_A) == ["port", *cloud_links]
     fail_probe(serving)
     assert last_link(serving, "web-0", **tenant)["link"] == "readiness"
+
+
+def test_a_limit_is_named_as_the_cause(world):
+    world.cluster.create_pod("web-0", ip=POD_A)
+    world.web(endpoints=[pod_entry()])
+    for flag, value in (("allow-neg-name", "other=x"), ("allow-address-range", "*=10.9.0.0/16")):
+        answer = negsync(world, "explain", POD_A, "-o", "json", **{flag: value}).json
+        ((trace,), (service,)) = answer["traces"], answer["services"]
+        (limit,) = service["problems"] + service["notices"]
+        assert f"--{flag}" in limit["message"] and trace["links"][-1]["mend"] == limit["message"]
+        if not world.by_hand.negs():
+            made_by_negsync(world, ips=(None, None))

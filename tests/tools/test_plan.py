@@ -251,3 +251,17 @@ def test_a_file_that_cannot_be_planned_is_an_error_that_says_why(world, tmp_path
     result = negsync(world, "plan", "-n", world.namespace, "-f", str(file))
     assert (result.code, result.out) == (2, "")
     assert words in result.err.splitlines()[-1]
+
+
+def test_it_shows_what_the_limits_would_refuse(world):
+    for name in ("barred", "first", "second"):
+        world.web(name)
+    limits = {"allow_neg_name": "*=first,*=second", "allow_address_range": f"*={POD_A}/32"}
+    _, found = plan(world, max_negs_per_namespace=1, **limits)
+    assert planned(found) == [
+        ("attach", f"{A}/first", [f"{POD_A}:8080"]),
+        ("create", f"{A}/first", []),
+        ("create", f"{B}/first", []),
+    ]
+    assert [each["reason"] for each in found["problems"]] == ["NotAllowed", "LimitExceeded"]
+    assert found["notices"] and all(POD_B in each["message"] for each in found["notices"])

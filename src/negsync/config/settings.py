@@ -222,6 +222,11 @@ class Settings(ProcessSettings, _CloudSettings):
         ):
             if zones and (strays := sorted(set(targets) - set(zones))):
                 raise NegsyncError(f"{flag}: {strays[0]} is not among the NEG zones; add it to --neg-zones")
+        for zone in sorted(set(self.exclude_zones) - self.zone_mapping.keys()):
+            if sources := sorted(key for key, target in self.zone_mapping.items() if target == zone):
+                raise NegsyncError(
+                    f"--exclude-zones takes Kubernetes zones; for {zone}, give {','.join(sources)}"
+                )
 
     @property
     def configured_zones(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from negsync.config import values
 from negsync.model.errors import KubeError
 
 if TYPE_CHECKING:
-    from negsync.tools.status import NegStatus, StatusReport
+    from negsync.tools.status import NegStatus, ServiceStatus, StatusReport
 
 _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "TROUBLE"]
 
@@ -79,16 +79,21 @@ def _show(found: "StatusReport", output: str, watch: bool) -> None:
     if rows := [_row(each.service, neg) for each in found.services for neg in each.negs]:
         print_table(_HEADERS, rows)
     for each in found.services:
-        for problems, color in ((each.problems, "red"), (each.notices, "yellow")):
-            for problem in problems:
-                say(f"{each.service}: ", Colored(problem.reason, color), f": {problem.message}")
-        for held in (held for neg in each.negs for held in neg.held):
-            say(f"{each.service}: ", Colored("Held", "yellow"), f": {held}")
-        if found.incomplete and each.synced == "Synced":
-            say(f"{each.service}: the controller's last report is Synced")
+        _show_findings(each, found.incomplete)
     for warning in found.warnings:
         subject = f"{warning.service}: " if warning.service else ""
         say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
+
+
+def _show_findings(status: "ServiceStatus", incomplete: bool) -> None:
+    subject = f"{status.service}: "
+    for problems, color in ((status.problems, "red"), (status.notices, "yellow")):
+        for problem in problems:
+            say(subject, Colored(problem.reason, color), f": {problem.message}")
+    for held in (held for neg in status.negs for held in neg.held):
+        say(subject, Colored("Held", "yellow"), f": {held}")
+    if incomplete and status.synced == "Synced":
+        say(subject, "the controller's last report is Synced")
 
 
 def _row(service: str, neg: "NegStatus") -> list[Cell]:

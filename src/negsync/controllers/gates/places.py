@@ -1,17 +1,18 @@
 """Which NEGs should hold a gated pod directly. Every Service counts, whichever shard serves it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from negsync.annotations.spec import is_managed, read_spec
+from negsync.annotations.spec import ServiceSpec, is_managed, read_spec
 from negsync.annotations.status import Status, read_status
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.snapshot import Snapshot
 from negsync.model.cloud import Endpoint, NegRef
 from negsync.model.objects import Pod, Service, ServicePort, Slice, SliceEndpoint
+from negsync.model.problems import Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +57,7 @@ def _places_in(
     if not service.ipv4 and not snapshot.slices:
         return
     snapshot = replace(snapshot, slices=tuple(_naming(pod, snapshot.slices)))
-    asked = dict(status.names) if spec.broken or spec.paused else spec.ports
-    for number, given in sorted(asked.items()):
+    for number, given in sorted(_asked(service, spec, status).items()):
         port = service.find_port(number)
         if port is None or not _has_port(pod, port, snapshot):
             continue
@@ -67,6 +67,14 @@ def _places_in(
         for group in groups:
             twins = tuple(ref for each in groups if each is not group for ref in each)
             yield Place(service.key.name, number, spec.readiness, group, endpoint, twins)
+
+
+def _asked(service: Service, spec: ServiceSpec, status: Status) -> Mapping[int, str | None]:
+    """The ports whose NEGs a pod waits for. A name that a limit refuses must not hold up a rollout."""
+    refused = service.synced and service.synced.reason in (Reason.NOT_ALLOWED, Reason.LIMIT_EXCEEDED)
+    if spec.broken or spec.paused or refused:
+        return status.names
+    return {**status.names, **spec.ports} if spec.protected else spec.ports
 
 
 def _negs_by_name(

@@ -66,8 +66,9 @@ def test_a_whole_run_in_an_existing_cluster_is_right_and_leaves_nothing(plane, o
     with demo(f"--kubeconfig={plane.kubeconfig}", NEGSYNC_DRY_RUN="true", ZONE_MAPPING="x") as process:
         output = process.stdout.read()
         assert process.wait() == 0, output
-    assert re.findall(r"^\d\. (\w+)", output, re.M) == ["Deploy", "Scale", "Replace", "Delete"]
-    assert len(set(re.findall(r"[\d.]+:8443", output))) == 24
+    assert re.findall(r"^\d\. (\w+)", output, re.M) == ["Deploy", "Scale", "Replace", "Swap", "Delete"]
+    assert len(set(re.findall(r"[\d.]+:8443", output))) == 27
+    assert "no request would have failed" in output
     assert "never a dead one" in output and "The emulator has no NEG" in output
     assert "\x1b" not in output
     assert leftovers(own) == []

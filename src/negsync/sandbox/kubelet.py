@@ -1,4 +1,4 @@
-"""A stand-in for the scheduler and the kubelets of one namespace, so that real Deployments roll.
+"""A stand-in for the scheduler and the kubelets, so that real Deployments roll.
 
 It runs no container, and the addresses that it hands out are only data. It does not model probes, restarts,
 container statuses, resources, taints or affinity.
@@ -25,7 +25,10 @@ from negsync.sandbox.pod_watch import PodWatch
 
 # On the Nodes, with the namespace as its value. It is also a taint, to keep a real cluster's pods off them.
 NODE_LABEL = "sandbox.negsync.dev/namespace"
+# A pod with this annotation set to "true" stops answering and fails its readiness probe.
+FAILING = "sandbox.negsync.dev/failing"
 
+_NODE_PORTS = range(30000, 32768)
 _RETRY_SECONDS = 0.2
 # A real cluster marks a Node's pods unready after 40 s or more without one.
 _HEARTBEAT_SECONDS = 15
@@ -50,7 +53,16 @@ class _Pod:
     healthy: bool = True
 
     def is_alive(self, now: float) -> bool:
-        return self.healthy and self.starts <= now < self.stops
+        failing = self.manifest["metadata"].get("annotations", {}).get(FAILING) == "true"
+        return self.healthy and not failing and self.starts <= now < self.stops
+
+    def listens_at(self, ip: str, port: int) -> bool:
+        """A pod listens on the ports that it declares, or on every port if it declares none."""
+        ports = [each for c in self.manifest["spec"]["containers"] for each in c.get("ports", ())]
+        if ip == self.ip:
+            return not ports or any(each["containerPort"] == port for each in ports)
+        on_node = self.node is not None and ip == self.node.address
+        return on_node and any(each.get("hostPort") == port for each in ports)
 
     @property
     def owner(self) -> str:
@@ -59,7 +71,10 @@ class _Pod:
 
 
 class Kubelet:
-    """Its Nodes exist while it is entered. Pods that name another Node are left alone."""
+    """Runs the pods of one namespace, or of all. Pods that name another Node are left alone.
+
+    Its Nodes are named after the namespace, and exist while it is entered.
+    """
 
     def __init__(
         self,
@@ -69,10 +84,12 @@ class Kubelet:
         *,
         nodes_per_zone: int = 1,
         start_delay: float = 0,
+        all_namespaces: bool = False,
     ) -> None:
         self.start_delay = start_delay
         self._client = client
         self._namespace = namespace
+        self._watched = "" if all_namespaces else namespace
         self._pod_ips = _addresses("10.128.0.0/9", namespace)
         node_ips = _addresses("172.16.0.0/12", namespace)
         self.nodes: list[Node] = []
@@ -80,6 +97,7 @@ class Kubelet:
             for zone in zones:
                 name = f"{namespace}-{zone}-{index}"
                 labels = {NODE_LABEL: namespace, manifests.ZONE_LABEL: zone, "kubernetes.io/hostname": name}
+                labels["kubernetes.io/os"] = "linux"
                 self.nodes.append(Node(name, zone, next(node_ips), labels))
         self._changed = threading.Condition()  # Guards the pods and `_stopping`.
         self._pods: dict[str, _Pod] = {}
@@ -92,7 +110,7 @@ class Kubelet:
                 body = manifests.node(node.name, node.zone, node.address, labels=node.labels, taints=taints)
                 self._client.request("POST", manifests.path("Node"), body=body)
                 stack.callback(self._delete_node, node)
-            watch = PodWatch(self._client, self._namespace, self._observe)
+            watch = PodWatch(self._client, self._watched, self._observe)
             watch.start()
             stack.callback(watch.stop)
             worker = threading.Thread(target=self._run, name="kubelet", daemon=True)
@@ -113,9 +131,19 @@ class Kubelet:
             now = time.monotonic()
             return frozenset(pod.ip for pod in self._pods.values() if pod.is_alive(now))
 
+    def who_answers(self, ip: str, port: int) -> str | None:
+        """The pod or the Node that would answer a request to this address now."""
+        with self._changed:
+            now = time.monotonic()
+            for pod in self._pods.values():
+                if pod.is_alive(now) and pod.listens_at(ip, port):
+                    return "pod {namespace}/{name}".format_map(pod.manifest["metadata"])
+        nodes = (node for node in self.nodes if node.address == ip and port in _NODE_PORTS)
+        return next((f"node {node.name}" for node in nodes), None)
+
     def set_containers_ready(self, name: str, ready: bool) -> None:
         """Makes a pod stop answering and fail its readiness probe, or recover."""
-        uid = self._client.get(self._pod_path(name))["metadata"]["uid"]
+        uid = self._client.get(manifests.path("Pod", self._namespace, name))["metadata"]["uid"]
         with self._changed:
             self._changed.wait_for(lambda: uid in self._pods, timeout=10)
             pod = self._pods[uid]
@@ -171,7 +199,7 @@ class Kubelet:
         if node is None:
             return
         metadata = manifest["metadata"]
-        path = self._pod_path(metadata["name"])
+        path = manifests.path("Pod", metadata["namespace"], metadata["name"])
         if not bound:
             identity = {"name": metadata["name"], "uid": metadata["uid"]}
             binding = {"metadata": identity, "target": {"kind": "Node", "name": node.name}}
@@ -211,9 +239,6 @@ class Kubelet:
         # The Node, or the whole control plane, may be gone already.
         with suppress(KubeError):
             self._client.request("DELETE", manifests.path("Node", name=node.name), timeout=5)
-
-    def _pod_path(self, name: str) -> str:
-        return manifests.path("Pod", self._namespace, name)
 
 
 def _addresses(cidr: str, namespace: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 0.2
 
 
 class PodWatch:
-    """Calls `notify` with a pod's UID and its new state, or None once it is gone."""
+    """Calls `notify` with a pod's UID and its new state, or None once it is gone. "" is every namespace."""
 
     def __init__(self, client: KubeClient, namespace: str, notify: Callable[[str, Manifest | None], None]):
         self._client = client

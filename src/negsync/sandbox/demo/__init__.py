@@ -1,52 +1,68 @@
 """`negsync demo`: the real controller, between a real Kubernetes API server and an emulated cloud."""
 
+import os
 import shlex
+import shutil
 import sysconfig
 import time
 from contextlib import ExitStack, suppress
 
+from negsync.sandbox.binaries import ensure_programs
+from negsync.sandbox.demo.load_balancer import LoadBalancer, serve
 from negsync.sandbox.demo.screen import Screen
 from negsync.sandbox.demo.stage import Stage, set_stage
 from negsync.sandbox.demo.story import Story, WrongError
 
+KUBECTL_PACKAGE = "kubernetes-client==1.34.3"
 
-def run_demo(kubeconfig: str | None, context: str | None, keep: bool) -> bool:
+
+def run_demo(kubeconfig: str | None, context: str | None, *, keep: bool, tour: bool) -> bool:
     """Whether the NEGs were right after every step. With `keep`, it returns only once interrupted."""
     screen = Screen()
+    folders = [sysconfig.get_path("scripts")]
+    # Whoever has a cluster of their own has kubectl too, and may lack the extra that downloads it.
+    if keep and kubeconfig is None and not shutil.which("kubectl"):
+        folders.append(str(ensure_programs({KUBECTL_PACKAGE: ["kubectl"]})["kubectl"].parent))
     with ExitStack() as stack:
         stage = set_stage(stack, screen, kubeconfig, context)
         story = Story(stage, screen)
         right = True
         try:
             story.wait_for_controller()
-            story.deploy()
-            story.scale()
-            story.roll()
-            if not keep:
-                story.delete()
+            if tour:
+                story.deploy()
+                story.scale()
+                story.roll()
+                story.swap()
+                if not keep:
+                    story.delete()
+                screen.success()
         except WrongError as error:
             screen.failure(str(error), stage.controller.log.read_text(errors="replace"))
             right = False
-        else:
-            screen.success()
         if keep:
-            _hand_over(stage, screen)
+            _stay_up(stage, screen, folders, tour)
         return right
 
 
-def _hand_over(stage: Stage, screen: Screen) -> None:
-    in_namespace = f"kubectl{f' --context {stage.context}' if stage.context else ''} -n {stage.namespace}"
-    with suppress(KeyboardInterrupt):
+def _stay_up(stage: Stage, screen: Screen, folders: list[str], toured: bool) -> None:
+    kubectl = f"kubectl{f' --context {stage.context}' if stage.context else ''}"
+    with serve(LoadBalancer(stage.cloud, stage.kubelet.who_answers)) as url, suppress(KeyboardInterrupt):
         screen.instructions(
-            "It stays up until Ctrl-C. In another terminal:",
-            f"export PATH={shlex.quote(sysconfig.get_path('scripts'))}:$PATH",
-            f"export KUBECONFIG={stage.kubeconfig}",
-            f"export NEGSYNC_CONFIG={stage.settings_file}",
-            f"{in_namespace} get pods -o wide",
-            f"{in_namespace} scale deployment web --replicas 3",
+            "It stays up until Ctrl-C. Paste this into another terminal:",
+            f"export PATH={shlex.quote(os.pathsep.join(folders))}:$PATH",
+            f"export KUBECONFIG={shlex.quote(str(stage.kubeconfig))}",
+            f"export NEGSYNC_CONFIG={shlex.quote(str(stage.settings_file))}",
+            f"export LOG={shlex.quote(str(stage.controller.log))}",
+            f"export LB={url}",
+        )
+        screen.instructions(
+            "Then follow docs/tutorial.md, or try:",
+            f"{kubectl} -n {stage.namespace} get pods -o wide",
             f"negsync status -n {stage.namespace}",
+            *(["curl $LB/web-http"] if toured else []),
             f"curl http://{stage.metrics_address}/metrics",
-            f"tail -f {stage.controller.log}",
+            "tail -f $LOG",
         )
         while True:
             time.sleep(3600)

@@ -52,11 +52,11 @@ class Screen:
         )
         self._shown = negs
 
-    def rollout_legend(self) -> None:
+    def traffic_legend(self) -> None:
         old, new = (self._dot, "blue"), (self._ring, "green")
         self._line("\n      time  at the gate  the load balancer sends to (", old, " old, ", new, " new)")
 
-    def rollout(self, at_gate: int, old: int, new: int, dead: int) -> None:
+    def traffic(self, at_gate: int, old: int, new: int, dead: int) -> None:
         self._line(
             (f"   {time.monotonic() - self._step_began:5.1f} s", "dim"),
             (f"  {at_gate:>11}", "yellow" if at_gate else "dim"),

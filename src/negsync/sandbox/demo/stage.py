@@ -11,6 +11,7 @@ from pathlib import Path
 from negsync.config.options import options_of, variable_of
 from negsync.config.settings import Settings
 from negsync.kube.client import KubeClient
+from negsync.model.objects import Key
 from negsync.sandbox import manifests
 from negsync.sandbox.binaries import control_plane_programs
 from negsync.sandbox.control_plane import ControlPlane
@@ -20,7 +21,6 @@ from negsync.sandbox.emulator import Emulator, EmulatorServer
 from negsync.sandbox.kubelet import Kubelet
 from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
-LEASE = "negsync-demo"
 OPERATION_SECONDS = 0.6
 
 
@@ -30,6 +30,7 @@ class Stage:
     kubeconfig: Path
     context: str | None
     namespace: str
+    lease: Key
     cloud: Emulator
     kubelet: Kubelet
     controller: Child
@@ -45,13 +46,19 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
         with screen.busy("Starting etcd, kube-apiserver and kube-controller-manager"):
             path = stack.enter_context(ControlPlane()).kubeconfig
         kube, namespace = KubeClient(str(path)), "shop"
+        # Apart from the pods, so that a reader may delete their namespace.
+        lease = Key("hybrid-neg-system", "negsync-demo")
     else:
         path = Path(kubeconfig).absolute()
         kube, namespace = KubeClient(str(path), context), f"negsync-demo-{secrets.token_hex(3)}"
+        lease = Key(namespace, "negsync-demo")
         refuse_live_controller(kube)
         # Before it exists, because Ctrl-C may come while the reply is on its way.
         stack.callback(_leave, screen, kube, namespace)
-    kube.request("POST", manifests.path("Namespace"), body=manifests.namespace(namespace))
+    for name in {namespace, lease.namespace}:
+        kube.request("POST", manifests.path("Namespace"), body=manifests.namespace(name))
+    # In a cluster that is not its own, the demo must touch nothing outside its namespace.
+    borrowed = kubeconfig is not None
 
     server = stack.enter_context(EmulatorServer())
     server.emulator.behaviour.operation_latency = OPERATION_SECONDS
@@ -64,21 +71,21 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
         "project-id": server.emulator.project,
         "neg-zones": list(manifests.ZONES),
         "cluster-id": "demo",
-        "namespaces": [namespace],
-        "leader-election-id": LEASE,
-        "leader-election-namespace": namespace,
-        "allow-backend-service": [f"{namespace}=web-*"],
+        **({"namespaces": [namespace]} if borrowed else {}),
+        "leader-election-id": lease.name,
+        "leader-election-namespace": lease.namespace,
+        "allow-backend-service": ["*=*"],
         "readiness-gates": True,
         "gate-settle": "1s",
         "metrics-bind-address": metrics_address,
         "health-probe-bind-address": metrics_address,
-        "log-format": "text",
+        "log-format": "json",
     }
     settings_file = folder / "negsync.yaml"
     settings_file.write_text(json.dumps(settings, indent=2))
     command = [sys.executable, "-m", "negsync", "run", f"--config={settings_file}"]
     controller = stack.enter_context(Child(command, folder / "negsync.log", _without_settings()))
-    kubelet = stack.enter_context(Kubelet(kube, namespace))
+    kubelet = stack.enter_context(Kubelet(kube, namespace, all_namespaces=not borrowed))
 
     screen.introduce(
         {
@@ -88,8 +95,9 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
             "Controller": f"negsync run, process {controller.pid}",
         }
     )
+    cloud = server.emulator
     return Stage(
-        kube, path, context, namespace, server.emulator, kubelet, controller, settings_file, metrics_address
+        kube, path, context, namespace, lease, cloud, kubelet, controller, settings_file, metrics_address
     )
 
 

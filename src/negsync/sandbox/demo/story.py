@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from functools import partial
 
 from negsync.endpoints.readiness import is_ready, waits_at_gate
 from negsync.kube.client import MERGE_PATCH
@@ -11,11 +12,12 @@ from negsync.kube.resources import PODS, SERVICES
 from negsync.model import keys
 from negsync.model.cloud import NegRef
 from negsync.model.errors import NegsyncError
-from negsync.model.objects import Key, Pod
+from negsync.model.objects import Pod
 from negsync.model.problems import some
 from negsync.sandbox import manifests
+from negsync.sandbox.demo.load_balancer import HEALTH_SECONDS
 from negsync.sandbox.demo.screen import Negs, Screen
-from negsync.sandbox.demo.stage import LEASE, OPERATION_SECONDS, Stage
+from negsync.sandbox.demo.stage import OPERATION_SECONDS, Stage
 from negsync.sandbox.traffic import Traffic
 
 # Seconds. A step takes a small part of this.
@@ -23,8 +25,7 @@ PATIENCE = 90.0
 
 _SERVICE_PORTS = {"http": 80, "https": 443}
 _POD_PORTS = {"http": 8080, "https": 8443}
-_FIRST_REPLICAS, _REPLICAS = 6, 12
-_HEALTH_SECONDS = 1.0
+_FIRST_REPLICAS, _REPLICAS, _GREEN_REPLICAS = 6, 12, 3
 _PRE_STOP_SECONDS = 8
 
 
@@ -39,7 +40,7 @@ class Story:
         self._zones = {node.name: node.zone for node in stage.kubelet.nodes}
 
     def wait_for_controller(self) -> None:
-        kube, lease = self._stage.kube, Key(self._stage.namespace, LEASE)
+        kube, lease = self._stage.kube, self._stage.lease
         with self._screen.busy("Starting negsync"):
             self._wait(lambda: None if read_lease(kube, lease) else "negsync has not taken its Lease")
 
@@ -58,7 +59,7 @@ class Story:
         )
         for neg in exposed.values():
             self._stage.cloud.by_hand.create_backend_service(
-                neg["name"], shows_health=True, health_delay=_HEALTH_SECONDS
+                neg["name"], shows_health=True, health_delay=HEALTH_SECONDS
             )
         service = manifests.service("web", _SERVICE_PORTS, selector={"app": "web"}, annotations=annotations)
         deployment = manifests.deployment(
@@ -78,7 +79,7 @@ class Story:
         self._screen.step(
             f"Scale to {_REPLICAS} pods", f"kubectl scale deployment web --replicas {_REPLICAS}"
         )
-        self._change_deployment({"replicas": _REPLICAS})
+        self._change("Deployment", {"replicas": _REPLICAS})
         self._show_when(lambda: self._mismatch(_REPLICAS))
         self._screen.passed(f"The NEGs hold all {_REPLICAS} pods")
 
@@ -86,38 +87,43 @@ class Story:
         self._screen.step(
             "Replace every pod, and drop no traffic",
             "kubectl rollout restart deployment web",
-            f"Here an attach takes {OPERATION_SECONDS:g} s and a health check {_HEALTH_SECONDS:g} s."
+            f"Here an attach takes {OPERATION_SECONDS:g} s and a health check {HEALTH_SECONDS:g} s."
             " A new pod waits at",
             "its readiness gate until the load balancer says HEALTHY; then an old one stops.",
         )
-        stage = self._stage
-        old = stage.kubelet.alive_ips()
-        http, https = (
-            Traffic(stage.cloud, stage.kubelet.alive_ips, f"web-{name}") for name in _SERVICE_PORTS
-        )
-        shown = None
+        old = self._stage.kubelet.alive_ips()
 
-        def follow() -> str | None:
-            nonlocal shown
-            pods, sample = self._pods(), http.samples[-1]
-            at_gate = sum(map(waits_at_gate, pods))
-            state = (len(sample.live & old), len(sample.live - old), len(sample.dead))
-            if state != shown:
-                self._screen.rollout(at_gate, *state)
-                shown = state
-            if left := sum(not old.isdisjoint(pod.ips) for pod in pods):
+        def unfinished() -> str | None:
+            if left := sum(not old.isdisjoint(pod.ips) for pod in self._pods()):
                 return f"{left} old pods have not stopped"
             return self._mismatch(_REPLICAS)
 
-        self._screen.rollout_legend()
-        with http, https:
-            restarted = {"kubectl.kubernetes.io/restartedAt": manifests.timestamp()}
-            self._change_deployment({"template": {"metadata": {"annotations": restarted}}})
-            self._show_when(follow)
-        if faults := http.faults(_REPLICAS) + https.faults(_REPLICAS):
-            raise WrongError("; ".join(faults))
-        samples = len(http.samples) + len(https.samples)
+        restarted = {"kubectl.kubernetes.io/restartedAt": manifests.timestamp()}
+        edit = {"template": {"metadata": {"annotations": restarted}}}
+        samples = self._change_under_traffic("Deployment", edit, old, unfinished, fewest=_REPLICAS)
         self._screen.passed(f"In {samples} samples: always {_REPLICAS} live pods or more, never a dead one")
+
+    def swap(self) -> None:
+        self._screen.step(
+            f"Swap the Service's selector to {_GREEN_REPLICAS} other pods, and drop no traffic",
+            "kubectl set selector service web app=green",
+            "Kubernetes replaces every endpoint at once, and these pods have no readiness gate.",
+            "negsync keeps the old endpoints until the load balancer finds a new one HEALTHY.",
+        )
+        old = self._stage.kubelet.alive_ips()
+        green = manifests.deployment("green", _GREEN_REPLICAS, _POD_PORTS)
+        self._stage.kube.request("POST", self._path("Deployment"), body=green)
+
+        def starting() -> str | None:
+            ready = sum(map(is_ready, self._pods("green")))
+            return None if ready == _GREEN_REPLICAS else f"{ready} of the green pods are ready"
+
+        self._wait(starting)
+        swapped = partial(self._mismatch, _GREEN_REPLICAS, "green")
+        samples = self._change_under_traffic(
+            "Service", {"selector": {"app": "green"}}, old, swapped, fewest=1
+        )
+        self._screen.passed(f"In {samples} samples: no request would have failed")
 
     def delete(self) -> None:
         self._screen.step("Delete the Service", "kubectl delete service web")
@@ -132,8 +138,41 @@ class Story:
         self._show_when(leftovers)
         self._screen.passed("The NEGs left their backend services and were deleted")
 
-    def _mismatch(self, replicas: int) -> str | None:
-        pods, negs = self._pods(), self._negs()
+    def _change_under_traffic(
+        self,
+        kind: str,
+        spec: manifests.Manifest,
+        old: Set[str],
+        unfinished: Callable[[], str | None],
+        *,
+        fewest: int,
+    ) -> int:
+        """Each port must keep `fewest` live pods, and get no dead one. Returns the number of samples."""
+        stage = self._stage
+        http, https = (
+            Traffic(stage.cloud, stage.kubelet.alive_ips, f"web-{name}") for name in _SERVICE_PORTS
+        )
+        shown = None
+
+        def follow() -> str | None:
+            nonlocal shown
+            found, sample = unfinished(), http.sample()
+            state = (len(sample.live & old), len(sample.live - old), len(sample.dead))
+            if state != shown:
+                self._screen.traffic(sum(map(waits_at_gate, self._pods())), *state)
+                shown = state
+            return found
+
+        self._screen.traffic_legend()
+        with http, https:
+            self._change(kind, spec)
+            self._show_when(follow)
+        if faults := http.faults(fewest) + https.faults(fewest):
+            raise WrongError("; ".join(faults))
+        return len(http.samples) + len(https.samples)
+
+    def _mismatch(self, replicas: int, app: str = "web") -> str | None:
+        pods, negs = self._pods(app), self._negs()
         running = [pod for pod in pods if pod.containers_ready.holds and not pod.terminating]
         for name, port in _POD_PORTS.items():
             for zone in manifests.ZONES:
@@ -171,11 +210,12 @@ class Story:
     def _negs(self) -> Negs:
         return {NegRef(neg.zone, neg.name): neg.endpoints for neg in self._stage.cloud.by_hand.negs()}
 
-    def _pods(self) -> list[Pod]:
-        return list(PODS.list(self._stage.kube, self._stage.namespace))
+    def _pods(self, app: str = "web") -> list[Pod]:
+        pods = PODS.list(self._stage.kube, self._stage.namespace)
+        return [pod for pod in pods if pod.labels.get("app") == app]
 
-    def _change_deployment(self, spec: manifests.Manifest) -> None:
-        path = self._path("Deployment", "web")
+    def _change(self, kind: str, spec: manifests.Manifest) -> None:
+        path = self._path(kind, "web")
         self._stage.kube.request("PATCH", path, body={"spec": spec}, content_type=MERGE_PATCH)
 
     def _path(self, kind: str, name: str = "") -> str:

@@ -28,7 +28,7 @@ class Controller:
     def of_source(cls, name: str, source: Path) -> "Controller":
         # Otherwise one side could be compiling its source at every start.
         compileall.compile_dir(source, quiet=1)
-        negsync = shlex.join(["env", f"PYTHONPATH={source}", sys.executable, "-m", "negsync"])
+        negsync = shlex.join(["/usr/bin/env", f"PYTHONPATH={source}", sys.executable, "-m", "negsync"])
         return cls(name, f"{negsync} {_RUN}", negsync)
 
     @classmethod

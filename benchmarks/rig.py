@@ -156,6 +156,8 @@ class Rig:
                 yield Running(child.pid, started, time.monotonic())
                 child.terminate()
                 wait_until(lambda: not child.running, "stopping the controller")
+        # Not every controller gives up its Lease, and the next one would have to wait for it.
+        self.write("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases", {})
 
 
 @contextmanager

@@ -168,6 +168,7 @@ def test_durations(read, text, seconds):
         (f"--zone-mapping=a={A},a={B}", "a is mapped twice"),
         (f"--zone-mapping=a={A} --neg-zones={B}", f"--zone-mapping: {A} is not among the NEG zones"),
         (f"--default-neg-zone={A} --neg-zones={B}", f"--default-neg-zone: {A} is not among"),
+        (f"--zone-mapping=dc1={A},dc2={A} --exclude-zones={A}", f"for {A}, give dc1,dc2"),
         ("--metrics-bind-address=8080", "such as :8080"),
         ("--compute-endpoint=http://example.invalid", "plain HTTP is for loopback only"),
         ("--compute-endpoint=https://example.invalid:port", "--compute-endpoint"),

@@ -19,7 +19,9 @@ class Rig:
     def __init__(self):
         self.clock, self.woken = SteppedClock(), []
         config = ClusterConfig(Settings(), "prod1", "uid", "project", (WEB.zone,))
-        self.cache = CloudCache(config, self.clock, new_metrics(), self.woken.append)
+        self.cache = CloudCache(
+            config, self.clock, new_metrics(), lambda who, delay=0: self.woken.append(who)
+        )
         self.cache.observe({"web"}, subscriber="subscriber")
         self.list_zone(0)
         self.cache.endpoints_listed(self.cache.read_started(self.state), {}, set())

@@ -38,7 +38,7 @@ class Rig:
         self.cloud, self.run_for = server.emulator, clock.run_for
         self.compute = compute_on(server.url, clock, reads=100)
         config = ClusterConfig(Settings(), "prod1", "uid", PROJECT, (ZONE,))
-        cache = CloudCache(config, clock, new_metrics(), lambda subscriber: None)
+        cache = CloudCache(config, clock, new_metrics(), lambda *_: None)
         self._operations = Operations(cache, Dispatcher(self.compute, clock, clock), clock, clock)
         self.cloud.behaviour.wait_returns_at_once = True
         self.cloud.behaviour.operation_latency = 2

@@ -14,7 +14,7 @@ from tests.plan.tables import ZONE, given, service
 class Shop:
     def __init__(self, limit):
         config, process = given(service({}), flags={"max-negs-per-namespace": limit}).config, Process()
-        self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda subscriber: None)
+        self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda *_: None)
         self.cache.zone_listed(ZONE, [], started=0.0)
         self.services = Store()
         self.quota = NegQuota(self.services, self.cache, lambda service: set())

@@ -1,6 +1,6 @@
 """What a Service asks for, from all of its annotations and its ports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from negsync.annotations.status import read_status
 from negsync.config import values
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
-from negsync.model.objects import Service
+from negsync.model.objects import Service, once_per_version
 from negsync.model.problems import Problem, Reason
 from negsync.model.selector import parse_node_selector
 
@@ -62,6 +62,7 @@ class ServiceSpec:
         return [Problem(Reason.INVALID_ANNOTATION, f"{key}: {cause}") for key, cause in self.errors]
 
 
+@once_per_version
 def read_spec(service: Service) -> ServiceSpec:
     annotations = service.annotations
     text = annotations.get(keys.NEG)
@@ -102,10 +103,13 @@ def is_managed(service: Service) -> bool:
     return annotated or keys.FINALIZER in service.finalizers or service.synced is not None
 
 
-def wanted_names(service: Service, cluster_id: str) -> set[str]:
+def wanted_names(service: Service, cluster_id: str) -> Set[str]:
     """Every NEG name that the Service has a use for, as far as the object itself tells."""
-    if not is_managed(service):
-        return set()
+    return _wanted_names(service, cluster_id) if is_managed(service) else frozenset()
+
+
+@once_per_version
+def _wanted_names(service: Service, cluster_id: str) -> Set[str]:
     spec, status = read_spec(service), read_status(service.annotations)
     if service.deleted and not spec.paused:
         return set()

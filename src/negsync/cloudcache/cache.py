@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from negsync.cloudcache import after_reads, after_writes
 from negsync.cloudcache.after_writes import S, doubted
-from negsync.cloudcache.entries import Entries
+from negsync.cloudcache.entries import Entries, Wake
 from negsync.compute.errors import holder_of
 from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import (
@@ -52,15 +52,14 @@ from negsync.runtime.metrics import Metrics
 SLOW_RETRY = 60.0
 # The least time between lists of a NEG while a write with an unknown result may still take effect.
 _RECHECK = 10.0
+# A routine list that shows what was expected is no news, so one plan can wait for all of a Service's lists.
+_AFTER_NO_NEWS = 0.25
 # A backend service has no size to compare, so each check is a read of its own, and they are rarer.
 _DRIFT_PERIODS_PER_BACKEND_READ = 2
 
 
 class CloudCache:
-    def __init__(
-        self, config: ClusterConfig, clock: Clock, metrics: Metrics, wake: Callable[[Hashable], None]
-    ) -> None:
-        """`wake` asks a subscriber for a new plan. It is called with the lock held, so it only enqueues."""
+    def __init__(self, config: ClusterConfig, clock: Clock, metrics: Metrics, wake: Wake) -> None:
         self.config = config
         self.coverage = Coverage()
         self._clock = clock
@@ -222,7 +221,10 @@ class CloudCache:
                     state = self._drifted(state, "endpoints")
                 if now < state.unsettled_until:
                     period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
-                self._end_read(replace(state, check_at=now + self._clock.jitter(period)))
+                news = health or before.stale or state.endpoints != expected
+                self._end_read(
+                    replace(state, check_at=now + self._clock.jitter(period)), 0.0 if news else _AFTER_NO_NEWS
+                )
 
     def backend_service_read(self, begun: BackendState, service: BackendService | None) -> None:
         period = self.config.settings.drift_period * _DRIFT_PERIODS_PER_BACKEND_READ
@@ -389,9 +391,11 @@ class CloudCache:
         state = self._entries.get(begun.ref)
         return state if isinstance(state, type(begun)) and state.reading is begun.reading else None
 
-    def _end_read(self, state: ResourceState) -> None:
+    def _end_read(self, state: ResourceState, delay: float = 0.0) -> None:
         failures = {verb: each for verb, each in state.failures.items() if verb is not Verb.READ}
-        self._entries.publish(replace(state, failures=failures, reading=None, read_at=self._clock.now()))
+        self._entries.publish(
+            replace(state, failures=failures, reading=None, read_at=self._clock.now()), delay
+        )
 
     def _failed(self, state: S, verb: Verb, error: CloudError) -> S:
         count = state.failures[verb].count + 1 if verb in state.failures else 1

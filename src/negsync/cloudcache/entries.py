@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -16,9 +17,18 @@ from negsync.runtime.clock import Clock
 # What can be subscribed to: the NEGs of one name, a backend service, or the NEGs made for one Service.
 Topic = str | BackendServiceRef | Key
 
+# A plan covers every port of a Service, so a plan after each port's call would cost the square of their
+# number. A subscriber therefore waits this long, for each NEG name but one, before it plans again.
+_GATHERING_PER_NAME, _LONGEST_GATHERING = 0.004, 1.0
+
+
+class Wake(Protocol):
+    def __call__(self, subscriber: Hashable, delay: float = 0.0, /) -> None:
+        """Asks for a new plan. This is called with the cache's lock held, so it only enqueues."""
+
 
 class Entries:
-    def __init__(self, wake: Callable[[Hashable], None], clock: Clock) -> None:
+    def __init__(self, wake: Wake, clock: Clock) -> None:
         self.wake = wake
         # By name, then by zone.
         # The inner mappings are replaced and never changed, so snapshots can share them.
@@ -70,10 +80,10 @@ class Entries:
         """Stores a change after which no write may start from an earlier snapshot of the entry."""
         self.put(replace(state, revision=next(self._revisions)))
 
-    def publish(self, state: ResourceState) -> None:
+    def publish(self, state: ResourceState, delay: float = 0.0) -> None:
         """Stores a change for which the entry's subscribers have to plan again."""
         self.revise(state)
-        self.notify(state.ref.name if isinstance(state.ref, NegRef) else state.ref)
+        self.notify(state.ref.name if isinstance(state.ref, NegRef) else state.ref, delay)
 
     def publish_to(self, state: BackendState, subscribers: Iterable[Hashable]) -> None:
         """Like `publish`, but wakes only those subscribers, and the one whose turn it is."""
@@ -84,9 +94,11 @@ class Entries:
         if state.ref not in self.subscribers:
             self._forget(state.ref)
 
-    def notify(self, topic: Topic) -> None:
+    def notify(self, topic: Topic, delay: float = 0.0) -> None:
         for subscriber in self.subscribers.get(topic, ()):
-            self.wake(subscriber)
+            # Besides its names, a Service subscribes to the NEGs that were made for it.
+            gathering = _GATHERING_PER_NAME * (len(self.topics[subscriber]) - 2)
+            self.wake(subscriber, max(delay, min(gathering, _LONGEST_GATHERING)))
         if topic not in self.subscribers:
             self._forget(topic)
 

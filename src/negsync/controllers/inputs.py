@@ -1,6 +1,6 @@
 """Gathers the planner's input from the caches. The controller and the commands share this, so they agree."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 
 from negsync.annotations.marker import go_service, read_marker
 from negsync.annotations.names import generated_name
@@ -42,7 +42,7 @@ class Inputs:
 
         return sorted(filter(self.is_ours, self.watcher.services.all()), key=recency, reverse=True)
 
-    def wanted_names(self, service: Service) -> set[str]:
+    def wanted_names(self, service: Service) -> Set[str]:
         return wanted_names(service, self.config.cluster_id)
 
     def for_service(

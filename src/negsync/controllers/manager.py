@@ -48,8 +48,10 @@ class Manager:
         services = WorkQueue[Key]("service", clock, metrics, backoff_cap)
         orphans = WorkQueue[Orphan]("orphan", clock, metrics, backoff_cap)
 
-        def wake(subscriber: Hashable) -> None:
-            if isinstance(subscriber, Key):
+        def wake(subscriber: Hashable, delay: float = 0.0) -> None:
+            if isinstance(subscriber, Key) and delay > 0:
+                services.add_after(subscriber, delay)
+            elif isinstance(subscriber, Key):
                 services.add(subscriber)
             elif isinstance(subscriber, Orphan):
                 orphans.add(subscriber)

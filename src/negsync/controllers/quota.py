@@ -22,7 +22,7 @@ from negsync.runtime.store import Store, by_namespace
 
 class NegQuota:
     def __init__(
-        self, services: Store[Service], cache: CloudCache, wanted_names: Callable[[Service], set[str]]
+        self, services: Store[Service], cache: CloudCache, wanted_names: Callable[[Service], Set[str]]
     ) -> None:
         self._services = services
         self._cache = cache

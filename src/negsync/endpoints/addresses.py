@@ -9,7 +9,7 @@ from typing import NamedTuple
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
-from negsync.model.objects import Key, Slice, SliceEndpoint
+from negsync.model.objects import Key, Slice, SliceEndpoint, once_per_version
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
@@ -87,13 +87,10 @@ class Member(NamedTuple):
     slice: Key | None
 
 
+@once_per_version
 def view_of(slice: Slice, port_name: str, address_map: AddressMap) -> SliceView:
-    view: SliceView | None = slice.derived.get((port_name, address_map))
-    if view is None:
-        skipped: list[str] = []
-        view = SliceView.of(members(slice, port_name, address_map, skipped), skipped)
-        slice.derived[port_name, address_map] = view
-    return view
+    skipped: list[str] = []
+    return SliceView.of(members(slice, port_name, address_map, skipped), skipped)
 
 
 def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Member]:
@@ -109,10 +106,8 @@ def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Membe
     }
 
 
+@once_per_version
 def pods_by_ip(slice: Slice) -> Mapping[str, str]:
     """The names of the slice's pods. A terminating pod is left out, as its address may have a new owner."""
-    found: dict[str, str] | None = slice.derived.get(pods_by_ip)
-    if found is None:
-        live = (each for each in slice.endpoints if each.pod and not each.terminating)
-        found = slice.derived[pods_by_ip] = {ip: each.pod for each in live for ip in each.addresses}
-    return found
+    live = (each for each in slice.endpoints if each.pod and not each.terminating)
+    return {ip: each.pod for each in live for ip in each.addresses}

@@ -1,9 +1,9 @@
 """Kubernetes objects, trimmed to the fields that negsync uses. They are never changed once stored."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
@@ -23,6 +23,31 @@ class Key(NamedTuple):
         return cls(namespace, name)
 
 
+class _Derivable(Struct, frozen=True, dict=True):
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        return {}
+
+
+D = TypeVar("D", bound=_Derivable)
+V = TypeVar("V")
+Arguments = TypeVarTuple("Arguments")
+
+
+def once_per_version(function: Callable[[D, *Arguments], V]) -> Callable[[D, *Arguments], V]:
+    """Keeps the result with the Service or the slice, so that only a changed object is processed again."""
+
+    @wraps(function)
+    def cached(stored: D, *arguments: *Arguments) -> V:
+        key, derived = (function, *arguments), stored.derived
+        if key not in derived:
+            derived[key] = function(stored, *arguments)
+        result: V = derived[key]
+        return result
+
+    return cached
+
+
 class Condition(Struct, frozen=True, gc=False):
     holds: bool
     reason: str = ""
@@ -39,7 +64,7 @@ class ServicePort(Struct, frozen=True, gc=False):
     node_port: int = 0
 
 
-class Service(Struct, frozen=True, gc=False):
+class Service(_Derivable, frozen=True):
     key: Key
     uid: str = ""
     version: str = ""
@@ -87,7 +112,7 @@ class SliceEndpoint(Struct, frozen=True, gc=False):
     zone_hints: tuple[str, ...] = ()
 
 
-class Slice(Struct, frozen=True, dict=True):
+class Slice(_Derivable, frozen=True):
     key: Key
     # The name of its Service, or empty if it has none.
     service: str
@@ -100,11 +125,6 @@ class Slice(Struct, frozen=True, dict=True):
     annotations: Mapping[str, str] = {}
     # The Service has endpoints that are not listed, so an absence proves nothing.
     partial: bool = False
-
-    @cached_property
-    def derived(self) -> dict[Any, Any]:
-        """Caches results for this version of the slice, so that only a changed slice is processed again."""
-        return {}
 
 
 class PodPort(Struct, frozen=True, gc=False):

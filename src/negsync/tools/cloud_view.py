@@ -35,7 +35,7 @@ class CloudView:
         """In place of `compute` may be the reason why there is none. Then nothing is known of the cloud."""
         self.config = config
         self.process = process
-        self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda subscriber: None)
+        self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda *_: None)
         self.compute = None if isinstance(compute, str) else compute
         # What could not be read, and why.
         self.gaps = [] if self.compute else [f"anything in Google Cloud: {compute}"]

@@ -1,6 +1,6 @@
 """The series of each Service, read from the reconciler at each scrape."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from negsync.cloudcache.cache import CloudCache
 from negsync.controllers.inputs import Inputs
@@ -57,7 +57,7 @@ def export_services(
     return withdraw
 
 
-def _count_endpoints(cache: CloudCache, record: Record, names: set[str]) -> dict[tuple[str, str, str], int]:
+def _count_endpoints(cache: CloudCache, record: Record, names: Set[str]) -> dict[tuple[str, str, str], int]:
     counts: dict[tuple[str, str, str], int] = {}
     for port, ref in record.negs:
         state = cache.neg(ref)

@@ -15,7 +15,7 @@ from negsync.kube.patches import Patches
 from negsync.model import keys
 from negsync.model.cloud import Write
 from negsync.model.errors import KubeError
-from negsync.model.objects import Condition, Service
+from negsync.model.objects import Condition, Service, once_per_version
 from negsync.model.problems import MAX_MESSAGE, Notice, Problem, Reason, printable, some
 from negsync.plan.observed import NEVER
 from negsync.plan.result import Plan
@@ -173,9 +173,16 @@ def is_recorded(record: Record, plan: Plan) -> bool:
 
 
 def _has(service: Service, status: Status, finalizer: bool) -> bool:
-    return finalizer == (keys.FINALIZER in service.finalizers) and not status.changes_from(
-        service.annotations
-    )
+    if finalizer != (keys.FINALIZER in service.finalizers):
+        return False
+    return status == _clean_status(service) or not status.changes_from(service.annotations)
+
+
+@once_per_version
+def _clean_status(service: Service) -> Status | None:
+    """The stored status, if it needs no patch. Comparing with it saves writing JSON at each reconcile."""
+    stored = read_status(service.annotations)
+    return None if stored.changes_from(service.annotations) else stored
 
 
 def _same(one: Condition | None, other: Condition | None) -> bool:

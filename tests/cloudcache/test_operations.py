@@ -39,7 +39,9 @@ class Rig:
         self.compute = compute_on(server.url, clock, reads=100)
         config = ClusterConfig(Settings(), "prod1", "uid", PROJECT, (ZONE,))
         cache = CloudCache(config, clock, new_metrics(), lambda *_: None)
-        self._operations = Operations(cache, Dispatcher(self.compute, clock, clock), clock, clock)
+        self._operations = Operations(
+            cache, Dispatcher(self.compute, clock, clock, new_metrics()), clock, clock
+        )
         self.cloud.behaviour.wait_returns_at_once = True
         self.cloud.behaviour.operation_latency = 2
         self.cloud.by_hand.create_neg(*WEB, endpoints=PODS)
@@ -137,7 +139,7 @@ def test_a_detach_is_seen_to_end_while_urgent_reads_use_up_the_rate_limit(rig):
     outcomes = rig.start(DETACH)
     for _ in range(3):
         for _ in range(80):
-            rig.compute.limiter.acquire("read", True)
+            rig.compute.limiter.acquire("read", "global")
         rig.run_for(60.5)
     assert outcomes == [None]
 

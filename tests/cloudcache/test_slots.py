@@ -27,6 +27,19 @@ def test_a_group_takes_most_slots_but_leaves_room_for_others(size, namespaces, s
     assert slots.has_room(*newcomer)
 
 
+@pytest.mark.parametrize(("size", "namespaces"), [(24, 5), (320, 2), (320, 40), (480, 40)])
+def test_namespaces_that_hold_many_leave_the_last_slots_to_one_that_holds_few(size, namespaces):
+    slots = Slots(size)
+    holders = [(Key(space, name), zone) for name in range(10) for zone in "ab" for space in range(namespaces)]
+    for holder in holders * 10:
+        if slots.has_room(*holder):
+            slots.take(*holder)
+    assert slots.used == size * 7 / 8
+    for zone in "ab":
+        assert slots.has_room(Key("quiet", "web"), zone)
+        slots.take(Key("quiet", "web"), zone)
+
+
 def test_many_groups_fill_every_slot_and_no_more():
     slots = Slots(24)
     fill(slots, [(Key(each, "web"), each) for each in range(100)])

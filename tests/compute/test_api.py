@@ -1,5 +1,6 @@
 """Pins what is sent to the Compute API, and how each of its answers is read."""
 
+import itertools
 import json
 import uuid
 from urllib.parse import urlsplit
@@ -7,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from negsync.compute.api import WithdrawnError
+from negsync.compute.api import WithdrawnError, may_use_negs_of
 from negsync.compute.client import Operation
 from negsync.compute.errors import holder_of
 from negsync.model.cloud import (
@@ -175,12 +176,18 @@ def test_the_backends_of_every_backend_service_are_listed_by_scope(api, compute)
         "regions/r": {"backendServices": [{"name": "lb"}]},
         "regions/empty": {"warning": {"code": "NO_RESULTS_ON_PAGE"}},
     }
-    api.get(f"{BASE}/aggregated/backendServices", json={"items": scopes})
+    api.get(f"{BASE}/aggregated/backendServices", json={"items": scopes, "unreachables": ["regions/down"]})
 
-    assert compute.list_backends() == {
-        BackendServiceRef("lb"): (FOREIGN_BACKEND,),
-        BackendServiceRef("lb", "r"): (),
-    }
+    listed, unknown = compute.list_backends()
+
+    assert listed == {BackendServiceRef("lb"): (FOREIGN_BACKEND,), BackendServiceRef("lb", "r"): ()}
+    assert unknown == ["regions/down"]
+    assert api.calls[0].request.params["returnPartialSuccess"] == "true"
+
+
+def test_only_its_own_region_and_the_global_scope_may_use_a_neg():
+    scopes = ("global", "regions/us-central1", "regions/us-east4")
+    assert [may_use_negs_of(scope, ZONE) for scope in scopes] == [True, True, False]
 
 
 def test_only_a_404_from_the_api_itself_means_that_a_neg_is_missing(api, compute):
@@ -202,6 +209,25 @@ def test_a_list_goes_on_through_short_and_empty_pages(api, compute):
         "maxResults=500&pageToken=2",
         "maxResults=500&pageToken=3",
     ]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "calls", "words"),
+    [
+        (lambda: itertools.repeat("same"), 11, "keeps repeating a page token"),
+        (lambda: itertools.cycle("ab"), 21, "keeps repeating a page token"),
+        (lambda: map(str, itertools.count()), 500, "did not end within 500 pages"),
+    ],
+    ids=["one token", "a cycle", "endless"],
+)
+def test_a_list_that_never_ends_is_a_failure(api, compute, tokens, calls, words):
+    pages = (json.dumps({"items": [{"name": "a"}], "nextPageToken": token}) for token in tokens())
+    api.add_callback("GET", NEGS, lambda request: (200, {}, next(pages)))
+
+    error = failure_of(compute.list_negs, ZONE)
+
+    assert (error.fault, len(api.calls)) == (Fault.UNAVAILABLE, calls)
+    assert words in str(error)
 
 
 @pytest.mark.parametrize(("health", "status"), [(False, "SKIP"), (True, "SHOW")])
@@ -378,8 +404,18 @@ def test_the_guard_is_asked_before_each_attempt(api, compute, attempts_allowed):
 
 
 @pytest.mark.parametrize("throttled", [refusal(403, "rateLimitExceeded"), {"status": 429, "body": "slow"}])
-def test_one_throttled_call_pauses_reads_and_writes_alike(api, compute, throttled):
+def test_a_throttled_read_pauses_only_the_reads_of_its_region(api, compute, throttled):
     api.get(NEGS, **throttled)
 
     assert failure_of(compute.list_negs, ZONE).fault is Fault.THROTTLED
-    assert compute.limiter.delay("read", True) == compute.limiter.delay("write", True) == 1
+    pause = compute.limiter.pause
+    assert pause("read", "zones/us-central1-b") == 1
+    assert pause("read", "zones/us-east4-a") == pause("write", f"zones/{ZONE}") == 0
+
+
+def test_a_throttled_resource_pauses_only_the_writes_to_it(api, compute):
+    api.post(ATTACH_URL, **refusal(403, "RESOURCE_OPERATION_RATE_EXCEEDED"))
+
+    assert failure_of(compute.send, ATTACH, always).fault is Fault.THROTTLED
+    negs = f"zones/{ZONE}/networkEndpointGroups"
+    assert [compute.limiter.pause("write", f"{negs}/{name}") for name in ("web", "api")] == [1, 0]

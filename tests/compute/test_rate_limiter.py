@@ -4,8 +4,15 @@ from random import Random
 
 import pytest
 
+from negsync.compute.errors import ResourceThrottledError
 from negsync.compute.rate_limiter import RateLimiter
+from negsync.model.errors import CloudError, Fault
 from tests.support.stepped import SteppedClock, new_metrics
+
+ZONE = "zones/us-central1-a"
+WEB = f"{ZONE}/networkEndpointGroups/web"
+THROTTLED = CloudError(Fault.THROTTLED, "Rate Limit Exceeded")
+LIMITS = [10, 14, 100, 300, 1000, 5000]
 
 
 @pytest.fixture
@@ -20,87 +27,142 @@ def metrics():
 
 @pytest.fixture
 def limiter(clock, metrics):
-    return RateLimiter(100, 20, 10, clock, metrics)
+    return RateLimiter(1000, 20, 10, clock, metrics)
 
 
 def spend_what_is_free(limiter, kind, urgent):
     calls = 0
     while not limiter.delay(kind, urgent):
-        limiter.acquire(kind, urgent)
+        limiter.acquire(kind, ZONE, urgent)
         calls += 1
     return calls
 
 
-def test_a_minute_of_each_kind_may_be_spent_in_one_burst(limiter, clock):
-    for _ in range(2):
-        assert [spend_what_is_free(limiter, kind, True) for kind in ("read", "write")] == [100, 20]
-        clock.sleep(60)
-        assert limiter.delay("read", True)
-        clock.sleep(1)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_no_60_seconds_hold_more_calls_than_the_limit(limiter, clock, seed):
-    random, started = Random(seed), []
-    for _ in range(2000):
-        clock.sleep(random.choices([0, 0.3, 40], [80, 19, 1])[0])
-        limiter.acquire("read", urgent=random.random() < 0.99)
+def call_for(limiter, clock, seconds, urgent=True):
+    """Reads as fast as the limiter allows, and returns when each call started."""
+    end, started = clock.now() + seconds, []
+    while clock.now() < end:
+        limiter.acquire("read", ZONE, urgent)
         started.append(clock.now())
-
-    assert max(bisect_right(started, time + 60) - index for index, time in enumerate(started)) == 100
-
-
-def test_background_calls_leave_30_percent_to_urgent_ones(limiter):
-    assert spend_what_is_free(limiter, "read", False) == 70
-    assert spend_what_is_free(limiter, "read", True) == 30
+    return started
 
 
-def test_background_calls_get_only_what_urgent_ones_left(limiter):
-    for _ in range(60):
-        limiter.acquire("read", True)
-
-    assert spend_what_is_free(limiter, "read", False) == 10
+def most_in_a_minute(started):
+    return max(bisect_right(started, time + 60) - index for index, time in enumerate(started))
 
 
-def test_pauses_double_up_to_the_cap_and_start_over_after_a_success(limiter, clock):
+def test_most_of_each_kind_may_be_spent_in_one_burst_every_minute(limiter, clock):
+    for _ in range(2):
+        assert [spend_what_is_free(limiter, kind, True) for kind in ("read", "write")] == [851, 11]
+        clock.sleep(61)
+
+
+@pytest.mark.parametrize("seed", range(2 * len(LIMITS)))
+def test_no_60_seconds_hold_more_calls_than_the_limit_and_no_urgent_call_waits_long(clock, metrics, seed):
+    random, limit = Random(seed), LIMITS[seed % len(LIMITS)]
+    limiter, started, background = RateLimiter(limit, limit, 10, clock, metrics), [], []
+    for _ in range(30):
+        clock.sleep(random.choice([0, 0, 0.3, 5, 40]))
+        urgent, gap = random.random() < 0.7, random.choice([0, 0, 60 / limit])
+        for _ in range(random.randint(1, limit // 3 + 3)):
+            clock.sleep(gap)
+            asked = clock.now()
+            limiter.acquire("read", ZONE, urgent)
+            assert not urgent or clock.now() - asked <= max(0.51, 122 / limit)
+            started.append(clock.now())
+            background += [] if urgent else [clock.now()]
+
+    assert 0.7 * limit < most_in_a_minute(started) <= limit
+    assert most_in_a_minute(background) <= 0.7 * limit
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_under_load_every_minute_has_90_percent_of_the_limit(clock, metrics, limit):
+    started = call_for(RateLimiter(limit, limit, 10, clock, metrics), clock, 4 * 60)
+
+    minutes = [sum(1000 + 60 * each <= time < 1060 + 60 * each for time in started) for each in range(4)]
+    assert 0.9 * limit <= min(minutes) <= most_in_a_minute(started) <= limit
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_background_calls_get_70_percent_and_never_make_an_urgent_call_wait(clock, metrics, limit):
+    limiter = RateLimiter(limit, limit, 10, clock, metrics)
+    spend_what_is_free(limiter, "read", False)
+    assert limiter.delay("read", True) == 0
+
+    assert most_in_a_minute(call_for(limiter, clock, 3 * 60, urgent=False)) == int(0.7 * limit)
+
+
+def test_background_calls_get_what_urgent_ones_left(limiter):
+    for _ in range(600):
+        limiter.acquire("read", ZONE)
+
+    assert spend_what_is_free(limiter, "read", False) == 100
+
+
+def test_background_calls_get_a_little_when_urgent_ones_leave_nothing(limiter, clock):
+    spend_what_is_free(limiter, "read", True)
+
+    assert len(call_for(limiter, clock, 30, urgent=False)) == 10
+
+
+@pytest.mark.parametrize(
+    ("error", "paused"),
+    [
+        (THROTTLED, [WEB, f"{ZONE}/networkEndpointGroups/api", "zones/us-central1-b", "regions/us-central1"]),
+        (ResourceThrottledError(Fault.THROTTLED, "Operation rate exceeded"), [WEB]),
+        (CloudError(Fault.QUOTA, "no room"), []),
+    ],
+    ids=["a region", "a resource", "another error"],
+)
+def test_only_what_was_throttled_pauses(limiter, error, paused):
+    paths = [WEB, f"{ZONE}/networkEndpointGroups/api", "zones/us-central1-b", "regions/us-central1"]
+    paths += ["zones/us-east4-a", "regions/us-east4", "global/backendServices/web"]
+    limiter.note("write", WEB, error)
+
+    assert [path for path in paths if limiter.pause("write", path)] == paused
+    assert not any(limiter.pause("read", path) for path in paths)
+
+
+def test_pauses_double_up_to_the_cap_and_start_over_after_a_success(limiter):
     def throttle():
-        limiter.acquire("write", True)
-        limiter.note("write", throttled=True)
-        return limiter.delay("read", True)
+        limiter.acquire("read", WEB)
+        limiter.note("read", WEB, THROTTLED)
+        limiter.note("read", "zones/us-east4-a", None)
+        return limiter.pause("read", ZONE)
 
     assert [throttle() for _ in range(6)] == pytest.approx([1, 2, 4, 8, 10, 10])
-    limiter.acquire("write", True)
-    limiter.note("write", throttled=False)
+    limiter.acquire("read", WEB)
+    limiter.note("read", WEB, None)
     assert throttle() == pytest.approx(1)
 
 
 def test_calls_that_were_throttled_together_cause_one_pause(limiter):
-    for throttled in (True, True, True, False):
-        limiter.note("read", throttled=throttled)
+    for error in (THROTTLED, THROTTLED, THROTTLED, None):
+        limiter.note("read", ZONE, error)
 
-    assert limiter.delay("read", True) == 1
+    assert limiter.pause("read", ZONE) == 1
 
 
 def test_after_a_pause_single_calls_probe_until_one_gets_through(limiter, clock):
-    limiter.note("read", throttled=True)
-    started = []
-    for _ in range(3):
-        limiter.acquire("read", True)
-        started.append(clock.now())
+    limiter.note("read", ZONE, THROTTLED)
+    started = call_for(limiter, clock, 2)
 
-    assert all(later - earlier >= 0.5 for earlier, later in pairwise(started))
-    limiter.note("read", throttled=False)
-    assert spend_what_is_free(limiter, "read", True) == 97
+    assert [later - earlier for earlier, later in pairwise(started)] == pytest.approx([0.5] * 2, abs=0.01)
+    limiter.note("read", ZONE, None)
+    assert limiter.pause("read", ZONE) == 0
 
 
 def test_time_lost_is_counted_once_by_its_cause(limiter, metrics):
     spend_what_is_free(limiter, "write", True)
-    limiter.note("read", throttled=True)
+    limiter.note("read", ZONE, THROTTLED)
     for kind in ("read", "write") * 3:
         limiter.delay(kind, True)
+        limiter.pause(kind, ZONE)
 
     def lost(kind, cause):
         labels = {"kind": kind, "cause": cause}
         return metrics.registry.get_sample_value("negsync_throttled_seconds_total", labels)
 
-    assert (lost("write", "budget"), lost("read", "cloud")) == (60.5, 1)
+    assert (lost("write", "budget"), lost("read", "cloud")) == pytest.approx((6.05, 1))
+    assert lost("write", "cloud") == lost("read", "budget") == 0

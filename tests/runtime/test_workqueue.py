@@ -59,6 +59,53 @@ def test_urgent_keys_go_first_and_a_key_is_promoted_but_never_demoted(queue):
     assert drain(queue) == ["d", "c", "a", "b"]
 
 
+def test_urgent_keys_that_keep_coming_do_not_starve_the_rest(queue):
+    queue.add("routine", urgent=False)
+    for key in range(100):
+        queue.add(key)
+    assert drain(queue).index("routine") == 10
+
+
+def shared_by(workers, clock, keys):
+    """A key's first letter is its namespace."""
+    queue = WorkQueue("test", clock, Metrics(CollectorRegistry()), 10, lambda key: key[0], workers)
+    for key in keys.split():
+        queue.add(key)
+    return queue
+
+
+def test_namespaces_take_turns(clock):
+    assert drain(shared_by(100, clock, "a1 a2 a3 b1 b2 c1")) == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+def test_the_last_worker_is_kept_for_another_namespace(clock):
+    queue = shared_by(4, clock, "a1 a2 a3 a4 a5")
+    assert list(iter(queue.poll, None)) == ["a1", "a2", "a3"]
+    queue.add("b1")
+    queue.add("c1")
+    assert list(iter(queue.poll, None)) == ["b1"]
+
+
+@pytest.mark.parametrize(("rest", "handed_out"), [(0, ["a1"]), (61, ["a1", "b2"])])
+def test_a_namespace_that_was_slow_lately_does_not_get_the_last_worker(clock, rest, handed_out):
+    queue = shared_by(2, clock, "b1")
+    queue.poll()
+    clock.sleep(30)
+    queue.done("b1")
+    clock.sleep(rest)
+    queue.add("a1")
+    queue.add("b2")
+    assert list(iter(queue.poll, None)) == handed_out
+
+
+def test_a_single_worker_serves_a_slow_namespace_too(clock):
+    queue = shared_by(1, clock, "a1 a2")
+    queue.poll()
+    clock.sleep(30)
+    queue.done("a1")
+    assert drain(queue) == ["a2"]
+
+
 def test_a_held_key_keeps_the_highest_urgency_that_it_was_given(queue):
     queue.add("a")
     queue.poll()

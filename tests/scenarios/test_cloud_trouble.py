@@ -113,7 +113,7 @@ def test_throttling_is_waited_out_and_is_no_missing_permission(world, kind):
 
     world.wait_for_ips(GROWN)
 
-    throttled, following, *_ = world.cloud.requests()
+    throttled, following, *_ = world.cloud.writes()
     assert following.time - throttled.time >= 0.8
     assert controller.metric("negsync_compute_requests_total", result="throttled") == 1
     assert not world.cluster.events("web", reason="PermissionDenied")

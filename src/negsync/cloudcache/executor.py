@@ -5,6 +5,7 @@ the same subscriber's last plan left waiting. Their results go to the cache, whi
 """
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
@@ -12,7 +13,7 @@ from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
 from negsync.cloudcache.slots import Slots
 from negsync.cloudcache.writer import Origin, Writer
 from negsync.compute.api import Compute
-from negsync.compute.client import scope_of
+from negsync.compute.client import path_of, scope_of
 from negsync.kube.lease import Term
 from negsync.model.cloud import Resource
 from negsync.model.errors import CloudError, Fault
@@ -36,9 +37,10 @@ class Executor:
         read_health: bool = False,
     ) -> None:
         """Writes are made only while `term` lasts. With `read_health`, lists ask for health too."""
-        self.dispatcher = Dispatcher(compute, scheduler, clock)
+        self.dispatcher = Dispatcher(compute, scheduler, clock, metrics)
         self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
         self._cache = cache
+        self._metrics = metrics
         self._read_health = read_health
         # Routine reads are not in a hurry, so they leave most threads, and the CPU, to the rest.
         self._routine_readers = Slots(8)
@@ -51,8 +53,11 @@ class Executor:
             by_resource.setdefault(step.write.resource, []).append(step)
         tasks = [self.read_task(origin, observed.state(read.resource), read) for read in plan.reads]
         tasks += (
-            self.writer.task(origin, plan, observed.state(ref), of_one) for ref, of_one in by_resource.items()
+            replace(self.writer.task(origin, plan, observed.state(ref), of_one), resource=path_of(ref))
+            for ref, of_one in by_resource.items()
         )
+        # Prometheus sees no increase in a series whose first sample is above 0.
+        self._metrics.namespace_writes.labels(origin.service.namespace)
         self.dispatcher.submit(origin.subscriber, tasks)
 
     def forget(self, subscriber: Hashable) -> None:

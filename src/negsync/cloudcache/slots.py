@@ -2,6 +2,8 @@
 
 A group of holders gets another slot only while it holds less than a multiple of the slots that are free.
 So a group may use most of the slots while nobody else needs them, and still never takes the last ones.
+Many namespaces could still take them all between them, so the last eighth goes only to a namespace that
+holds less than half as many as the average.
 """
 
 from collections import Counter
@@ -13,6 +15,7 @@ from negsync.model.objects import Key
 # so an inner group cannot fill an outer one.
 _SERVICE, _NAMESPACE_IN_SCOPE, _NAMESPACE, _SCOPE = 1, 2, 4, 6
 _LARGE = 160
+_RESERVED_SHARE = 1 / 8
 
 
 class Slots:
@@ -22,14 +25,20 @@ class Slots:
         self.size = size
         self.used = 0
         self._held = Counter[Hashable]()
+        # How many namespaces hold any slot.
+        self._namespaces = 0
 
     def has_room(self, service: Key, scope: str) -> bool:
+        free = self.size - self.used
+        if free <= self.size * _RESERVED_SHARE and 2 * self._held_by(service) * self._namespaces >= self.used:
+            return False
         # A large pool needs to keep a smaller share free.
-        free = (self.size - self.used) * max(1, self.size // _LARGE)
+        free *= max(1, self.size // _LARGE)
         return all(self._held[group] < multiple * free for group, multiple in _groups(service, scope))
 
     def take(self, service: Key, scope: str) -> None:
         self.used += 1
+        self._namespaces += not self._held_by(service)
         self._held.update(group for group, _ in _groups(service, scope))
 
     def give_back(self, service: Key, scope: str) -> None:
@@ -38,6 +47,11 @@ class Slots:
             self._held[group] -= 1
             if not self._held[group]:
                 del self._held[group]
+        self._namespaces -= not self._held_by(service)
+
+    def _held_by(self, service: Key) -> int:
+        """The slots of the Service's whole namespace."""
+        return self._held[service.namespace, None, None]
 
 
 def _groups(service: Key, scope: str) -> tuple[tuple[Hashable, int], ...]:

@@ -2,6 +2,7 @@
 
 import copy
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self, TypeVar
 
@@ -22,7 +23,13 @@ P = TypeVar("P", bound=wire.Page)
 _ATTEMPTS = 3
 # Google ends a wait after two minutes.
 _WAIT_TIMEOUT = 130.0
+# A list of 250,000 items is far beyond any quota.
+_MOST_PAGES = 500
+# A page may be empty, and then its token may be the one that it was asked for with.
+_MOST_TOKEN_REPEATS = 10
 _METHODS = {"create": "insert", "patch": "patchBackendService"}
+# Without this, one zone or region that is down fails a list of the whole project.
+_PARTIAL_SUCCESS = {"returnPartialSuccess": "true"}
 
 
 class WithdrawnError(Exception):
@@ -38,10 +45,13 @@ class Compute:
         self.limiter = limiter
         self._clock = clock
         self._metrics = metrics
-        self._wait_for_turn: Callable[[CallKind], None] = limiter.acquire
+        self._wait_for_turn: Callable[[CallKind, str], None] = limiter.acquire
 
-    def paced_by(self, wait_for_turn: Callable[[CallKind], None]) -> Self:
-        """A copy that calls `wait_for_turn`, which must see to the rate limit, before each request."""
+    def paced_by(self, wait_for_turn: Callable[[CallKind, str], None]) -> Self:
+        """A copy that calls `wait_for_turn`, which must see to the rate limit, before each request.
+
+        It gets the request's kind and path.
+        """
         paced = copy.copy(self)
         paced._wait_for_turn = wait_for_turn
         return paced
@@ -52,22 +62,26 @@ class Compute:
 
     def list_all_negs(self) -> tuple[list[Neg], bool]:
         """The zonal NEGs of the whole project, and whether every zone answered."""
-        query = {"returnPartialSuccess": "true"}
         path = "aggregated/networkEndpointGroups"
-        pages = list(self._pages("aggregatedList", wire.AggregatedPage, "GET", path, query))
+        pages = list(self._pages("aggregatedList", wire.AggregatedPage, "GET", path, _PARTIAL_SUCCESS))
         return [neg for page in pages for neg in page.negs()], not any(page.unreachables for page in pages)
 
-    def list_backends(self) -> dict[BackendServiceRef, tuple[Backend, ...]]:
-        """The entries of every backend service in the project."""
-        pages = self._pages(
-            "listBackendServices", wire.BackendServicePage, "GET", "aggregated/backendServices"
+    def list_backends(self) -> tuple[dict[BackendServiceRef, tuple[Backend, ...]], list[str]]:
+        """The entries of the project's backend services, and the scopes that did not answer.
+
+        Nothing is known of the backend services in those scopes, so a NEG may be in one that is not listed.
+        """
+        path = "aggregated/backendServices"
+        pages = list(
+            self._pages("listBackendServices", wire.BackendServicePage, "GET", path, _PARTIAL_SUCCESS)
         )
-        return {
+        listed: dict[BackendServiceRef, tuple[Backend, ...]] = {
             BackendServiceRef(service.name, scope.partition("/")[2]): service.backends
             for page in pages
             for scope, found in page.items.items()
             for service in found.backend_services
         }
+        return listed, sorted({scope for page in pages for scope in page.unreachables})
 
     def list_zones(self, region: str) -> list[str]:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
@@ -76,8 +90,7 @@ class Compute:
     def list_subnets(self, network: str) -> tuple[list[wire.Subnet], bool]:
         """The subnets of every network in that network's project, and whether every region answered."""
         path = network.partition("/global/")[0] + "/aggregated/subnetworks"
-        query = {"returnPartialSuccess": "true"}
-        pages = list(self._pages("listSubnetworks", wire.SubnetPage, "GET", path, query))
+        pages = list(self._pages("listSubnetworks", wire.SubnetPage, "GET", path, _PARTIAL_SUCCESS))
         subnets = [each for page in pages for scope in page.items.values() for each in scope.subnetworks]
         return subnets, not any(page.unreachables for page in pages)
 
@@ -129,7 +142,7 @@ class Compute:
                 raise
 
         try:
-            return self._call(_METHODS.get(write.verb, write.verb), "write", attempt)
+            return self._call(_METHODS.get(write.verb, write.verb), "write", path_of(write.resource), attempt)
         except CloudError as error:
             # A retry that is turned away at the door does not show that the first attempt failed.
             if unanswered and error.fault in (Fault.THROTTLED, Fault.DENIED, Fault.BUSY):
@@ -142,18 +155,21 @@ class Compute:
         reply = self._call(
             "wait",
             "read",
+            path,
             lambda: self.client.call(wire.WireOperation, "POST", path, timeout=_WAIT_TIMEOUT),
         )
         return Operation.of(reply, operation.resource)
 
     def get_operation(self, operation: Operation) -> Operation:
         path = f"{scope_of(operation.resource)}/operations/{operation.name}"
-        reply = self._call("getOperation", "read", lambda: self.client.call(wire.WireOperation, "GET", path))
+        reply = self._call(
+            "getOperation", "read", path, lambda: self.client.call(wire.WireOperation, "GET", path)
+        )
         return Operation.of(reply, operation.resource)
 
     def _find(self, method: str, reply: type[R], path: str) -> R | None:
         try:
-            return self._call(method, "read", lambda: self.client.call(reply, "GET", path))
+            return self._call(method, "read", path, lambda: self.client.call(reply, "GET", path))
         except CloudError as error:
             if error.fault is Fault.NOT_FOUND:
                 return None
@@ -170,25 +186,30 @@ class Compute:
     ) -> Iterator[P]:
         """Only a missing token ends a list: a page may be short, or empty."""
         paging = {"maxResults": "500", **(query or {})}
-        while True:
-            page = self._call(method, "read", lambda: self.client.call(reply, verb, path, paging, body))
+        seen = Counter[str]()
+        for _ in range(_MOST_PAGES):
+            page = self._call(method, "read", path, lambda: self.client.call(reply, verb, path, paging, body))
             yield page
-            if not page.next_page_token:
+            if not (token := page.next_page_token):
                 return
-            paging["pageToken"] = page.next_page_token
+            if seen[token] >= _MOST_TOKEN_REPEATS:
+                raise CloudError(Fault.UNAVAILABLE, f"the list of {path} keeps repeating a page token")
+            seen[token] += 1
+            paging["pageToken"] = token
+        raise CloudError(Fault.UNAVAILABLE, f"the list of {path} did not end within {_MOST_PAGES} pages")
 
-    def _call(self, method: str, kind: CallKind, request: Callable[[], R]) -> R:
+    def _call(self, method: str, kind: CallKind, path: str, request: Callable[[], R]) -> R:
         def attempt() -> R:
-            self._wait_for_turn(kind)
+            self._wait_for_turn(kind, path)
             try:
                 self.client.authorize()
                 result = request()
             except CloudError as error:
                 self._metrics.compute_requests.labels(method, error.fault).inc()
-                self.limiter.note(kind, throttled=error.fault is Fault.THROTTLED)
+                self.limiter.note(kind, path, error)
                 raise
             self._metrics.compute_requests.labels(method, "ok").inc()
-            self.limiter.note(kind, throttled=False)
+            self.limiter.note(kind, path, None)
             return result
 
         retrying = tenacity.Retrying(
@@ -199,6 +220,11 @@ class Compute:
             reraise=True,
         )
         return retrying(attempt)
+
+
+def may_use_negs_of(scope: str, zone: str) -> bool:
+    """Whether a backend service in that scope could hold a NEG of that zone."""
+    return not scope.startswith("regions/") or scope == f"regions/{zone.rpartition('-')[0]}"
 
 
 def _is_passing(error: BaseException) -> bool:

@@ -10,7 +10,6 @@ from negsync.controllers.inputs import Inputs, for_orphan
 from negsync.model.cloud import Write
 from negsync.model.objects import Service
 from negsync.plan.lifecycle.orphans import Orphan, collectable, plan_orphan
-from negsync.plan.observed import LONG_AGO
 from negsync.plan.preview import preview_orphan
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
@@ -43,7 +42,8 @@ class GarbageCollector:
         self._lock = threading.Lock()
         # The orphans that have been logged, each with the writes that `--dry-run` logged for it.
         self._announced: dict[Orphan, list[Write]] = {}
-        self._live: tuple[str, float, list[Service]] = ("", LONG_AGO, [])
+        # By namespace, when its Services were listed, and what they were.
+        self._live: dict[str, tuple[float, list[Service]]] = {}
 
     def count(self) -> int:
         return sum(map(self._zonal_negs, list(self._since)))
@@ -98,6 +98,7 @@ class GarbageCollector:
     def _live_services(self, orphan: Orphan) -> list[Service]:
         """A failure is raised, so that it counts as wanting the NEG."""
         namespace, now = orphan.owner.namespace, self._clock.now()
-        if self._live[0] != namespace or now - self._live[1] > _CONFIRMATION_LASTS:
-            self._live = (namespace, now, self._list_services(namespace))
-        return self._live[2]
+        self._live = {key: each for key, each in self._live.items() if now - each[0] <= _CONFIRMATION_LASTS}
+        if namespace not in self._live:
+            self._live[namespace] = (now, self._list_services(namespace))
+        return self._live[namespace][1]

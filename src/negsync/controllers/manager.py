@@ -1,6 +1,7 @@
 """Wires up the controllers for one term as the leader. Each term starts with an empty cloud cache."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
@@ -27,6 +28,8 @@ from negsync.runtime.scheduler import Scheduler, repeat
 from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
 
+_SERIES_SWEEP = 600.0
+
 
 class Manager:
     """It starts no thread itself. The caller runs `workers`, and owns the scheduler."""
@@ -45,8 +48,12 @@ class Manager:
         metrics: Metrics,
     ) -> None:
         settings, backoff_cap = config.settings, config.settings.reconcile_requeue_delay_seconds
-        services = WorkQueue[Key]("service", clock, metrics, backoff_cap)
-        orphans = WorkQueue[Orphan]("orphan", clock, metrics, backoff_cap)
+        services = WorkQueue[Key](
+            "service", clock, metrics, backoff_cap, lambda key: key.namespace, settings.workers
+        )
+        orphans = WorkQueue[Orphan](
+            "orphan", clock, metrics, backoff_cap, lambda each: each.owner.namespace, 1
+        )
 
         def wake(subscriber: Hashable, delay: float = 0.0) -> None:
             if isinstance(subscriber, Key) and delay > 0:
@@ -81,9 +88,19 @@ class Manager:
         metrics.drift_check_age.source = inventory.ages
         inventory.start()
         repeat(scheduler, lambda: settings.drift_period, collector.scan)
+        repeat(scheduler, lambda: _SERIES_SWEEP, partial(_drop_unused_series, metrics, watcher))
 
     def stop(self) -> None:
         for stop in self._stops:
             stop()
         self._metrics.orphans.source = self._metrics.drift_check_age.source = tuple
         self._metrics.operations.set_function(lambda: 0)
+
+
+def _drop_unused_series(metrics: Metrics, watcher: Watcher) -> None:
+    """Namespaces come and go, and each would otherwise leave its series behind for good."""
+    counted = {
+        each.labels["namespace"] for family in metrics.namespace_writes.collect() for each in family.samples
+    }
+    for namespace in counted - {service.key.namespace for service in watcher.services.all()}:
+        metrics.namespace_writes.remove(namespace)

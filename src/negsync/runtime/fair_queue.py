@@ -1,22 +1,66 @@
 """A queue that takes turns.
 
-Items are filed under a path, such as namespace, Service and item. At each level of the path the branches
-are served round robin, so a branch with many items cannot delay one with few. It takes no lock of its own.
+Items are filed under a path, such as namespace, Service and item. At each level of the path, two turns in
+three go to the branch that has had the fewest turns lately, so a quiet branch goes ahead of any number of
+busy ones. The third goes round robin, so a busy branch is never shut out. It takes no lock of its own.
 """
 
+import itertools
+import math
+from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from negsync.runtime.clock import Clock
 
 T = TypeVar("T")
 Path = tuple[Hashable, ...]
 
+_ROUND_ROBIN_EVERY = 3
+# After this many seconds, a turn counts half as much.
+_HALF_LIFE = 60.0
+
+
+class _Rank(NamedTuple):
+    # When the branch's count of turns will have faded to 1. Unlike the count, this does not change with time.
+    faded_at: float
+    order: int
+    part: Hashable
+
+
+@dataclass(slots=True)
+class _Branch:
+    rank: _Rank
+    # The same branches twice: in round-robin order, and sorted by rank. An item's branch has none.
+    below: OrderedDict[Hashable, "_Branch"] = field(default_factory=OrderedDict)
+    ranks: list[_Rank] = field(default_factory=list)
+
+    def add(self, branch: "_Branch") -> None:
+        self.below[branch.rank.part] = branch
+        insort(self.ranks, branch.rank)
+
+    def drop(self, branch: "_Branch") -> None:
+        del self.below[branch.rank.part]
+        del self.ranks[bisect_left(self.ranks, branch.rank)]
+
 
 class FairQueue(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock, grouping_level: int | None = None) -> None:
+        """The branches at `grouping_level`, counted from 0, exist only so that `pop` can skip many at once.
+
+        Each ranks as the first branch in it does, so that a quiet branch is not held back by its group.
+        """
+        self._clock = clock
+        self._grouping_level = grouping_level
         self._items: dict[Path, T] = {}
-        # Each level maps a part of the path to the next level. The last level is empty.
-        self._tree: OrderedDict[Hashable, Any] = OrderedDict()
+        self._root = _Branch(_Rank(0.0, 0, None))
+        self._order = itertools.count()
+        self._turns = 0
+        # This outlasts a branch, because a busy one may be empty for a moment.
+        self._faded_at: dict[Path, float] = {}
+        self._swept_at = clock.now()
 
     def __len__(self) -> int:
         return len(self._items)
@@ -26,39 +70,61 @@ class FairQueue(Generic[T]):
 
     def put(self, path: Path, item: T) -> None:
         """An item that replaces another under the same path keeps its place in the queue."""
+        if path not in self._items:
+            branch, now = self._root, self._clock.now()
+            for depth, part in enumerate(path, 1):
+                if part not in branch.below:
+                    faded_at = max(now, self._faded_at.get(path[:depth], now))
+                    branch.add(_Branch(_Rank(faded_at, next(self._order), part)))
+                branch = branch.below[part]
         self._items[path] = item
-        level = self._tree
-        for part in path:
-            level = level.setdefault(part, OrderedDict())
 
     def remove(self, path: Path) -> T:
-        levels = self._levels(path)
-        for level, part in reversed(levels):
-            if not level[part]:
-                del level[part]
+        for parent, branch in reversed(self._along(path)):
+            if not branch.below:
+                parent.drop(branch)
         return self._items.pop(path)
 
     def pop(self, admits: Callable[[Path], bool] = lambda prefix: True) -> T | None:
         """The item whose turn it is. A branch that `admits` refuses is skipped, and keeps its turn."""
-        path = self._find(self._tree, (), admits)
+        path = self._find(self._root, (), admits, (self._turns + 1) % _ROUND_ROBIN_EVERY == 0)
         if path is None:
             return None
-        for level, part in self._levels(path):
-            level.move_to_end(part)
+        self._count_turn(path)
         return self.remove(path)
 
-    def _levels(self, path: Path) -> list[tuple[OrderedDict[Hashable, Any], Hashable]]:
-        level, levels = self._tree, []
-        for part in path:
-            levels.append((level, part))
-            level = level[part]
-        return levels
+    def _count_turn(self, path: Path) -> None:
+        self._turns += 1
+        now = self._clock.now()
+        for depth, (parent, branch) in enumerate(self._along(path[:-1]), 1):
+            turns = 1 + 2 ** ((branch.rank.faded_at - now) / _HALF_LIFE)
+            self._faded_at[path[:depth]] = faded_at = now + _HALF_LIFE * math.log2(turns)
+            parent.drop(branch)
+            branch.rank = _Rank(faded_at, next(self._order), branch.rank.part)
+            parent.add(branch)
+        if now > self._swept_at + _HALF_LIFE:
+            self._faded_at = {prefix: time for prefix, time in self._faded_at.items() if time > now}
+            self._swept_at = now
+
+    def _along(self, path: Path) -> list[tuple[_Branch, _Branch]]:
+        """Each branch of the path, after its parent."""
+        branches = itertools.accumulate(path, lambda branch, part: branch.below[part], initial=self._root)
+        return list(itertools.pairwise(branches))
 
     def _find(
-        self, level: OrderedDict[Hashable, Any], prefix: Path, admits: Callable[[Path], bool]
+        self, branch: _Branch, prefix: Path, admits: Callable[[Path], bool], round_robin: bool
     ) -> Path | None:
-        for part, below in level.items():
-            path = (*prefix, part)
-            if admits(path) and (found := self._find(below, path, admits) if below else path):
+        parts: Iterable[Hashable]
+        if round_robin:
+            parts = branch.below
+        elif len(prefix) == self._grouping_level:
+            parts = sorted(branch.below, key=lambda part: branch.below[part].ranks[0])
+        else:
+            parts = (rank.part for rank in branch.ranks)
+        for part in parts:
+            path, child = (*prefix, part), branch.below[part]
+            if admits(path) and (
+                found := self._find(child, path, admits, round_robin) if child.below else path
+            ):
                 return found
         return None

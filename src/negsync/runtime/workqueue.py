@@ -1,33 +1,54 @@
 """A queue of keys.
 
 It guarantees that a key is queued at most once, that one worker holds it at a time, and that a key added
-while it is held is handed out again afterwards. Urgent keys go first, and each priority is first in,
-first out. It does not keep the rest from starving while urgent keys keep coming.
+while it is held is handed out again afterwards. Urgent keys go first, but the rest get a turn now and then.
+Namespaces take turns, and a namespace's keys of one priority are first in, first out.
+
+A worker cannot be taken back from a reconcile that hangs. So the last free worker is kept for a namespace
+that holds no other, and whose reconciles have not been slow lately.
 """
 
 import heapq
 import itertools
+import math
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from negsync.runtime.clock import Clock
+from negsync.runtime.fair_queue import FairQueue, Path
 from negsync.runtime.metrics import Metrics
 
 K = TypeVar("K", bound=Hashable)
 
+_MOST_URGENT_IN_A_ROW = 10
+# A reconcile that takes this long marks its namespace as slow, for a while.
+_SLOW_SECONDS, _SLOW_FOR = 1.0, 60.0
+
 
 class WorkQueue(Generic[K]):
-    def __init__(self, name: str, clock: Clock, metrics: Metrics, backoff_cap: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        clock: Clock,
+        metrics: Metrics,
+        backoff_cap: float,
+        namespace_of: Callable[[K], str] = lambda key: "",
+        workers: float = math.inf,
+    ) -> None:
+        """At most `workers` keys are held at a time."""
         self.name = name
+        self._namespace_of = namespace_of
+        self._workers = workers
         self._clock = clock
         self._metrics = metrics.queue(name)
         self._backoff_cap = backoff_cap
         self._changed = threading.Condition()
         # By urgency, each key with the time it was queued. A key is in at most one, and then is not held.
-        self._waiting: dict[bool, OrderedDict[K, float]] = {True: OrderedDict(), False: OrderedDict()}
+        self._waiting = {urgent: FairQueue[tuple[K, float]](clock) for urgent in (True, False)}
+        self._urgent_in_a_row = 0
         self._held_since: dict[K, float] = {}
+        self._slow_until: dict[Hashable, float] = {}
         # Held keys that were added again, and whether urgently.
         self._again: dict[K, bool] = {}
         # Only the entry of `_timers` that matches `_due` counts; the others were superseded.
@@ -44,14 +65,15 @@ class WorkQueue(Generic[K]):
         return len(self._waiting[True]) + len(self._waiting[False])
 
     def add(self, key: K, *, urgent: bool = True) -> None:
+        path = (self._namespace_of(key), key)
         with self._changed:
             if key in self._held_since:
                 self._again[key] = urgent or self._again.get(key, False)
-            elif key in self._waiting[False]:
+            elif path in self._waiting[False]:
                 if urgent:
-                    self._waiting[True][key] = self._waiting[False].pop(key)
-            elif key not in self._waiting[True] and not self._closed:
-                self._waiting[urgent][key] = self._clock.now()
+                    self._waiting[True].put(path, self._waiting[False].remove(path))
+            elif path not in self._waiting[True] and not self._closed:
+                self._waiting[urgent].put(path, (key, self._clock.now()))
                 self._metrics.adds.inc()
                 self._changed.notify()
 
@@ -84,10 +106,9 @@ class WorkQueue(Generic[K]):
                 if self._due.get(key) == due:
                     del self._due[key]
                     self.add(key, urgent=urgent)
-            waiting = self._waiting[True] or self._waiting[False]
-            if self._closed or not waiting:
+            if self._closed or len(self._held_since) >= self._workers or not (found := self._pop()):
                 return None
-            key, queued_at = waiting.popitem(last=False)
+            key, queued_at = found
             self._held_since[key] = now
             self._metrics.waited.observe(now - queued_at)
             return key
@@ -98,8 +119,9 @@ class WorkQueue(Generic[K]):
             while (key := self.poll()) is None and not self._closed:
                 due = self.next_due()
                 self._changed.wait(None if due is None else due - self._clock.now())
-            if self._timers:
-                # This thread may have been the only one waiting for the earliest timer.
+            if self._timers or len(self):
+                # This thread may have been the only one to wait for the earliest timer, or to hear that the
+                # last worker is no longer being kept free.
                 self._changed.notify()
             return key
 
@@ -109,7 +131,11 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         with self._changed:
-            self._metrics.worked.observe(self._clock.now() - self._held_since.pop(key))
+            now = self._clock.now()
+            self._metrics.worked.observe(took := now - self._held_since.pop(key))
+            if took > _SLOW_SECONDS:
+                self._slow_until = {each: until for each, until in self._slow_until.items() if until > now}
+                self._slow_until[self._namespace_of(key)] = now + _SLOW_FOR
             if key in self._again:
                 self.add(key, urgent=self._again.pop(key))
 
@@ -121,3 +147,18 @@ class WorkQueue(Generic[K]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+
+    def _pop(self) -> tuple[K, float] | None:
+        first = self._urgent_in_a_row < _MOST_URGENT_IN_A_ROW
+        for urgent in (first, not first):
+            if self._waiting[urgent] and (found := self._waiting[urgent].pop(self._admits)):
+                self._urgent_in_a_row = self._urgent_in_a_row + 1 if urgent and self._waiting[False] else 0
+                return found
+        return None
+
+    def _admits(self, path: Path) -> bool:
+        held, namespace = self._held_since, path[0]
+        if not held or len(held) < self._workers - 1:
+            return True
+        slow = self._clock.now() < self._slow_until.get(namespace, -math.inf)
+        return not slow and all(self._namespace_of(key) != namespace for key in held)

@@ -39,21 +39,23 @@ def places_of(
     """`services` are those that select the pod, or whose slices name it. The order is stable."""
     if config.excludes(pod.key.namespace):
         return []
-    managed = sorted(filter(_attaches_pods, filter(is_managed, services)), key=lambda service: service.key)
-    return [place for service in managed for place in _places_in(pod, service, take_snapshot, config)]
+    managed = sorted(filter(is_managed, services), key=lambda service: service.key)
+    return [
+        place
+        for service in managed
+        if _attaches_pods(service, spec := read_spec(service))
+        for place in _places_in(pod, spec, take_snapshot(service, spec.target or "pod"), config)
+    ]
 
 
-def _attaches_pods(service: Service) -> bool:
-    spec = read_spec(service)
+def _attaches_pods(service: Service, spec: ServiceSpec) -> bool:
     released = service.deleted and not spec.paused
     return not (released or spec.target == "node-port" or service.type == "ExternalName")
 
 
-def _places_in(
-    pod: Pod, service: Service, take_snapshot: Callable[[Service, str], Snapshot], config: ClusterConfig
-) -> Iterator[Place]:
-    spec, status = read_spec(service), read_status(service.annotations)
-    snapshot = take_snapshot(service, spec.target or "pod")
+def _places_in(pod: Pod, spec: ServiceSpec, snapshot: Snapshot, config: ClusterConfig) -> Iterator[Place]:
+    service = snapshot.service
+    status = read_status(service.annotations)
     if not service.ipv4 and not snapshot.slices:
         return
     snapshot = replace(snapshot, slices=tuple(_naming(pod, snapshot.slices)))

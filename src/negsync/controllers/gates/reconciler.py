@@ -1,12 +1,14 @@
 """Opens the readiness gates of waiting pods, during one term as the leader.
 
 It reads the NEGs for itself, because another shard may be the one that fills them. Only waiting pods cost
-anything: each is reconciled again when it, its Services, its slices or a reading of its NEGs changes.
+anything: each is reconciled again when it or its Services change, or its own entry in a slice or a NEG does.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+from msgspec import structs
 
 from negsync.annotations.spec import is_managed
 from negsync.cloudcache.cache import CloudCache
@@ -15,7 +17,7 @@ from negsync.controllers.gates.health_polls import HealthPolls
 from negsync.controllers.gates.places import places_of
 from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, GateDecision, Outcome, Wait, timed_out
 from negsync.endpoints.readiness import waits_at_gate
-from negsync.endpoints.watcher import Watcher
+from negsync.endpoints.watcher import Watcher, only_explained
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
 from negsync.model.cloud import Endpoint, NegRef, Verb
@@ -64,7 +66,14 @@ class Gates:
         self._term = term
         self._clock = clock
         self._metrics = metrics
-        self._queue = WorkQueue[Key]("gate", clock, metrics, settings.reconcile_requeue_delay_seconds)
+        self._queue = WorkQueue[Key](
+            "gate",
+            clock,
+            metrics,
+            settings.reconcile_requeue_delay_seconds,
+            lambda key: key.namespace,
+            settings.workers,
+        )
         self._polls = HealthPolls(dispatcher, settings, scheduler, clock, self._queue.add)
         # Only the worker that holds a key touches its record.
         self._records: dict[Key, _Record] = {}
@@ -93,11 +102,11 @@ class Gates:
         pod = watcher.pods.get(key)
         if pod is None or not waits_at_gate(pod):
             self._records.pop(key, None)
-            self._polls.wait_on(key, frozenset())
+            self._polls.wait_on(key, ())
             return None
         record = self._record_of(pod)
         if not synced or not pod.containers_ready.holds or (record.said and record.said.opens):
-            self._polls.wait_on(key, frozenset())
+            self._polls.wait_on(key, ())
             # An unready container speaks for itself. Only an explanation that is out of date is replaced.
             if synced and not pod.containers_ready.holds and pod.gate and pod.gate.reason:
                 self._explain(pod, record, CONTAINERS_NOT_READY)
@@ -123,7 +132,7 @@ class Gates:
         """Also returns the seconds after which time alone changes the decision."""
         places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._cache.config)
         behind = pod.other_closed_gates if places else ()
-        readings = self._polls.wait_on(pod.key, {ref for each in places for ref in each.negs if not behind})
+        readings = self._polls.wait_on(pod.key, () if behind else places)
         now, wait = self._clock.now(), record.wait
         decision = wait.decide_behind(behind) if behind else wait.decide(places, readings, now)
         if not wait.counts_time:
@@ -175,17 +184,26 @@ class Gates:
         return waits
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        self._wake(pod for pod in (old, new) if pod and waits_at_gate(pod))
+        # An explanation that lands after the containers have stopped being ready has to be replaced.
+        if not (new and new.containers_ready.holds and only_explained(old, new)):
+            self._wake(pod for pod in (old, new) if pod and waits_at_gate(pod))
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
-        for namespace in {each.key.namespace for each in (old, new) if each and is_managed(each)}:
-            self._wake_namespace(namespace)
+        for service in filter(is_managed, filter(None, (old, new))):
+            if waiting := self._watcher.pods.lookup(_ready_at_gate, service.key.namespace):
+                slices = self._watcher.slices_of(service.key)
+                named = {entry.pod for slice in slices for entry in slice.endpoints}
+                self._wake(pod for pod in waiting if pod.key.name in named or service.selects(pod))
 
     def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
-        for slice in filter(None, (old, new)) if self._records else ():
-            for entry in slice.endpoints:
-                if (key := Key(slice.key.namespace, entry.pod)) in self._records:
-                    self._queue.add(key)
+        if not self._records:
+            return
+        for slice, other in ((old, new), (new, old)):
+            if slice:
+                same = set(other.endpoints) if other and _header(other) == _header(slice) else ()
+                for entry in slice.endpoints:
+                    if entry not in same and (key := Key(slice.key.namespace, entry.pod)) in self._records:
+                        self._queue.add(key)
 
     def _wake_namespace(self, namespace: str = ALL_NAMESPACES) -> None:
         self._wake(self._watcher.pods.lookup(_ready_at_gate, namespace))
@@ -193,6 +211,11 @@ class Gates:
     def _wake(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             self._queue.add(pod.key)
+
+
+def _header(slice: Slice) -> Slice:
+    """The part of a slice that concerns all of its endpoints."""
+    return structs.replace(slice, endpoints=(), version="")
 
 
 def _ready_at_gate(pod: Pod) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from negsync.annotations.names import generated_name
 from negsync.compute.api import Compute
 from negsync.compute.client import TIMEOUT, Operation, path_of
-from negsync.compute.errors import error_from_reply
+from negsync.compute.errors import classify, error_from_reply
 from negsync.compute.rate_limiter import RateLimiter
 from negsync.compute.wire import WireOperation
 from negsync.config.cluster import ClusterConfig
@@ -31,7 +31,7 @@ from negsync.runtime.store import Store
 from tests.harness.base import BaseController
 from tests.harness.timeline import Crashed, Jobs
 
-__all__ = ["LIST_LAG", "Process", "decode", "generated_name"]
+__all__ = ["LIST_LAG", "Process", "classify", "decode", "generated_name"]
 
 _DECODERS = {"Service": decode_service, "EndpointSlice": decode_slice, "Pod": decode_pod, "Node": decode_node}
 

@@ -230,8 +230,12 @@ def test_without_the_cloud_the_kubernetes_side_is_still_checked(serving):
     assert (code, trace["links"][-1]["link"]) == (1, "readiness")
 
 
-def test_backend_services_that_cannot_be_listed_do_not_pass_for_none(serving):
-    serving.cloud.behaviour.denied_permissions.add("compute.backendServices.list")
+@pytest.mark.parametrize(
+    ("trouble", "what"),
+    [("denied_permissions", "compute.backendServices.list"), ("unreachable_regions", "us-central1")],
+)
+def test_backend_services_that_cannot_be_listed_do_not_pass_for_none(serving, trouble, what):
+    getattr(serving.cloud.behaviour, trouble).add(what)
     code, trace = explain(serving)
     assert [each["link"] for each in trace["links"] if each["verdict"] != "ok"] == [
         "backend service",

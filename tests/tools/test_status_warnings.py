@@ -73,6 +73,13 @@ def test_each_warning_changes_the_exit_code_only_with_strict(web):
     assert "Could not check which backend services use the NEGs" in plain.err
 
 
+def test_a_region_that_does_not_answer_is_not_taken_to_have_no_backend_service(web):
+    web.cloud.behaviour.unreachable_regions.add("us-central1")
+    result = status(web, "-n", web.namespace)
+    assert set(warnings(result, web.namespace)) == {"NoController"}
+    assert "no answer from regions/us-central1" in result.err
+
+
 def test_during_a_rename_the_former_neg_counts_as_being_in_the_backend_service(web):
     hold(web)
     web.cluster.annotate("web", {keys.NEG: exposing("next")})

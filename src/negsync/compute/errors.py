@@ -49,14 +49,19 @@ class TokenRefusedError(CredentialsError):
     """Worth one more try, with a new token."""
 
 
+class ResourceThrottledError(CloudError):
+    """Google throttles the operations on one resource, and not the project's calls."""
+
+
 class UnconfirmedError(CloudError):
     """A write's operation could not be read, and its effect never showed."""
 
 
 def classify(status: int, reasons: Iterable[str], message: str) -> CloudError:
-    faults = (_BY_REASON.get(reason.replace("_", "").lower()) for reason in reasons)
-    fault = next(filter(None, faults), _BY_STATUS.get(status, Fault.UNAVAILABLE))
-    return CloudError(fault, redact(message) or f"the Compute API gave no reason for a failure ({fault})")
+    folded = [reason.replace("_", "").lower() for reason in reasons]
+    fault = next(filter(None, map(_BY_REASON.get, folded)), _BY_STATUS.get(status, Fault.UNAVAILABLE))
+    kind = ResourceThrottledError if "resourceoperationrateexceeded" in folded else CloudError
+    return kind(fault, redact(message) or f"the Compute API gave no reason for a failure ({fault})")
 
 
 def error_from_reply(status: int, body: bytes) -> CloudError:

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Set
 from functools import cached_property
 
+from msgspec import structs
+
 from negsync.endpoints.addresses import by_service, pods_by_ip
 from negsync.endpoints.nodes import node_selector_of, why_left_out
 from negsync.endpoints.readiness import is_finished
@@ -128,6 +130,9 @@ class Watcher:
         self._tell({key for each in (old, new) if each for key in by_service(each)})
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        # Each waiting pod is told why it waits. If that woke its Service, the cost would be quadratic.
+        if only_explained(old, new):
+            return
         self._tell(
             {
                 service.key
@@ -156,6 +161,13 @@ def _node_routing(node: Node | None, service: Service) -> object:
     if node is None or (selector := node_selector_of(service)) is None:
         return None
     return node.zone, node.internal_ip, node.ready, why_left_out(node, selector)
+
+
+def only_explained(old: Pod | None, new: Pod | None) -> bool:
+    """Whether all that has changed is the reason that a pod's closed gate gives."""
+    if not (old and new and old.gate and new.gate) or old.gate.holds or new.gate.holds:
+        return False
+    return structs.replace(old, gate=new.gate) == new
 
 
 def _by_selector(service: Service) -> list[Hashable]:

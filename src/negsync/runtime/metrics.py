@@ -89,7 +89,7 @@ class Metrics:
             "Time in which urgent calls were held back, by Google (cloud) or by negsync's own rate limit.",
             ["kind", "cause"],
         )
-        self.scheduler_wait = histogram(
+        self.scheduler_wait = cloud_histogram(
             "negsync_scheduler_wait_seconds", "How long a read or a write waited for its turn.", ["kind"]
         )
         self.namespace_writes = counter(

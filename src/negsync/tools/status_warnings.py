@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 from negsync.annotations.spec import read_spec
+from negsync.compute.api import may_use_negs_of
 from negsync.config.cluster import EXCLUDED, serves_namespace
 from negsync.config.options import build
 from negsync.config.settings import Settings
 from negsync.kube.resources import SERVICES
 from negsync.model import keys
-from negsync.model.cloud import BackendServiceRef, NegRef, capacity_of, neg_of
+from negsync.model.cloud import Backend, BackendServiceRef, NegRef, capacity_of, neg_of
 from negsync.model.errors import CloudError, KubeError, NegsyncError, suppress_status
 from negsync.model.objects import Key, Service
 from negsync.model.problems import some
@@ -37,19 +39,30 @@ Finding = StatusWarning | str
 
 def check_backend_services(cloud: CloudView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
     in_use = {key: [neg for neg in plan.negs if _is_in_use(cloud, neg)] for key, plan in plans.items()}
-    if cloud.compute is None or not any(in_use.values()):
+    zones = {neg.ref.zone for negs in in_use.values() for neg in negs}
+    if cloud.compute is None or not zones:
         return
     try:
-        listed = cloud.compute.list_backends()
+        listed, unreachable = cloud.compute.list_backends()
     except CloudError as error:
         yield f"which backend services use the NEGs: {error}"
         return
+    capacities = _capacities(listed)
+    unknown = {zone for zone, scope in product(zones, unreachable) if may_use_negs_of(scope, zone)}
+    if unknown:
+        yield f"which backend services use the NEGs in {some(unknown)}: no answer from {some(unreachable)}"
+    for key, negs in in_use.items():
+        yield from _without_traffic(key, [neg for neg in negs if neg.ref.zone not in unknown], capacities)
+
+
+def _capacities(
+    listed: Mapping[BackendServiceRef, Sequence[Backend]],
+) -> dict[NegRef | None, dict[BackendServiceRef, float]]:
     capacities: dict[NegRef | None, dict[BackendServiceRef, float]] = {}
     for ref, backends in listed.items():
         for backend in backends:
             capacities.setdefault(neg_of(backend), {})[ref] = capacity_of(backend)
-    for key, negs in in_use.items():
-        yield from _without_traffic(key, negs, capacities)
+    return capacities
 
 
 def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:

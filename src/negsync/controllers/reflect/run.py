@@ -47,7 +47,14 @@ def run(settings: ReflectSettings, process: Process) -> None:
         with ExitStack() as stack:
             scheduler = ThreadScheduler(clock)
             stack.callback(scheduler.stop)
-            queue = WorkQueue[Key]("reflect", clock, metrics, settings.reconcile_requeue_delay_seconds)
+            queue = WorkQueue[Key](
+                "reflect",
+                clock,
+                metrics,
+                settings.reconcile_requeue_delay_seconds,
+                lambda key: key.namespace,
+                settings.workers,
+            )
             events = Events(source, scheduler, clock, lease.namespace)
             reflector = Reflector(settings, watcher, hub, events, term, queue, clock)
             for stop in reflector.subscribe_to_changes():

@@ -5,6 +5,7 @@ and walks the chain for each.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
+from negsync.compute.api import may_use_negs_of
 from negsync.endpoints.library.pods import pods_at
 from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import is_finished
@@ -205,10 +206,14 @@ class Explainer:
         compute = self._view.cloud.compute
         assert compute, "a NEG has been read"
         try:
-            return compute.list_backends()
+            listed, unreachable = compute.list_backends()
         except CloudError as error:
             self._view.cloud.gaps.append(f"the backend services: {error}")
             return "the backend services could not be listed"
+        zones = self._view.config.zones
+        unknown = [scope for scope in unreachable if any(may_use_negs_of(scope, zone) for zone in zones)]
+        self._view.cloud.gaps += [f"the backend services in {scope}: no answer" for scope in unknown]
+        return f"the backend services in {', '.join(unknown)} could not be listed" if unknown else listed
 
 
 def _exposed(shared: ServiceView) -> list[int | str | None]:

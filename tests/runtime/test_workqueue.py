@@ -199,3 +199,24 @@ def test_with_many_threads_no_key_is_held_twice_and_no_add_is_lost(registry):
     queue.close()
     eventually(lambda: not any(thread.is_alive() for thread in threads))
     assert overlaps == []
+
+
+def test_a_delay_lapses_when_the_key_is_handed_out_but_one_set_meanwhile_stands(queue, clock):
+    queue.add_after("a", 10)
+    queue.add("a")
+    assert queue.poll() == "a"
+    queue.add_after("a", 20)
+    queue.done("a")
+    clock.sleep(15)
+    assert queue.poll() is None
+    clock.sleep(5)
+    assert queue.poll() == "a"
+
+
+def test_delays_that_have_lapsed_do_not_pile_up(queue, clock):
+    for _ in range(1000):
+        queue.add_after("a", 900)
+        queue.add("a")
+        queue.done(queue.poll())
+        clock.sleep(0.01)
+    assert len(queue._timers) < 200

@@ -119,7 +119,7 @@ def test_throttling_is_waited_out_and_is_no_missing_permission(world, kind):
     assert not world.cluster.events("web", reason="PermissionDenied")
 
 
-MOST_OPERATIONS, MOST_DETACHES = 480, 320
+MOST_OPERATIONS, MOST_DETACHES = 480, 360
 IN_FLIGHT = "negsync_operations_in_flight"
 THREE_ZONES = {A: {POD_A}, B: {POD_B}, C: {"10.0.2.1"}}
 THREE_GROWN = {A: {POD_A, NEW_POD}, B: {POD_B, "10.0.1.2"}, C: {"10.0.2.1", "10.0.2.2"}}

@@ -10,8 +10,12 @@ import click
 import structlog
 
 from tests.simulation.history import History
+from tests.simulation.noisy import NoisyHistory
 from tests.simulation.rules import Violation
 from tests.simulation.sabotage import SABOTAGE
+
+# A history with noisy tenants takes as long as ten others.
+_NOISY_EVERY = 50
 
 
 def play(seed, sabotage=None, trace=None):
@@ -26,7 +30,7 @@ def play(seed, sabotage=None, trace=None):
 
     level = "debug" if trace else "error"
     structlog.configure(processors=[fail_on_bugs], wrapper_class=structlog.make_filtering_bound_logger(level))
-    history = History(seed, trace)
+    history = (NoisyHistory if seed % _NOISY_EVERY == _NOISY_EVERY - 1 else History)(seed, trace)
     try:
         with SABOTAGE[sabotage]() if sabotage else nullcontext():
             history.run()

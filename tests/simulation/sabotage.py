@@ -12,6 +12,7 @@ from negsync.kube.lease import Term
 from negsync.plan import ownership
 from negsync.plan.endpoints import handover
 from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
+from tests.simulation.noisy import first_come_first_served
 
 
 class _AlwaysHeld:
@@ -33,6 +34,7 @@ SABOTAGE = {
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
     "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
+    "fairness": first_come_first_served,
     "signals": lambda: patch.object(assessment, "_next_condition", lambda *args: assessment._IN_SYNC),
     "handover": lambda: patch.object(handover._Handover, "_waits", lambda *args: ()),
     "life-cycle": lambda: patch.dict(TRANSITIONS, {(Phase.RELEASING, Event.RENAMED): Phase.REPLACED}),

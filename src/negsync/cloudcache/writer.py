@@ -27,7 +27,7 @@ from negsync.runtime.scheduler import Scheduler
 # Google allows 500 operations at once in a region.
 # Detaches may drain for an hour, so they never get them all.
 MAX_IN_FLIGHT = 480
-MAX_DETACHES = 320
+MAX_DETACHES = 360
 
 
 @dataclass(frozen=True, slots=True)

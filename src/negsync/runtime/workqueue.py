@@ -78,13 +78,16 @@ class WorkQueue(Generic[K]):
                 self._changed.notify()
 
     def add_after(self, key: K, delay: float, *, urgent: bool = True) -> None:
-        """Of several delays for one key, the earliest stands."""
+        """Of several delays for one key, the earliest stands. All lapse when the key is handed out."""
         due = self._clock.now() + delay
         with self._changed:
             if due < self._due.get(key, float("inf")):
                 self._due[key] = due
+                if len(self._timers) > 2 * len(self._due) + 100:
+                    self._timers = sorted(each for each in self._timers if self._due.get(each[2]) == each[0])
                 heapq.heappush(self._timers, (due, next(self._order), key, urgent))
-                self._changed.notify()
+                if self._timers[0][0] == due:
+                    self._changed.notify()
 
     def retry(self, key: K) -> None:
         """Adds the key after its own backoff, which grows until `forget`."""
@@ -110,6 +113,7 @@ class WorkQueue(Generic[K]):
                 return None
             key, queued_at = found
             self._held_since[key] = now
+            self._due.pop(key, None)
             self._metrics.waited.observe(now - queued_at)
             return key
 

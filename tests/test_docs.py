@@ -123,6 +123,19 @@ def test_paths_that_are_named_exist(page):
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
+def test_pages_that_the_code_and_the_examples_name_exist():
+    files = [path for folder in ("src", "deploy", "config") for path in (ROOT / folder).rglob("*")]
+    texts = (path.read_text() for path in files if path.suffix in (".py", ".yaml", ".txt", ".tpl", ".tf"))
+    links = {link for text in texts for link in re.findall(r"\b(docs/[-\w]+\.md)(?:#([-\w]+))?", text)}
+    assert links
+    for page, anchor in links:
+        assert anchor in {"", *anchors(ROOT / page)}
+
+
+def test_the_admission_policy_loads(tmp_path):
+    load_example((ROOT / "deploy/readiness-gate-policy.yaml").read_text(), tmp_path)
+
+
 def test_the_readme_lists_every_page():
     linked = {urlsplit(link.attrs["href"]).path for link in inline(PAGES[0], "link_open")}
     assert {f"docs/{page.name}" for page in PAGES[1:]} - linked == set()

@@ -1,4 +1,4 @@
-"""The programs that check deploy/ and the workflows: on PATH, or else fetched once from conda-forge."""
+"""The programs that check deploy/, the workflows and the manual: on PATH, or fetched from conda-forge."""
 
 import os
 import subprocess
@@ -18,6 +18,7 @@ GOOGLE_PROVIDER = "terraform-provider-google==7.33.0"
 _PACKAGES = {
     "actionlint": "actionlint==1.7.12",
     "helm": "kubernetes-helm==4.2.0",
+    "jq": "jq==1.8.2",
     "kustomize": "kustomize==5.8.1",
     "tofu": "opentofu==1.11.5",
 }

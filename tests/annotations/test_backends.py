@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from negsync.annotations.backends import BackendAnnotation, Membership, parse_backend_annotation
+from negsync.annotations.backends import Autoneg, BackendAnnotation, Membership, parse_backend_annotation
 from negsync.model.cloud import BackendServiceRef
 
 GOOD = {"name": "web", "max_rate_per_endpoint": 100}
@@ -62,3 +62,34 @@ def test_a_bad_entry_names_its_cause_and_the_good_ones_still_count(bad, cause):
 )
 def test_a_wrong_shape_is_an_error_and_not_a_wish_to_leave(text):
     assert parse_backend_annotation(text).errors
+
+
+def autoneg(entry, service="web", sync=None):
+    return parse_backend_annotation(json.dumps({"backend_services": {"80": [entry]}}), Autoneg(service, sync))
+
+
+@pytest.mark.parametrize(
+    ("length", "name"), [(60, "a" * 60 + "-80"), (61, "a" * 61 + "-8"), (63, "a" * 61 + "-8")]
+)
+def test_autonegs_default_name_is_shortened_as_autoneg_does(length, name):
+    assert autoneg({"max_rate_per_endpoint": 1}, "a" * length).memberships[0].service.name == name
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"custom_metrics": {"name": "a"}}, "must be a list"),
+        ({"custom_metrics": [{}]}, "invalid metric name"),
+        ({"custom_metrics": [{"name": "a", "max_utilization": 80}]}, "from 0 to 1"),
+        ({"custom_metrics": [{"name": "a", "dry_run": "yes"}]}, "true or false"),
+        ({"custom_metrics": [{"name": "a", "colour": 1}]}, "unknown key 'colour'"),
+        ({"custom_metrics": [{"name": "a"}] * 2}, "twice"),
+        ({"custom_metrics": [{"name": name} for name in "abc"]}, "two that are not dry runs"),
+        ({"preference": "first"}, "PREFERRED or DEFAULT"),
+        ({"preferred_region": "us-central1-a"}, "is a region"),
+        ({"capacity_scaler": 50}, "controller.autoneg.dev/sync: it does not parse"),
+    ],
+)
+def test_a_mistake_in_autonegs_entry_is_named(fields, cause):
+    (error,) = autoneg({"max_rate_per_endpoint": 1, **fields}, sync="{").errors
+    assert cause in error

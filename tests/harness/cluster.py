@@ -95,9 +95,18 @@ class Cluster:
         self.on_patch = lambda before, after: None
         # Stands in for RBAC and admission webhooks: it returns the Service to store, or raises a KubeError.
         self.admit = lambda before, after: after
+        self._reads_gke = False
         self._timeline = timeline
 
+    def read_gke_annotations(self, reads_gke):
+        """Objects are stored decoded, so this stands in for the decoder of the controller that
+        starts next.
+        """
+        self._reads_gke, services = reads_gke, self.services.objects
+        services |= {key: replace(each, reads_gke=reads_gke) for key, each in services.items()}
+
     def put_service(self, service):
+        service = replace(service, reads_gke=self._reads_gke)
         if service.deleted and not service.finalizers:
             self.services.remove(service.key)
             return service

@@ -33,6 +33,7 @@ class World(BaseWorld):
 
     def start(self, **settings):
         """Starts a controller. Settings are written as their flags are: `orphan_grace="1h"`."""
+        self.kube.read_gke_annotations(bool(settings.get("read_gke_annotations")))
         return Process(self.timeline, self.kube, self.cloud, self.flags(**settings))
 
     def now(self):

@@ -120,7 +120,7 @@ def test_a_release_begins_and_is_called_off_only_once_that_is_stored(service, wa
 
 def test_a_service_in_sync_stores_no_phase():
     made = plan(synced := service(LISTED, LISTED), neg("old", 1))
-    assert made.memory.status.changes_from(synced.annotations) == {}
+    assert made.memory.status.changes_to(synced) == {}
     assert keys.UNLISTED_STATUS not in synced.annotations
 
 

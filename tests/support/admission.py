@@ -43,7 +43,7 @@ def routes(services=(), namespace=LABELLED, version=(1, 34), **flags):
 
     store = Store()
     for each in services:
-        store.put(decode_service(json.dumps(each).encode()))
+        store.put(decode_service(json.dumps(each).encode(), settings_from(flags).read_gke_annotations))
     config = ClusterConfig(settings_from(flags), "cluster", "uid", "project", ("us-central1-a",))
     return Admission(config, store, read_namespace, version).routes()
 

@@ -120,6 +120,8 @@ def test_a_feature_needs_its_rights_only_once_it_is_in_use(world):
     flag = f"--service-account={account_with(world, *LEAST)}"
     assert Doctor(world, flag).failed == set()
     assert Doctor(world, flag, readiness_gates=True).failed == {"rbac pods", "rbac pods/status"}
+    webhook = Doctor(world, flag, webhook_bind_address="127.0.0.1:9443")
+    assert webhook.failed == {f"rbac namespaces {world.namespace}"}
     assert Doctor(world, flag, endpoint_source="endpoints").failed >= {"rbac endpoints"}
     assert Doctor(world, flag, cluster_id=None).results["rbac configmaps ingress-uid"] == "warning"
     world.web("nodes", annotations={keys.TARGET: "node-port"})

@@ -392,3 +392,12 @@ def test_a_limit_is_named_as_the_cause(world):
         assert f"--{flag}" in limit["message"] and trace["links"][-1]["mend"] == limit["message"]
         if not world.by_hand.negs():
             made_by_negsync(world, ips=(None, None))
+
+
+def test_the_negs_that_a_protected_service_keeps_are_traced(serving):
+    status = {"network_endpoint_groups": {"80": "web"}, "zones": [A, B]}
+    serving.cluster.annotate("web", {keys.NEG: None, keys.PROTECTED: "true", keys.NEG_STATUS: status})
+    for subject in (None, f"{POD_A}:8080"):
+        _, trace = explain(serving, subject)
+        assert f"{keys.PROTECTED} keeps its NEG" in detail(trace, "annotation")
+        assert ",".join(each["link"] for each in trace["links"]) == CHAIN

@@ -234,3 +234,15 @@ def test_in_a_pipe_it_imports_no_sdk_and_no_rich():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "yaml" in imported
     assert not imported & {"kubernetes", "google.auth", "google.cloud.compute_v1", "rich", "requests"}
+
+
+def test_gkes_annotations_are_checked_only_with_the_flag_and_under_their_own_keys():
+    text = service(
+        NEG.replace(keys.NEG, keys.GKE_NEG).replace("80", "81"), JOIN.replace(keys.BACKENDS, keys.AUTONEG)
+    )
+    assert lint(text)[0] == 0
+    findings = lint(text, "--read-gke-annotations")[1]["findings"]
+    assert [(each["line"], each["message"].split(":")[0]) for each in findings] == [
+        (7, keys.GKE_NEG),
+        (8, keys.AUTONEG),
+    ]

@@ -148,3 +148,27 @@ def test_a_protected_service_cannot_be_deleted_until_the_annotation_is_removed()
 )
 def test_other_deletions_go_ahead(old, situation):
     assert delete(old, **situation)["allowed"]
+
+
+@pytest.mark.parametrize("annotations", [{}, {keys.NEG: "{}"}, {keys.PROTECTED: "false"}])
+def test_one_edit_cannot_remove_both_the_protection_and_a_port(annotations):
+    refusal = edit(service(annotations), service(PROTECTED))
+    assert f"first remove only {keys.PROTECTED}" in refusal["status"]["message"]
+    for step in (WEB, {keys.PROTECTED: "true"}):
+        assert edit(service(step), service(PROTECTED))["allowed"]
+        assert edit(service(annotations), service(step))["allowed"]
+
+
+def test_a_tenants_limit_applies_to_gkes_annotation_when_that_is_read():
+    gke, limit = service({keys.GKE_NEG: WEB[keys.NEG]}), {"allow_neg_name": "*={namespace}-*"}
+    assert edit(gke, **limit) == {"uid": "1", "allowed": True}
+    refusal = edit(gke, read_gke_annotations="true", **limit)["status"]["message"]
+    assert refusal.startswith(f"{keys.GKE_NEG}: the NEG name web is not allowed")
+    assert edit(gke, read_gke_annotations="true", allow_neg_name="shop=web")["allowed"]
+
+
+def test_gkes_controller_may_write_its_status():
+    gke = {keys.GKE_NEG: WEB[keys.NEG]}
+    response = edit(service(gke | {keys.GKE_NEG_STATUS: "{}"}), service(gke), read_gke_annotations="true")
+    assert response["allowed"]
+    assert "GKE's own controller" in response["warnings"][0]

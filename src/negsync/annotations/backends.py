@@ -1,9 +1,10 @@
 """The `backend-services` annotation, in gke-autoneg-controller's form."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from negsync.annotations.lenient import (
     AnnotationError,
@@ -15,10 +16,38 @@ from negsync.annotations.lenient import (
     shown,
 )
 from negsync.annotations.names import NAME_RULE, RESOURCE_NAME
+from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef
 
 _RATE, _CONNECTIONS = "max_rate_per_endpoint", "max_connections_per_endpoint"
-_KEYS = ("name", "region", _RATE, _CONNECTIONS, "initial_capacity", "capacity_scaler")
+_KEYS = (
+    "name",
+    "region",
+    _RATE,
+    _CONNECTIONS,
+    "custom_metrics",
+    "initial_capacity",
+    "capacity_scaler",
+    "preference",
+    "preferred_region",
+)
+_METRIC_KEYS = ("name", "max_utilization", "dry_run")
+_METRIC_NAME = re.compile(r"[a-z]([-_.a-z0-9]{0,62}[a-z0-9])?")
+_REGION = re.compile(r"[a-z]+(-[a-z]+)+[0-9]+")
+
+
+class Autoneg(NamedTuple):
+    """What else Autoneg's own annotation depends on."""
+
+    service_name: str
+    # The text of the Service's sync annotation.
+    sync: str | None
+
+
+class CustomMetric(NamedTuple):
+    name: str
+    max_utilization: float
+    dry_run: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +59,15 @@ class Membership:
     # Both from 0 to 1.
     initial_capacity: float | None
     capacity: float | None
+    custom_metrics: tuple[CustomMetric, ...] = ()
+    preference: str | None = None
+    preferred_region: str | None = None
+
+    def preference_in(self, zone: str) -> str | None:
+        """None leaves the backend's preference as it is."""
+        if self.preferred_region:
+            return "PREFERRED" if zone.rpartition("-")[0] == self.preferred_region else "DEFAULT"
+        return self.preference
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +78,8 @@ class BackendAnnotation:
 
 
 @lru_cache(maxsize=4096)
-def parse_backend_annotation(text: str) -> BackendAnnotation:
+def parse_backend_annotation(text: str, autoneg: Autoneg | None = None) -> BackendAnnotation:
+    """With `autoneg`, the entries get the defaults that Autoneg would give them."""
     try:
         fields = fields_of(read_lenient(text), "its value")
         if unknown := [key for key in fields if key != "backend_services"]:
@@ -55,7 +94,8 @@ def parse_backend_annotation(text: str) -> BackendAnnotation:
     for key, entries in ports:
         for entry in [entries] if isinstance(entries, Pairs | str) else entries or []:
             try:
-                membership = _membership(port_of(key), fields_of(entry, "an entry"))
+                port, fields = port_of(key), fields_of(entry, "an entry")
+                membership = _membership(port, _as_autoneg(autoneg, port, fields) if autoneg else fields)
                 if (identity := (membership.port, membership.service)) in memberships:
                     raise AnnotationError(f"{membership.service.name} is listed twice")
                 memberships[identity] = membership
@@ -64,18 +104,100 @@ def parse_backend_annotation(text: str) -> BackendAnnotation:
     return BackendAnnotation(tuple(memberships.values()), tuple(errors))
 
 
+def _as_autoneg(autoneg: Autoneg, port: int | str, written: dict[str, Any]) -> dict[str, Any]:
+    """Spells out what an entry means to Autoneg."""
+    fields = {**written, "name": written.get("name") or _default_name(autoneg.service_name, str(port))}
+    if fields.get("custom_metrics"):
+        fields[_RATE] = fields[_CONNECTIONS] = None
+    elif _number(fields, _RATE):
+        fields[_CONNECTIONS] = None
+    if _capacity(fields, "capacity_scaler") is not None and not _syncs_capacity(autoneg.sync):
+        fields["initial_capacity"] = fields.pop("capacity_scaler")
+    if not fields.get("preference") and not fields.get("preferred_region"):
+        fields["preference"] = "DEFAULT"
+    return fields
+
+
+def _default_name(service_name: str, port: str) -> str:
+    name = f"{service_name}-{port}"
+    # When Autoneg shortens a name, the port loses its last digit.
+    return name if len(name) <= 63 else f"{service_name[: 63 - len(port)]}-{port[:-1]}"
+
+
+def _syncs_capacity(sync: str | None) -> bool:
+    try:
+        return sync is not None and _boolean(fields_of(read_lenient(sync), "its value"), "capacity_scaler")
+    except AnnotationError as error:
+        raise AnnotationError(f"capacity_scaler depends on {keys.AUTONEG_SYNC}: {error}") from None
+
+
 def _membership(port: int | str, fields: dict[str, Any]) -> Membership:
-    if unknown := [key for key in fields if key not in _KEYS]:
-        raise AnnotationError(f"an entry has the unknown key {shown(unknown[0])}")
-    service = _backend_service(fields)
+    _refuse_unknown(fields, _KEYS, "an entry")
+    service, metrics = _backend_service(fields), _custom_metrics(fields.get("custom_metrics"))
     # gke-autoneg-controller writes 0 for the one that is not used.
     rate, connections = _number(fields, _RATE) or None, _number(fields, _CONNECTIONS) or None
-    if (rate is None) == (connections is None):
-        raise AnnotationError(f"{service.name} needs either {_RATE} or {_CONNECTIONS}")
+    if sum(map(bool, (rate, connections, metrics))) != 1:
+        raise AnnotationError(
+            f"{service.name} needs either {_RATE} or {_CONNECTIONS}, or else custom_metrics"
+        )
     if connections and not connections.is_integer():
         raise AnnotationError(f"{_CONNECTIONS} must be a whole number")
     capacities = _capacity(fields, "initial_capacity"), _capacity(fields, "capacity_scaler")
-    return Membership(port, service, rate, int(connections) if connections else None, *capacities)
+    return Membership(
+        port,
+        service,
+        rate,
+        int(connections) if connections else None,
+        *capacities,
+        metrics,
+        *_preference(fields),
+    )
+
+
+def _refuse_unknown(fields: dict[str, Any], known: tuple[str, ...], what: str) -> None:
+    if unknown := [key for key in fields if key not in known]:
+        raise AnnotationError(f"{what} has the unknown key {shown(unknown[0])}")
+
+
+def _custom_metrics(value: Any) -> tuple[CustomMetric, ...]:
+    if value is not None and type(value) is not list:
+        raise AnnotationError(f"custom_metrics must be a list, not {shown(value)}")
+    metrics = tuple(_custom_metric(fields_of(each, "a custom metric")) for each in value or ())
+    if len(metrics) > 3 or sum(not each.dry_run for each in metrics) > 2:
+        raise AnnotationError("custom_metrics takes up to three metrics, and two that are not dry runs")
+    if len({each.name for each in metrics}) < len(metrics):
+        raise AnnotationError("custom_metrics lists a name twice")
+    return metrics
+
+
+def _custom_metric(fields: dict[str, Any]) -> CustomMetric:
+    _refuse_unknown(fields, _METRIC_KEYS, "a custom metric")
+    name, utilization = fields.get("name") or "", _number(fields, "max_utilization") or 0.0
+    if not isinstance(name, str) or not _METRIC_NAME.fullmatch(name):
+        rule = (
+            "up to 64 lower-case letters, digits and inner dots, dashes or underscores, with a letter first"
+        )
+        raise AnnotationError(f"{shown(name)} is an invalid metric name: use {rule}")
+    if utilization > 1:
+        raise AnnotationError(f"max_utilization is from 0 to 1, not {shown(fields['max_utilization'])}")
+    return CustomMetric(name, utilization, _boolean(fields, "dry_run"))
+
+
+def _preference(fields: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The preference, or else the preferred region."""
+    preference, region = fields.get("preference") or None, fields.get("preferred_region") or None
+    if preference not in (None, "PREFERRED", "DEFAULT"):
+        raise AnnotationError(f"preference is PREFERRED or DEFAULT, not {shown(preference)}")
+    if region and not (isinstance(region, str) and _REGION.fullmatch(region)):
+        raise AnnotationError(f"preferred_region is a region such as us-central1, not {shown(region)}")
+    return preference, None if preference else region
+
+
+def _boolean(fields: dict[str, Any], key: str) -> bool:
+    text = str(fields.get(key) or "false").lower()
+    if text not in ("true", "false"):
+        raise AnnotationError(f"{key} is true or false, not {shown(fields[key])}")
+    return text == "true"
 
 
 def _backend_service(fields: dict[str, Any]) -> BackendServiceRef:

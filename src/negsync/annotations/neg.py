@@ -16,6 +16,8 @@ class NegAnnotation:
     error: str | None = None
     # The keys that the warnings are about.
     ignored: tuple[str, ...] = ()
+    # It has `"ingress": true`, which asks GKE for an Ingress's NEGs and means nothing to negsync.
+    ingress: bool = False
 
 
 @lru_cache(maxsize=4096)
@@ -51,7 +53,8 @@ def _parse(text: str) -> NegAnnotation:
         if name and name in exposed.values():
             raise AnnotationError(f"the NEG name {name} is on two ports")
         exposed[port] = name
-    return NegAnnotation(tuple(exposed.items()), tuple(warnings), ignored=tuple(unknown))
+    ingress = str(fields.get("ingress")).lower() == "true"
+    return NegAnnotation(tuple(exposed.items()), tuple(warnings), ignored=tuple(unknown), ingress=ingress)
 
 
 def _ignored(unknown: Collection[str], where: str = "") -> list[str]:

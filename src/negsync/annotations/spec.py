@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from negsync.annotations.backends import BackendAnnotation, parse_backend_annotation
+from negsync.annotations.backends import Autoneg, BackendAnnotation, parse_backend_annotation
+from negsync.annotations.gke import asks_gke_for_negs, refusals
 from negsync.annotations.lenient import shown
 from negsync.annotations.names import generated_name, was_generated_for
 from negsync.annotations.neg import NegAnnotation, parse_neg_annotation
@@ -39,7 +40,8 @@ class ServiceSpec:
     by_name: tuple[int, ...] = ()
     # Exposed port names that the Service lacks, so that their numbers are not known.
     unresolved: Mapping[str, str | None] = field(default_factory=dict)
-    # The NEG annotation or the target is in error. Existing NEGs go on, and none is created or deleted.
+    # The NEG annotation is in error or refused, or the target is in error. Existing NEGs go on, and none is
+    # created or deleted.
     broken: bool = False
     paused: bool = False
     # None if the annotation is in error.
@@ -53,19 +55,21 @@ class ServiceSpec:
     # What is wrong, each with the annotation's key.
     errors: tuple[tuple[str, str], ...] = ()
     warnings: tuple[tuple[str, str], ...] = ()
+    # Why an annotation of GKE's or Autoneg's is not served, although its value may be right.
+    refusals: tuple[tuple[str, Problem], ...] = ()
 
     @property
     def any(self) -> bool:
         return bool(self.ports or self.unresolved or self.broken)
 
     def problems(self) -> list[Problem]:
-        return [Problem(Reason.INVALID_ANNOTATION, f"{key}: {cause}") for key, cause in self.errors]
+        invalid = (Problem(Reason.INVALID_ANNOTATION, f"{key}: {cause}") for key, cause in self.errors)
+        return [*(problem for _, problem in self.refusals), *invalid]
 
 
 def read_spec(service: Service) -> ServiceSpec:
     annotations = service.annotations
-    text = annotations.get(keys.NEG)
-    spec = _read_ports(service, NegAnnotation() if text is None else parse_neg_annotation(text))
+    spec = _read_neg_annotation(service)
     typed = {key: annotations.get(key, choices[0]).strip().lower() for key, choices in _CHOICES.items()}
     chosen = {key: value for key, value in typed.items() if value in _CHOICES[key]}
     errors = [
@@ -79,8 +83,8 @@ def read_spec(service: Service) -> ServiceSpec:
             parsed[key] = values.checked(_PARSERS[key], annotations[key].strip())
         except NegsyncError as error:
             errors.append((key, str(error)))
-    text = annotations.get(keys.BACKENDS)
-    backends = spec.backends if text is None else parse_backend_annotation(text)
+    backends_key = service.key_for(keys.BACKENDS)
+    backends = _read_backends(service, backends_key)
     return replace(
         spec,
         broken=spec.broken or (spec.any and keys.TARGET not in chosen),
@@ -92,13 +96,17 @@ def read_spec(service: Service) -> ServiceSpec:
         prestop_seconds=parsed.get(keys.PRESTOP_SECONDS, 0),
         target=chosen.get(keys.TARGET),
         backends=backends,
-        errors=(*spec.errors, *errors, *((keys.BACKENDS, error) for error in backends.errors)),
+        errors=(*spec.errors, *errors, *((backends_key, error) for error in backends.errors)),
     )
 
 
 def is_managed(service: Service) -> bool:
     """Whether the Service asks for anything, or has anything of negsync's on it."""
-    annotated = any(key in service.annotations for key in (keys.NEG, keys.PROTECTED, *keys.STATUS_KEYS))
+    annotated = any(
+        key in service.annotations
+        for key in (keys.NEG, keys.PROTECTED, *keys.STATUS_KEYS, keys.GKE_STATUS_COPY)
+    )
+    annotated = annotated or (service.key_for(keys.NEG) == keys.GKE_NEG and asks_gke_for_negs(service))
     return annotated or keys.FINALIZER in service.finalizers or service.synced is not None
 
 
@@ -121,13 +129,36 @@ def wants(service: Service, name: str, cluster_id: str) -> bool:
     """For a NEG that is marked for this Service. A Service that cannot say what it wants keeps them all.
 
     So does a protected Service, which may have lost its status, but not one that it had released before.
+    The same goes for a Service that asks for NEGs only in GKE's annotation, while that is not read.
     """
     spec = read_spec(service)
-    keeps = spec.broken or (spec.protected and not read_status(service.annotations).is_releasing(name))
+    unread = service.key_for(keys.NEG) not in service.annotations and asks_gke_for_negs(service)
+    keeps = spec.broken or (
+        (spec.protected or unread) and not read_status(service.annotations).is_releasing(name)
+    )
     return spec.paused or (keeps and not service.deleted) or name in wanted_names(service, cluster_id)
 
 
-def _read_ports(service: Service, annotation: NegAnnotation) -> ServiceSpec:
+def _read_neg_annotation(service: Service) -> ServiceSpec:
+    key, refused = service.key_for(keys.NEG), dict(refusals(service))
+    if key in refused:
+        return ServiceSpec(broken=True, refusals=tuple(refused.items()))
+    text = service.annotations.get(key)
+    spec = ServiceSpec() if text is None else _read_ports(service, key, parse_neg_annotation(text))
+    return replace(spec, refusals=tuple(refused.items())) if refused else spec
+
+
+def _read_backends(service: Service, key: str) -> BackendAnnotation:
+    if (text := service.annotations.get(key)) is None:
+        return BackendAnnotation()
+    if key == keys.AUTONEG:
+        return parse_backend_annotation(
+            text, Autoneg(service.key.name, service.annotations.get(keys.AUTONEG_SYNC))
+        )
+    return parse_backend_annotation(text)
+
+
+def _read_ports(service: Service, neg_key: str, annotation: NegAnnotation) -> ServiceSpec:
     ports: dict[int, str | None] = {}
     unresolved, by_name, error = {}, [], annotation.error
     for key, name in annotation.exposed:
@@ -143,9 +174,9 @@ def _read_ports(service: Service, annotation: NegAnnotation) -> ServiceSpec:
     error = _name_clash(service, ports) or error
     if stray := next(filter(service.find_port, annotation.ignored), None):
         error = f'port {shown(stray)} is not directly in "exposed_ports"; check the braces'
-    warnings = tuple((keys.NEG, warning) for warning in annotation.warnings)
+    warnings = tuple((neg_key, warning) for warning in annotation.warnings)
     if error:
-        return ServiceSpec(broken=True, errors=((keys.NEG, error),), warnings=warnings)
+        return ServiceSpec(broken=True, errors=((neg_key, error),), warnings=warnings)
     return ServiceSpec(ports, tuple(by_name), unresolved, warnings=warnings)
 
 

@@ -8,9 +8,11 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from negsync.annotations.gke import status_for_gke
 from negsync.annotations.names import RESOURCE_NAME
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef, NegRef
+from negsync.model.objects import Service
 
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
 
@@ -87,11 +89,13 @@ class Status:
             keys.UNLISTED_STATUS: _compact(negs=negs, bindings=bindings) if negs or bindings else None,
         }
 
-    def changes_from(self, annotations: Mapping[str, str]) -> dict[str, str | None]:
+    def changes_to(self, service: Service) -> dict[str, str | None]:
         """What to patch. A stored value that says the same in another spelling is left alone."""
+        annotations, wanted = service.annotations, self.annotations()
+        wanted |= status_for_gke(service, wanted)
         return {
             key: value
-            for key, value in self.annotations().items()
+            for key, value in wanted.items()
             if value != annotations.get(key)
             and (value is None or _load(value) != _load(annotations.get(key, "")))
         }

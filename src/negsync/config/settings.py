@@ -160,6 +160,9 @@ class Settings(ProcessSettings, _CloudSettings):
     allow_address_range: values.AddressGrants = option(
         "NAMESPACE=CIDR,...", values.address_grants, "", "The addresses that may be attached. Default: any."
     )
+    read_gke_annotations: bool = option(
+        "BOOL", values.boolean, "false", "Also serve Services that carry GKE's and Autoneg's annotations."
+    )
     take_over: tuple[str, ...] = option(
         "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's."
     )

@@ -21,7 +21,7 @@ from negsync.kube.informers import Informers
 from negsync.kube.leadership import lead
 from negsync.kube.lease import Elector, LeaseTimings, Term, lease_key
 from negsync.kube.patches import Patches
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model import keys
 from negsync.model.objects import Service
 from negsync.runtime.logs import log
@@ -55,7 +55,9 @@ def run(
     )
 
     informers = Informers(kube, clock, settings.watch_timeout)
-    sources = Sources(informers, settings.namespaces, settings.endpoint_source)
+    sources = Sources(
+        informers, settings.namespaces, settings.endpoint_source, reads_gke=settings.read_gke_annotations
+    )
     watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates, clock=clock)
     lease = lease_key(settings.leader_election_id, settings.leader_election_namespace)
     # What was looked up is published too, because a command on a laptop would find other answers, or none.
@@ -69,7 +71,7 @@ def run(
     elector = Elector(kube, lease, clock, timings, annotations) if elects else None
 
     def list_services(namespace: str) -> list[Service]:
-        return list(SERVICES.list(kube, namespace))
+        return list(services_kind(settings.read_gke_annotations).list(kube, namespace))
 
     @contextmanager
     def work(term: Term) -> Iterator[None]:

@@ -8,7 +8,7 @@ from negsync.endpoints.legacy import LegacySlices
 from negsync.kube.decode.legacy import ENDPOINTS, ENDPOINTS_WITH_METADATA
 from negsync.kube.decode.objects import decode_slice
 from negsync.kube.informers import Informers
-from negsync.kube.resources import NODES, PODS, SERVICES, SLICES
+from negsync.kube.resources import NODES, PODS, SLICES, services_kind
 from negsync.model.objects import Node, Pod, Slice
 from negsync.runtime.store import Store
 
@@ -25,11 +25,12 @@ class Sources:
         endpoint_source: str,
         *,
         with_metadata: bool = False,
+        reads_gke: bool = False,
     ) -> None:
         """`with_metadata` keeps the slices' labels and annotations."""
         self._informers = informers
         self._namespaces = namespaces
-        self.services = informers.store(SERVICES, namespaces)
+        self.services = informers.store(services_kind(reads_gke), namespaces)
         self.slices: Store[Slice]
         if endpoint_source == "endpoints":
             endpoints = informers.store(ENDPOINTS_WITH_METADATA if with_metadata else ENDPOINTS, namespaces)

@@ -161,7 +161,7 @@ def _node_routing(node: Node | None, service: Service) -> object:
 def _by_selector(service: Service) -> list[Hashable]:
     if service.selector:
         return [(service.key.namespace, *min(service.selector.items()))]
-    return [service.key.namespace] if keys.NEG in service.annotations else []
+    return [service.key.namespace] if service.key_for(keys.NEG) in service.annotations else []
 
 
 def _by_ip(pod: Pod) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ Repeats are folded. Each Service has one rate limit for Warnings and another for
 has its own backlog, in which Warnings go first. Namespaces take turns, and none gets more than one thread.
 """
 
+import hashlib
 import threading
 import uuid
 from collections import OrderedDict, deque
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from negsync.kube.client import MERGE_PATCH, KubeClient
 from negsync.model.errors import KubeError, suppress_status
 from negsync.model.objects import Key, Service
-from negsync.model.problems import printable
+from negsync.model.problems import Reason, printable
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.scheduler import Scheduler
@@ -132,7 +133,7 @@ class Events:
 
     def _create(self, service: Service, type: str, reason: str, message: str, now: datetime) -> str:
         namespace, name = service.key
-        event_name = f"{name}.{uuid.uuid4().hex[:16]}"
+        event_name = f"{name}.{_suffix(service, reason, message)[:16]}"
         subject = {"apiVersion": "v1", "kind": "Service", "namespace": namespace, "name": name}
         body: dict[str, Any] = {
             "metadata": {"name": event_name},
@@ -148,6 +149,8 @@ class Events:
         try:
             self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", body=body)
         except KubeError as error:
+            if error.status == 409:
+                return f"/api/v1/namespaces/{namespace}/events/{event_name}"
             if error.status not in (403, 404):
                 raise
             # A namespace that is being deleted takes no Event. With these fields, our own namespace can.
@@ -159,3 +162,13 @@ class Events:
             }
             self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", body=body)
         return f"/api/v1/namespaces/{namespace}/events/{event_name}"
+
+
+def _suffix(service: Service, reason: str, message: str) -> str:
+    """Nothing on a Service records that it has had an AnnotationIgnored Event.
+
+    So every leader gives that Event the same name, and the API server refuses the repeat.
+    """
+    if reason == Reason.ANNOTATION_IGNORED:
+        return hashlib.sha256((service.uid + message).encode()).hexdigest()
+    return uuid.uuid4().hex

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from negsync.kube.client import MERGE_PATCH, STRATEGIC_PATCH, KubeClient
-from negsync.kube.decode.objects import decode_meta
+from negsync.kube.decode.objects import decode_meta, decode_service
 from negsync.kube.resources import PODS, SERVICES
 from negsync.model import keys
 from negsync.model.errors import KubeError, suppress_status
@@ -25,15 +25,15 @@ class Patches:
             others = [name for name in service.finalizers if name != keys.FINALIZER]
             metadata["finalizers"] = [*others, keys.FINALIZER] if finalizer else others
         path = SERVICES.path_of(service.key)
-        return SERVICES.decode(
-            self._client.request("PATCH", path, body={"metadata": metadata}, content_type=MERGE_PATCH)
-        )
+        raw = self._client.request("PATCH", path, body={"metadata": metadata}, content_type=MERGE_PATCH)
+        return decode_service(raw, service.reads_gke)
 
     def synced(self, service: Service, condition: Condition | None) -> Service:
         entry = _entry(keys.SYNCED, condition) if condition else {"type": keys.SYNCED, "$patch": "delete"}
         body = {"metadata": {"resourceVersion": service.version}, "status": {"conditions": [entry]}}
         path = SERVICES.path_of(service.key) + "/status"
-        return SERVICES.decode(self._client.request("PATCH", path, body=body, content_type=STRATEGIC_PATCH))
+        raw = self._client.request("PATCH", path, body=body, content_type=STRATEGIC_PATCH)
+        return decode_service(raw, service.reads_gke)
 
     def open_gate(self, pod: Pod, condition: Condition) -> bool:
         """False if the pod is gone. The patch names its UID, so a new pod of that name is untouched."""

@@ -1,12 +1,13 @@
 """The kinds of object that negsync watches: where they are, and how they are decoded."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic
 
 from negsync.kube.client import KubeClient
 from negsync.kube.decode.objects import Raw, decode_node, decode_pod, decode_service, decode_slice
-from negsync.model.objects import Key
+from negsync.model.objects import Key, Service
 from negsync.runtime.store import T
 
 
@@ -38,3 +39,9 @@ SERVICES = Kind("/api/v1", "services", decode_service)
 SLICES = Kind("/apis/discovery.k8s.io/v1", "endpointslices", decode_slice)
 PODS = Kind("/api/v1", "pods", decode_pod)
 NODES = Kind("/api/v1", "nodes", decode_node)
+_SERVICES_WITH_GKE = replace(SERVICES, decode=partial(decode_service, reads_gke=True))
+
+
+def services_kind(reads_gke: bool) -> Kind[Service]:
+    """Services, as they are read with or without `--read-gke-annotations`."""
+    return _SERVICES_WITH_GKE if reads_gke else SERVICES

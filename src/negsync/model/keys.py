@@ -19,10 +19,21 @@ NODE_SELECTOR = PREFIX + "node-selector"
 PRESTOP_SECONDS = PREFIX + "prestop-seconds"
 LEASE_SETTINGS = PREFIX + "settings"
 
+GKE_NEG = "cloud.google.com/neg"
+GKE_NEG_STATUS = "cloud.google.com/neg-status"
+AUTONEG = "controller.autoneg.dev/neg"
+AUTONEG_SYNC = "controller.autoneg.dev/sync"
+# What negsync last wrote to GKE's status key, so that it can tell its own value from GKE's.
+GKE_STATUS_COPY = PREFIX + "gke-neg-status"
+# The key that `--read-gke-annotations` reads where a Service lacks negsync's own.
+STAND_INS = {NEG: GKE_NEG, BACKENDS: AUTONEG}
+
 SYNCED = PREFIX + "Synced"
 GATE = PREFIX + "load-balancer-ready"
 
 STATUS_KEYS = (NEG_STATUS, BACKENDS_STATUS, UNLISTED_STATUS)
+GKE_STATUS_KEYS = (GKE_NEG_STATUS, GKE_STATUS_COPY)
+WRITTEN_KEYS = (*STATUS_KEYS, *GKE_STATUS_KEYS)
 USER_KEYS = (
     NEG,
     PAUSED,
@@ -36,4 +47,5 @@ USER_KEYS = (
     NODE_SELECTOR,
     PRESTOP_SECONDS,
 )
-SERVICE_ANNOTATIONS = (*USER_KEYS, *STATUS_KEYS)
+SERVICE_ANNOTATIONS = (*USER_KEYS, *STATUS_KEYS, GKE_STATUS_COPY)
+GKE_ANNOTATIONS = (GKE_NEG, GKE_NEG_STATUS, AUTONEG, AUTONEG_SYNC)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from negsync.model import keys
+
 
 class Key(NamedTuple):
     """Names an object. The namespace is empty for a Node."""
@@ -46,7 +48,7 @@ class Service(Struct, frozen=True, gc=False):
     created: float = 0.0
     deleted: float | None = None
     labels: Mapping[str, str] = {}
-    # Only the keys that negsync knows.
+    # Only the keys that negsync knows, and misspellings of them.
     annotations: Mapping[str, str] = {}
     finalizers: tuple[str, ...] = ()
     selector: Mapping[str, str] = {}
@@ -55,6 +57,25 @@ class Service(Struct, frozen=True, gc=False):
     ipv4: bool = True
     local_traffic: bool = False
     synced: Condition | None = None
+    # Whether it was decoded under `--read-gke-annotations`.
+    reads_gke: bool = False
+
+    def key_for(self, own: str) -> str:
+        """The annotation to read, and to name in messages: negsync's `own`, or one that stands in for it."""
+        stand_in = keys.STAND_INS.get(own)
+        if stand_in is None or stand_in not in self.annotations or own in self.annotations:
+            return own
+        return stand_in if self.reads_gke or self._was_served_with_gke_keys() else own
+
+    def _was_served_with_gke_keys(self) -> bool:
+        """Turning the flag off must not look like a request to release the NEGs."""
+        if keys.GKE_STATUS_COPY in self.annotations:
+            return True
+        if not self.annotations.keys().isdisjoint((keys.NEG, *keys.WRITTEN_KEYS)):
+            return False
+        # A replace-style sync wipes the status annotations and perhaps the finalizer, but not the condition.
+        synced = self.synced or Condition(False)
+        return keys.FINALIZER in self.finalizers or synced.holds or synced.message.startswith(keys.GKE_NEG)
 
     def find_port(self, port: int | str) -> ServicePort | None:
         """Finds a port by number or by name. If several protocols share the number, TCP wins."""

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     NO_ENDPOINTS = "NoEndpoints"
     CAPACITY_RESTORED = "CapacityRestored"
     WRITE_CONFLICT = "WriteConflict"
+    ANNOTATION_IGNORED = "AnnotationIgnored"
 
 
 @dataclass(frozen=True, slots=True)

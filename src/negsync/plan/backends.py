@@ -210,7 +210,7 @@ def _report_entries(view: BackendView, edits: Edits) -> Iterator[Notice]:
     ref, restored = view.state.ref, dict[tuple[str, float, float], list[str]]()
     for neg in sorted(edits.joins.keys() & view.negs.keys()):
         entry, membership = view.negs[neg], edits.joins[neg].membership
-        as_asked, now = _configured(entry, membership) is entry, capacity_of(entry)
+        as_asked, now = _configured(entry, membership, neg.zone) is entry, capacity_of(entry)
         if neg not in view.ours and not as_asked:
             message = f"{ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
             yield Notice(Reason.BACKEND_SERVICE, message)
@@ -232,7 +232,7 @@ def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Ite
     # By the link of each entry's group. None removes the entry.
     changes: dict[str, Backend | None] = {}
     for neg, entry in view.ours.items():
-        if neg in joins and (wanted := _configured(entry, joins[neg].membership)) is not entry:
+        if neg in joins and (wanted := _configured(entry, joins[neg].membership, neg.zone)) is not entry:
             changes[entry["group"]] = wanted
         elif neg in edits.leaves and neg not in joins:
             changes[entry["group"]] = None
@@ -250,13 +250,27 @@ def _new(config: ClusterConfig, owner: Key, join: Join) -> Backend:
     marker = Marker(config.cluster_id, config.cluster_uid, owner)
     entry = {"group": config.link(join.neg), "description": str(marker)}
     capacity = next(each for each in choices if each is not None)
-    return _configured({**entry, "capacityScaler": capacity}, join.membership)
+    return _configured({**entry, "capacityScaler": capacity}, join.membership, join.neg.zone)
 
 
-def _configured(entry: Backend, membership: Membership) -> Backend:
+def _configured(entry: Backend, membership: Membership, zone: str) -> Backend:
     """Returns `entry` itself if it already has the membership's settings."""
     wanted: dict[str, Any] = {key: value for key, value in entry.items() if key not in _LIMITS}
-    if membership.max_rate:
+    if entry.get("balancingMode") == "CUSTOM_METRICS":
+        wanted.pop("customMetrics", None)
+    # Not every kind of backend service has preferences, so the default is sent only to undo one.
+    if (preference := membership.preference_in(zone)) and "PREFERRED" in (
+        preference,
+        entry.get("preference"),
+    ):
+        wanted["preference"] = preference
+    if membership.custom_metrics:
+        metrics = [
+            {"name": name, "maxUtilization": utilization, "dryRun": dry_run}
+            for name, utilization, dry_run in membership.custom_metrics
+        ]
+        wanted |= {"balancingMode": "CUSTOM_METRICS", "customMetrics": metrics}
+    elif membership.max_rate:
         wanted |= {"balancingMode": "RATE", "maxRatePerEndpoint": membership.max_rate}
     else:
         wanted |= {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": membership.max_connections}
@@ -264,8 +278,17 @@ def _configured(entry: Backend, membership: Membership) -> Backend:
         wanted["capacityScaler"] = membership.capacity
     # The API keeps these numbers as 32-bit floats, and may leave out a default.
     defaults = dict.fromkeys(_LIMITS, 0.0) | {"capacityScaler": 1.0}
-    same = entry.get("balancingMode") == wanted["balancingMode"] and all(
+    same = _choices(entry) == _choices(wanted) and all(
         math.isclose(entry.get(key, default), wanted.get(key, default), rel_tol=1e-5)
         for key, default in defaults.items()
     )
     return entry if same else wanted
+
+
+def _choices(entry: Backend) -> object:
+    """An entry's balancing mode, preference and custom metrics, in a form that can be compared."""
+    metrics = {
+        each.get("name"): (round(each.get("maxUtilization", 0.0), 5), each.get("dryRun", False))
+        for each in entry.get("customMetrics", ())
+    }
+    return entry.get("balancingMode"), entry.get("preference") == "PREFERRED", metrics

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from negsync.annotations.gke import FOREIGN_STATUS, has_foreign_status
 from negsync.config.cluster import EXCLUDED
 from negsync.model import keys
 from negsync.model.problems import Notice, Problem, Reason, some
@@ -22,6 +23,8 @@ def reason_to_stop(given: ServiceInput) -> Problem | None:
 def check_annotations(given: ServiceInput) -> Iterator[Item]:
     if given.spec.any:
         yield from given.spec.problems()
+    if given.spec.ports and given.service.reads_gke and has_foreign_status(given.service):
+        yield Notice(Reason.CONFLICT, FOREIGN_STATUS)
     for key, warning in given.spec.warnings:
         yield Notice(Reason.UNKNOWN_KEY, f"{key}: {warning}")
     for key in given.service.annotations:
@@ -33,9 +36,13 @@ def check_ports(given: ServiceInput, supported: bool) -> Iterator[Item]:
     service, spec = given.service, given.spec
     if spec.any and not supported:
         what = "an ExternalName Service has no endpoints" if service.ipv4 else "hybrid NEGs take only IPv4"
-        yield Problem(Reason.UNSUPPORTED_SERVICE, f"{what}; change the Service, or remove {keys.NEG}")
+        yield Problem(
+            Reason.UNSUPPORTED_SERVICE, f"{what}; change the Service, or remove {service.key_for(keys.NEG)}"
+        )
     if lacking := [*spec.unresolved, *(port for port in spec.ports if not service.find_port(port))]:
-        message = f"the Service has no port {some(lacking)}; add it, or take it out of {keys.NEG}"
+        message = (
+            f"the Service has no port {some(lacking)}; add it, or take it out of {service.key_for(keys.NEG)}"
+        )
         yield Problem(Reason.PORT_NOT_FOUND, message)
 
 

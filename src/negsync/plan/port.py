@@ -152,7 +152,7 @@ def _join(
             yield from place(view, membership, serving, outgoing, filled)
         elif port.exclusive and given.protected:
             if not view.ours.keys().isdisjoint((*serving, *outgoing)):
-                yield kept_in(view.state.ref, port.number)
+                yield kept_in(given.service, view.state.ref, port.number)
         elif port.exclusive and all_joined:
             yield from (Leave(view.state.ref, neg) for neg in (*serving, *outgoing))
 

@@ -260,7 +260,9 @@ def _memberships(given: ServiceInput) -> tuple[dict[int, list[Membership]], list
         elif port and (port.port in spec.ports or spec.broken):
             by_port.setdefault(port.port, []).append(membership)
         else:
-            refusals.append(f"{keys.BACKENDS} names port {membership.port}, which is not exposed")
+            refusals.append(
+                f"{service.key_for(keys.BACKENDS)} names port {membership.port}, which is not exposed"
+            )
     return by_port, [Problem(Reason.BACKEND_SERVICE, message) for message in refusals]
 
 

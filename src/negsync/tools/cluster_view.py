@@ -16,7 +16,7 @@ from negsync.endpoints.sources import Sources
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
 from negsync.kube.informers import Informers
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
@@ -80,7 +80,10 @@ class ClusterView:
         if namespace and not self.outside_shard(namespace):
             _list_rivals(informers, settings)
         sources = Sources(
-            informers, [namespace] if namespace else settings.namespaces, settings.endpoint_source
+            informers,
+            [namespace] if namespace else settings.namespaces,
+            settings.endpoint_source,
+            reads_gke=settings.read_gke_annotations,
         )
         self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
         self.inputs = Inputs(self.watcher, cloud.cache, clock)
@@ -155,7 +158,7 @@ def view_cluster(connection: Connection, namespace: str) -> Iterator[ClusterView
 def _list_rivals(informers: Informers, settings: Settings) -> None:
     """A Service elsewhere may want the same NEG name. Once either has made it, the marker shows that."""
     try:
-        informers.store(SERVICES, settings.namespaces)
+        informers.store(services_kind(settings.read_gke_annotations), settings.namespaces)
     except KubeError as error:
         if error.status != 403:
             raise

@@ -79,7 +79,7 @@ def status_report(connection: Connection, lease: Key, namespace: str, name: str)
         view.cloud.read_contents(
             neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
         )
-        findings += check_backend_services(view.cloud, layouts)
+        findings += check_backend_services(view, layouts)
         found = []
         for service in readable:
             found.append(_service_status(view, service, layouts[service.key]))

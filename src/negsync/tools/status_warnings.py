@@ -8,7 +8,7 @@ from negsync.annotations.spec import read_spec
 from negsync.config.cluster import EXCLUDED, serves_namespace
 from negsync.config.options import build
 from negsync.config.settings import Settings
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef, NegRef, capacity_of, neg_of
 from negsync.model.errors import CloudError, KubeError, NegsyncError, suppress_status
@@ -35,7 +35,8 @@ class StatusWarning:
 Finding = StatusWarning | str
 
 
-def check_backend_services(cloud: CloudView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
+def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
+    cloud = view.cloud
     in_use = {key: [neg for neg in plan.negs if _is_in_use(cloud, neg)] for key, plan in plans.items()}
     if cloud.compute is None or not any(in_use.values()):
         return
@@ -49,7 +50,8 @@ def check_backend_services(cloud: CloudView, plans: Mapping[Key, Plan]) -> Itera
         for backend in backends:
             capacities.setdefault(neg_of(backend), {})[ref] = capacity_of(backend)
     for key, negs in in_use.items():
-        yield from _without_traffic(key, negs, capacities)
+        if service := view.watcher.services.get(key):
+            yield from _without_traffic(service, negs, capacities)
 
 
 def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:
@@ -57,7 +59,9 @@ def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:
 
 
 def _without_traffic(
-    key: Key, negs: Sequence[NegPlan], capacities: Mapping[NegRef | None, Mapping[BackendServiceRef, float]]
+    service: Service,
+    negs: Sequence[NegPlan],
+    capacities: Mapping[NegRef | None, Mapping[BackendServiceRef, float]],
 ) -> Iterator[StatusWarning]:
     zones: dict[tuple[str, frozenset[BackendServiceRef]], list[str]] = {}
     for neg in (each for each in negs if each.role is Role.CURRENT):
@@ -71,10 +75,14 @@ def _without_traffic(
         if holders:
             fix = "unless it was drained on purpose, raise that, in capacity_scaler if the Service sets it"
             message = f"{subject} its capacity is 0 in {some(holders)}; {fix}"
-            yield StatusWarning(str(key), "ZeroCapacity", message)
+            yield StatusWarning(str(service.key), "ZeroCapacity", message)
         else:
-            fix = f"when it should get traffic, add it to one, or name one in {keys.BACKENDS}"
-            yield StatusWarning(str(key), "NoBackendService", f"{subject} no backend service uses it; {fix}")
+            fix = (
+                f"when it should get traffic, add it to one, or name one in {service.key_for(keys.BACKENDS)}"
+            )
+            yield StatusWarning(
+                str(service.key), "NoBackendService", f"{subject} no backend service uses it; {fix}"
+            )
 
 
 def check_controllers(connection: Connection, view: ClusterView, key: Key, name: str) -> Iterator[Finding]:
@@ -113,7 +121,8 @@ def check_controllers(connection: Connection, view: ClusterView, key: Key, name:
 def _annotated(connection: Connection, view: ClusterView) -> list[Service]:
     """A view of all namespaces has listed only those that its controller serves."""
     whole = view.namespace or not view.config.settings.namespaces
-    services = view.watcher.services.all() if whole else SERVICES.list(connection.kube)
+    kind = services_kind(view.config.settings.read_gke_annotations)
+    services = view.watcher.services.all() if whole else kind.list(connection.kube)
     annotated = (each for each in services if view.covers(each.key) and read_spec(each).any)
     return sorted(annotated, key=lambda each: each.key)
 

@@ -7,7 +7,7 @@ from negsync.annotations.spec import wants
 from negsync.annotations.status import read_status
 from negsync.config.cluster import ClusterConfig
 from negsync.kube.client import KubeClient
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model.cloud import HYBRID, Neg
 from negsync.model.objects import Service
 
@@ -15,7 +15,7 @@ from negsync.model.objects import Service
 def served_services(kube: KubeClient, config: ClusterConfig) -> Iterator[Service]:
     """Annotated or not."""
     for namespace in config.settings.namespaces or ("",):
-        for service in SERVICES.list(kube, namespace):
+        for service in services_kind(config.settings.read_gke_annotations).list(kube, namespace):
             if config.serves(service.key.namespace) and config.in_shard(service):
                 yield service
 

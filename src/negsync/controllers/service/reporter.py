@@ -106,11 +106,11 @@ class Reporter:
 
     def _patch_metadata(self, record: Record, plan: Plan) -> None:
         service, status = record.service, plan.memory.status
-        patched = self._patches.metadata(service, status.changes_from(service.annotations), plan.finalizer)
+        patched = self._patches.metadata(service, status.changes_to(service), plan.finalizer)
         if service.deleted and not plan.finalizer:
             # The API server answers the patch that lets an object go with the object from before it.
             annotations = {
-                key: value for key, value in patched.annotations.items() if key not in keys.STATUS_KEYS
+                key: value for key, value in patched.annotations.items() if key not in keys.WRITTEN_KEYS
             }
             others = tuple(name for name in patched.finalizers if name != keys.FINALIZER)
             patched = replace(
@@ -173,9 +173,7 @@ def is_recorded(record: Record, plan: Plan) -> bool:
 
 
 def _has(service: Service, status: Status, finalizer: bool) -> bool:
-    return finalizer == (keys.FINALIZER in service.finalizers) and not status.changes_from(
-        service.annotations
-    )
+    return finalizer == (keys.FINALIZER in service.finalizers) and not status.changes_to(service)
 
 
 def _same(one: Condition | None, other: Condition | None) -> bool:

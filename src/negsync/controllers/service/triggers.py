@@ -92,5 +92,5 @@ class Triggers:
 
 def _asked(service: Service) -> object:
     """The part of a Service that its owner writes. The rest changes when negsync reports."""
-    annotations = {key: value for key, value in service.annotations.items() if key not in keys.STATUS_KEYS}
+    annotations = {key: value for key, value in service.annotations.items() if key not in keys.WRITTEN_KEYS}
     return annotations, service.labels, service.deleted, service.ports, service.uid

@@ -29,6 +29,7 @@ from negsync.model.objects import (
     Slice,
     SliceEndpoint,
 )
+from negsync.model.spelling import misspelling
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
@@ -40,7 +41,7 @@ def decode_meta(raw: Raw) -> Meta:
     return msgspec.json.decode(raw, type=OnlyMeta).metadata
 
 
-def decode_service(raw: Raw) -> Service:
+def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
     wire = msgspec.json.decode(raw, type=WireService)
     meta, spec = wire.metadata, wire.spec
     ports = (
@@ -55,7 +56,9 @@ def decode_service(raw: Raw) -> Service:
         created=_unix(meta.creation_timestamp),
         deleted=_unix(meta.deletion_timestamp) if meta.deletion_timestamp else None,
         labels=_shared_map(meta.labels),
-        annotations=_shared_map(meta.annotations, (keys.NEG, keys.PREFIX)),
+        annotations=_canonical_map(
+            tuple(item for item in (meta.annotations or {}).items() if _is_kept(item[0]))
+        ),
         finalizers=meta.finalizers or (),
         selector=_shared_map(spec.selector),
         type=intern(spec.type),
@@ -63,7 +66,13 @@ def decode_service(raw: Raw) -> Service:
         ipv4="IPv4" in (spec.ip_families or ["IPv4"]),
         local_traffic=spec.external_traffic_policy == "Local",
         synced=wire.status.condition(keys.SYNCED),
+        reads_gke=reads_gke,
     )
+
+
+@lru_cache(maxsize=4096)
+def _is_kept(key: str) -> bool:
+    return key in keys.SERVICE_ANNOTATIONS or key in keys.GKE_ANNOTATIONS or bool(misspelling(key))
 
 
 def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 from negsync.annotations.status import Binding, Phase
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef, Endpoint
+from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
 from negsync.plan.inputs import ServiceInput
 
@@ -15,13 +16,15 @@ def report_unexposed(given: ServiceInput, bindings: Iterable[Binding]) -> Iterat
             yield _held_back(f"NEG {name} is kept, but port {port} is not exposed", "expose the port again")
 
 
-def unknown_port(name: str) -> Problem:
-    return _held_back(f"NEG {name} is left as it is, and its port is not known", f"name it in {keys.NEG}")
+def unknown_port(service: Service, name: str) -> Problem:
+    return _held_back(
+        f"NEG {name} is left as it is, and its port is not known", f"name it in {service.key_for(keys.NEG)}"
+    )
 
 
-def kept_in(backend_service: BackendServiceRef, port: int) -> Problem:
+def kept_in(service: Service, backend_service: BackendServiceRef, port: int) -> Problem:
     cause = f"the NEGs of port {port} stay in backend service {backend_service}, which is no longer named"
-    return _held_back(cause, f"name it in {keys.BACKENDS} again")
+    return _held_back(cause, f"name it in {service.key_for(keys.BACKENDS)} again")
 
 
 def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> dict[Endpoint, str]:

@@ -59,7 +59,7 @@ def _recover_by_contents(given: ServiceInput, owner: NegOwnership, may_release: 
 
 def _release(given: ServiceInput, name: str, empty: bool) -> Recovery:
     if given.protected:
-        return Recovery(problem=unknown_port(name))
+        return Recovery(problem=unknown_port(given.service, name))
     # An empty NEG is left to the garbage collector.
     return Recovery(None if empty else Binding(name, 0, Phase.RELEASING))
 

@@ -15,7 +15,7 @@ from negsync.controllers.gates.open_all import open_all_gates, waiting_pods
 from negsync.kube.client import KubeClient
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
 from negsync.model.errors import KubeError
@@ -162,13 +162,14 @@ class ClusterCleanup:
         self, kube: KubeClient, settings: Settings, outcome: Outcome, release: NegRelease | None
     ) -> None:
         self._kube = kube
+        self._kind = services_kind(settings.read_gke_annotations)
         self._namespaces = settings.namespaces
         self._outcome = outcome
         self._release = release
         self._services = sorted(
             service.key
             for namespace in settings.namespaces or [""]
-            for service in SERVICES.list(kube, namespace)
+            for service in self._kind.list(kube, namespace)
             if settings.service_selector.matches(service.labels) and self._has_traces(service)
         )
         outcome.services = [str(key) for key in self._services]
@@ -184,7 +185,7 @@ class ClusterCleanup:
 
     def _has_traces(self, service: Service) -> bool:
         released = self._release is not None and self._release.status_after(service.key) is not None
-        has_status = any(key in service.annotations for key in keys.STATUS_KEYS)
+        has_status = any(key in service.annotations for key in (*keys.STATUS_KEYS, keys.GKE_STATUS_COPY))
         return bool(keys.FINALIZER in service.finalizers or service.synced or (released and has_status))
 
     def _clear(self, key: Key) -> None:
@@ -192,8 +193,8 @@ class ClusterCleanup:
         status = self._release.status_after(key) if self._release else None
         for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
             try:
-                service = SERVICES.get(self._kube, key)
-                changes = {} if status is None else status.changes_from(service.annotations)
+                service = self._kind.get(self._kube, key)
+                changes = {} if status is None else status.changes_to(service)
                 service = patches.metadata(service, changes, finalizer=False)
                 if service.synced:
                     patches.synced(service, None)

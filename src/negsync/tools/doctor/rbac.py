@@ -8,7 +8,7 @@ from negsync.config.settings import Settings
 from negsync.controllers.preflight.checks import Check, Result
 from negsync.kube.access import is_allowed, own_user
 from negsync.kube.client import KubeClient
-from negsync.kube.resources import SERVICES
+from negsync.kube.resources import services_kind
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key
 from negsync.model.problems import some
@@ -36,7 +36,7 @@ def check_rbac(kube: KubeClient, settings: Settings, lease: Key, account: Key | 
     targets = set[str | None]()
     try:
         for namespace in settings.namespaces or ("",):
-            for service in SERVICES.list(kube, namespace):
+            for service in services_kind(settings.read_gke_annotations).list(kube, namespace):
                 if settings.service_selector.matches(service.labels) and (spec := read_spec(service)).any:
                     targets.add(spec.target)
     except KubeError as error:
@@ -67,6 +67,11 @@ def _needs(settings: Settings, lease: Key, targets: Collection[str | None]) -> I
             yield Need("pods/status", ("patch",), served, "readiness gates stay closed")
     elif "host-port" in targets:
         yield Need("pods", _WATCH, served, "Services with the target host-port are not served")
+    if settings.webhook_bind_address:
+        otherwise = (
+            "the webhook can neither add readiness gates nor check the deletion of a protected Service"
+        )
+        yield from (Need("namespaces", ("get",), (name,), otherwise, name) for name in served)
     if "node-port" in targets:
         yield Need("nodes", _WATCH, ("",), "Services with the target node-port are not served")
     elif settings.endpoint_source == "endpoints":

@@ -94,7 +94,7 @@ class CloudLinks:
         asked = read_spec(self._service).backends.memberships
         relevant = (Reason.BACKEND_SERVICE, Reason.INVALID_ANNOTATION)
         causes = [problem.message for problem in self._plan.problems if problem.reason in relevant]
-        by_hand = f"add it to one, in every zone, or name one in {keys.BACKENDS}"
+        by_hand = f"add it to one, in every zone, or name one in {self._service.key_for(keys.BACKENDS)}"
         fix = "; ".join(causes) or (self._why_unwritten() if asked else by_hand)
         raise BrokenError(f"no backend service uses NEG {self._neg.ref}", fix)
 

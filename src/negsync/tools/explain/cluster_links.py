@@ -49,9 +49,9 @@ class ClusterLinks:
 
     def annotation(self) -> str:
         service, spec = self.service, self.shared.spec
-        if not spec.any:
+        if not spec.any and not self.shared.kept:
             port = service.ports[0].port if service.ports else 80
-            fix = f"""annotate it with {keys.NEG}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
+            fix = f"""annotate it with {service.key_for(keys.NEG)}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
             raise BrokenError(f"Service {service.key} asks for no NEG", fix)
         if cause := self.view.outside_shard(service.key.namespace, service):
             raise BrokenError(cause, "if another shard serves it, choose that one with --leader-election-id")
@@ -65,6 +65,8 @@ class ClusterLinks:
         if self._target == "node-port" and node_selector_of(service) is None:
             cause = f"{keys.NODE_SELECTOR}: {dict(spec.errors).get(keys.NODE_SELECTOR, 'it is in error')}"
             raise BrokenError(cause, "correct it; until then no node is attached or detached")
+        if self.number in self.shared.kept:
+            return f"port {self.number} is no longer exposed, but {keys.PROTECTED} keeps its NEG"
         return f"Service {service.key} exposes port {self.number}"
 
     def selector(self) -> str:
@@ -118,7 +120,8 @@ class ClusterLinks:
         port = self._port
         if port is None:
             raise BrokenError(
-                f"the Service has no port {self.number}", f"add it, or take it out of {keys.NEG}"
+                f"the Service has no port {self.number}",
+                f"add it, or take it out of {self.service.key_for(keys.NEG)}",
             )
         if self.shared.nodes_forbidden:
             raise UncheckedError("it is a node port, and you may not list the Nodes")

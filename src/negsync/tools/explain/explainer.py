@@ -5,6 +5,7 @@ and walks the chain for each.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
+from negsync.annotations.spec import read_spec
 from negsync.endpoints.library.pods import pods_at
 from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import is_finished
@@ -133,13 +134,13 @@ class Explainer:
         """The Services with a NEG that lead to the pod, or else the Services that were probably meant to."""
         services = sorted(self._watcher.services.lookup(by_namespace, pod.key.namespace), key=lambda s: s.key)
         leading = [service for service in services if self._leads_to(service, pod)]
-        if annotated := [service for service in leading if keys.NEG in service.annotations]:
+        if annotated := [service for service in leading if _is_annotated(service)]:
             return annotated
 
         def likeness(service: Service) -> int:
             return len(service.selector.items() & pod.labels.items())
 
-        nearest = max((each for each in services if keys.NEG in each.annotations), key=likeness, default=None)
+        nearest = max((each for each in services if _is_annotated(each)), key=likeness, default=None)
         return leading + ([nearest] if nearest and (likeness(nearest) or not leading) else [])
 
     def _leads_to(self, service: Service, pod: Pod) -> bool:
@@ -150,7 +151,7 @@ class Explainer:
 
     def _members(self, key: Key, matches: Callable[[Endpoint], bool]) -> Iterator[ClusterLinks]:
         shared = self._shared(key)
-        for port in filter(None, map(shared.service.find_port, shared.spec.ports)):
+        for port in filter(None, map(shared.service.find_port, shared.ports)):
             view = shared.port(port)
             for address in sorted(filter(matches, (*view.entries_at, *view.nodes_at))):
                 yield self._links_at(shared, port, address)
@@ -211,8 +212,12 @@ class Explainer:
             return "the backend services could not be listed"
 
 
+def _is_annotated(service: Service) -> bool:
+    return service.key_for(keys.NEG) in service.annotations or read_spec(service).protected
+
+
 def _exposed(shared: ServiceView) -> list[int | str | None]:
-    return [*sorted(shared.spec.ports), *shared.spec.unresolved] or [None]
+    return [*shared.ports, *shared.spec.unresolved] or [None]
 
 
 def _unselected(pod: Pod) -> Trace:

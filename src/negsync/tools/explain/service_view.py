@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from negsync.annotations.spec import read_spec
+from negsync.annotations.status import read_status
 from negsync.endpoints.nodes import LeftOut
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import KubeError
@@ -19,7 +20,7 @@ Entry = tuple[SliceEndpoint, Slice]
 
 LIMITS = (Reason.NOT_ALLOWED, Reason.LIMIT_EXCEEDED)
 # The planner's other findings are links of the chain, or may be false if the settings could not be read.
-_SHOWN = (*LIMITS, Reason.ENDPOINTS_SKIPPED, Reason.NO_ENDPOINTS)
+_SHOWN = (*LIMITS, Reason.PROTECTED, Reason.ENDPOINTS_SKIPPED, Reason.NO_ENDPOINTS)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class ServiceView:
         self.view = view
         self.service = service
         self.spec = read_spec(service)
+        # The ports that are no longer exposed, but whose NEGs go on serving because the Service is protected.
+        in_use = read_status(service.annotations).in_use() if self.spec.protected else []
+        self.kept = set() if self.spec.broken else {port for port, _ in in_use} - self.spec.ports.keys()
+        self.ports = sorted({*self.spec.ports, *self.kept})
         self.target = self.spec.target or "pod"
         # Someone who may read only one namespace cannot list the Nodes.
         self.nodes_forbidden = False
@@ -82,7 +87,9 @@ class ServiceView:
 
     @cached_property
     def _is_planned(self) -> bool:
-        served = self.spec.any and not self.view.outside_shard(self.service.key.namespace, self.service)
+        served = bool(self.spec.any or self.kept) and not self.view.outside_shard(
+            self.service.key.namespace, self.service
+        )
         return served and not self.nodes_forbidden
 
     def findings(self) -> ServiceFindings:

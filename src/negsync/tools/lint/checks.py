@@ -45,14 +45,16 @@ def _in_annotations(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
     annotations = service.annotations
     yield from (at_annotation(key, cause) for key, cause in spec.errors)
     yield from (at_annotation(key, cause, "warning") for key, cause in spec.warnings)
+    # As errors, these would make the webhook refuse the status that GKE's own controller writes.
+    yield from (Mistake((*ANNOTATIONS, key), each.message, "warning") for key, each in spec.refusals)
     for key, parse in ((keys.REFLECT, values.boolean), (keys.ACCEPT_FROM, _cluster_ids)):
         try:
             if key in annotations:
                 parse(annotations[key].strip())
         except ValueError as error:
             yield at_annotation(key, str(error))
-    if keys.NEG not in annotations:
-        for key in (keys.TARGET, keys.READINESS, keys.BACKENDS):
+    if service.key_for(keys.NEG) not in annotations:
+        for key in (keys.TARGET, keys.READINESS, service.key_for(keys.BACKENDS)):
             if key in annotations:
                 yield at_annotation(key, f"it has no effect without {keys.NEG}", "warning")
 
@@ -67,19 +69,24 @@ def _against_the_service(
     if not spec.any:
         return
     if service.type == "ExternalName":
-        yield at_annotation(keys.NEG, "an ExternalName Service has no endpoints")
+        yield at_annotation(service.key_for(keys.NEG), "an ExternalName Service has no endpoints")
         return
     if not service.ipv4 and written.get("ipFamilyPolicy") not in ("PreferDualStack", "RequireDualStack"):
-        yield at_annotation(keys.NEG, "hybrid NEGs take only IPv4, and the Service has only IPv6")
+        yield at_annotation(
+            service.key_for(keys.NEG), "hybrid NEGs take only IPv4, and the Service has only IPv6"
+        )
     exposed: list[int | str] = [*spec.ports, *spec.unresolved]
     for port in exposed:
         if not service.find_port(port):
-            yield at_annotation(keys.NEG, f"the Service has no port {port}; {_port_hint(service, port)}")
+            yield at_annotation(
+                service.key_for(keys.NEG), f"the Service has no port {port}; {_port_hint(service, port)}"
+            )
     for membership in () if spec.broken else spec.backends.memberships:
         found = service.find_port(membership.port)
         if not found or found.port not in spec.ports:
             yield at_annotation(
-                keys.BACKENDS, f"port {membership.port} is not exposed, so it has no NEG to add"
+                service.key_for(keys.BACKENDS),
+                f"port {membership.port} is not exposed, so it has no NEG to add",
             )
     yield from _against_the_target(service, spec, written.get("allocateLoadBalancerNodePorts") is not False)
 
@@ -102,11 +109,11 @@ def _likely_unintended(service: Service, spec: ServiceSpec, written: Mapping[str
     for found in filter(None, map(service.find_port, spec.ports)):
         if found.protocol != "TCP":
             cause = f"port {found.port} is only {shown(found.protocol)}, and hybrid NEGs carry only TCP"
-            yield _strict_warning(keys.NEG, f"{cause}; expose a TCP port")
+            yield _strict_warning(service.key_for(keys.NEG), f"{cause}; expose a TCP port")
     if spec.any and written.get("publishNotReadyAddresses") is True:
         cause = "with publishNotReadyAddresses, pods that are unready or terminating are attached too"
         yield _strict_warning(
-            keys.NEG, f"{cause}; if that is not meant, use a Service without it for the NEG"
+            service.key_for(keys.NEG), f"{cause}; if that is not meant, use a Service without it for the NEG"
         )
     if spec.protected and not spec.broken and not service.deleted:
         asked = {*spec.ports.values(), *spec.unresolved.values()}
@@ -122,7 +129,7 @@ def _without_effect(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
     for key in (keys.FAIL_OPEN, keys.NODE_SELECTOR, keys.PRESTOP_SECONDS):
         if key not in annotations:
             continue
-        if keys.NEG not in annotations:
+        if service.key_for(keys.NEG) not in annotations:
             yield _strict_warning(key, f"it has no effect without {keys.NEG}")
         elif key == keys.NODE_SELECTOR and spec.target not in ("node-port", None):
             yield _strict_warning(key, f"it has no effect unless {keys.TARGET} is node-port")
@@ -141,13 +148,13 @@ def _port_hint(service: Service, port: int | str) -> str:
 def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
     namespace, grants = service.key.namespace, config.settings.allow_backend_service
     if spec.any and config.excludes(namespace):
-        yield at_annotation(keys.NEG, EXCLUDED, "warning")
+        yield at_annotation(service.key_for(keys.NEG), EXCLUDED, "warning")
     # If lint was given no grant, it cannot know which grants the controller has.
     if namespace and grants.pairs:
         for name in sorted({each.service.name for each in spec.backends.memberships}):
             if not grants.cover(namespace, name):
                 grant = values.how_to_add(f"{namespace}={name}", "--allow-backend-service")
-                yield at_annotation(keys.BACKENDS, f"joining {name} is not allowed; {grant}")
+                yield at_annotation(service.key_for(keys.BACKENDS), f"joining {name} is not allowed; {grant}")
 
 
 def _against_the_limits(
@@ -158,7 +165,7 @@ def _against_the_limits(
     existing = read_status(service.annotations).bindings
     for name in filter(None, (*spec.ports.values(), *spec.unresolved.values())):
         if namespace and name not in existing and not may_choose(config, service, name):
-            yield at_annotation(keys.NEG, not_allowed_message(config, namespace, name))
+            yield at_annotation(service.key_for(keys.NEG), not_allowed_message(config, namespace, name))
     if limit is None or existing.keys() >= set((requested := requested_names(config, service)).values()):
         return
     counted = set(existing)
@@ -169,4 +176,4 @@ def _against_the_limits(
         if name in counted or len(counted) < limit:
             counted.add(name)
         else:
-            yield at_annotation(keys.NEG, no_room_message(config, port))
+            yield at_annotation(service.key_for(keys.NEG), no_room_message(config, port))

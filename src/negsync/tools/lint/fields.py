@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +16,7 @@ from negsync.config.values import DNS_LABEL
 from negsync.kube.decode.objects import decode_service
 from negsync.model import keys
 from negsync.model.objects import Service
+from negsync.model.spelling import misspelling
 
 ANNOTATIONS = ("metadata", "annotations")
 _STRING_MAPS = (ANNOTATIONS, ("metadata", "labels"), ("spec", "selector"))
@@ -32,21 +33,25 @@ class Mistake(NamedTuple):
     strict_only: bool = False
 
 
-def asks_for_anything(manifest: Manifest) -> bool:
-    return manifest.is_service and any((*ANNOTATIONS, key) in manifest.lines for key in keys.USER_KEYS)
+def asks_for_anything(manifest: Manifest, reads_gke: bool) -> bool:
+    return manifest.is_service and any((*ANNOTATIONS, key) in manifest.lines for key in _read_keys(reads_gke))
 
 
-def stray_keys(manifest: Manifest) -> Iterator[Mistake]:
+def _read_keys(reads_gke: bool) -> tuple[str, ...]:
+    return (*keys.USER_KEYS, *keys.STAND_INS.values()) if reads_gke else keys.USER_KEYS
+
+
+def stray_keys(manifest: Manifest, reads_gke: bool) -> Iterator[Mistake]:
     kind, version = manifest.body.get("kind"), manifest.body.get("apiVersion")
     for path in manifest.lines:
         key = path[-1] if path else ""
         if manifest.is_service and path[:-1] == ANNOTATIONS:
-            if key not in keys.SERVICE_ANNOTATIONS and (hint := _hint_for(key)):
-                yield Mistake(path, f"{key} is not an annotation that negsync reads; {hint}")
-        elif key in keys.USER_KEYS and path[:-1] == ANNOTATIONS:
+            if message := misspelling(str(key)):
+                yield Mistake(path, message)
+        elif key in _read_keys(reads_gke) and path[:-1] == ANNOTATIONS:
             found = f"kind {kind!r} of apiVersion {version!r}"
             yield Mistake(path, f"{key} has no effect here: it needs kind 'Service' of 'v1', not {found}")
-        elif key in keys.USER_KEYS and kind in _SEARCHED_KINDS:
+        elif key in _read_keys(reads_gke) and kind in _SEARCHED_KINDS:
             yield Mistake(path, f"{key} has no effect here; put it under a Service's metadata.annotations")
 
 
@@ -68,15 +73,15 @@ def _is_meant_as_our_gate(gate: str) -> bool:
     return gate.startswith("negsync") or bool(difflib.get_close_matches(gate, spellings, 1, 0.86))
 
 
-def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:
+def read_service(manifest: Manifest, reads_gke: bool) -> tuple[Service | None, list[Mistake]]:
     """The Service as it was probably meant, so that one run shows every mistake. None if that is unclear."""
     mistakes = [
         Mistake(path, f"{path[-1]} is given twice, and the first is lost") for path in manifest.repeated
     ]
     body = _without_nulls(manifest.body)
-    mistakes += _make_strings(manifest, body)
+    mistakes += _make_strings(manifest, body, reads_gke)
     try:
-        service = decode_service(json.dumps(body).encode())
+        service = decode_service(json.dumps(body).encode(), reads_gke)
     except msgspec.DecodeError as error:
         cause, _, place = str(error).replace("`", "").partition(" - at $.")
         path = tuple(int(part) if part.isdigit() else part for part in re.findall(r"\w+", place))
@@ -90,13 +95,13 @@ def read_service(manifest: Manifest) -> tuple[Service | None, list[Mistake]]:
     return service, mistakes
 
 
-def _make_strings(manifest: Manifest, body: dict[str, Any]) -> Iterator[Mistake]:
+def _make_strings(manifest: Manifest, body: dict[str, Any], reads_gke: bool) -> Iterator[Mistake]:
     """Reports each annotation, label or selector value that is not a string, and corrects it in `body`."""
     for section, name in _STRING_MAPS:
         written = manifest.body.get(section)
         if isinstance(written, dict) and isinstance(written.get(name), dict):
             for key, value in written[name].items():
-                if value is None and key in keys.USER_KEYS:
+                if value is None and key in _read_keys(reads_gke):
                     yield Mistake((section, name, key), f"{key} has no value")
                 elif not isinstance(value, str | None):
                     yield Mistake((section, name, key), _not_a_string(key, value))
@@ -116,18 +121,3 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
-
-
-@lru_cache(maxsize=4096)
-def _hint_for(key: str) -> str | None:
-    """Returns None for an annotation key that belongs to another program."""
-    key = key.lower().replace("_", "-")
-    prefix, _, name = key.rpartition("/")
-    if name == "hybrid-neg":
-        return f"did you mean {keys.NEG}?"
-    is_ours = prefix == "negsync" or prefix.startswith("negsync.")
-    if close := difflib.get_close_matches(
-        keys.PREFIX + name if is_ours else key, keys.SERVICE_ANNOTATIONS, 1, 0.86
-    ):
-        return f"did you mean {close[0]}?"
-    return "remove it" if is_ours else None

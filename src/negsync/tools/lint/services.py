@@ -56,13 +56,16 @@ def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterabl
     nothing = "it has no objects, so nothing was checked"
     report = Report([Finding(file, 1, "warning", "", nothing, strict_only=True) for file in empty_files])
     config = ClusterConfig(settings, settings.cluster_id, "", settings.project_id, settings.configured_zones)
+    reads_gke = settings.read_gke_annotations
     first_use: dict[str, NamedNeg] = {}
     # By namespace. For --max-negs-per-namespace, Services count as created in the order of the files.
     earlier = defaultdict[str, dict[Key, Service]](dict)
     for manifest in manifests:
         report.services += manifest.is_service
-        mistakes = [*stray_keys(manifest), *misspelt_gates(manifest)]
-        service, refusals = read_service(manifest) if asks_for_anything(manifest) else (None, [])
+        mistakes = [*stray_keys(manifest, reads_gke), *misspelt_gates(manifest)]
+        service, refusals = (
+            read_service(manifest, reads_gke) if asks_for_anything(manifest, reads_gke) else (None, [])
+        )
         mistakes += refusals
         if service:
             spec = read_spec(service)
@@ -71,7 +74,7 @@ def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterabl
             others = earlier[service.key.namespace]
             mistakes += check_service(service, config, others.values(), manifest.body.get("spec") or {})
             others[service.key] = service
-            mistakes += _shared_names(negs, first_use)
+            mistakes += _shared_names(service.key_for(keys.NEG), negs, first_use)
         found = (
             Finding(manifest.file, manifest.line(*path), severity, _title(manifest), message, strict_only)
             for path, message, severity, strict_only in mistakes
@@ -88,11 +91,11 @@ def _negs(
     for port, name in sorted(spec.ports.items()):
         if service.find_port(port):
             generated = generated_name(config.cluster_id, service.key, port) if can_generate else None
-            line = manifest.line(*ANNOTATIONS, keys.NEG)
+            line = manifest.line(*ANNOTATIONS, service.key_for(keys.NEG))
             yield NamedNeg(manifest.file, line, service.key, port, name or listed.get(port) or generated)
 
 
-def _shared_names(negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Iterator[Mistake]:
+def _shared_names(key: str, negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Iterator[Mistake]:
     for neg in negs:
         first = first_use.setdefault(neg.name, neg) if neg.name else neg
         # One Service may be in several files: one for each environment, say.
@@ -100,7 +103,7 @@ def _shared_names(negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Itera
         if first.service.name != neg.service.name or len(namespaces) > 1:
             where = f"{first.service} ({first.file}:{first.line})"
             yield at_annotation(
-                keys.NEG, f"the NEG name {neg.name} is also on {where}; only one Service can have it"
+                key, f"the NEG name {neg.name} is also on {where}; only one Service can have it"
             )
 
 

@@ -26,7 +26,7 @@ def pretend_applied(view: ClusterView, manifests: Iterable[Manifest]) -> list[st
     """Returns what had to be assumed."""
     assumptions = []
     for manifest in manifests:
-        service = _decode(manifest)
+        service = _decode(manifest, view.config.settings.read_gke_annotations)
         if not view.covers(service.key):
             # Without -n, a Service that names no namespace would be planned in the context's.
             fix = "give every Service in the file its namespace, and leave out -n"
@@ -46,10 +46,10 @@ def _error(manifest: Manifest, cause: str) -> NegsyncError:
     return ManifestError(manifest.file, manifest.line(), cause)
 
 
-def _decode(manifest: Manifest) -> Service:
+def _decode(manifest: Manifest, reads_gke: bool) -> Service:
     body = {field: value for field, value in manifest.body.items() if field != "status"}
     try:
-        service = decode_service(json.dumps(body).encode())
+        service = decode_service(json.dumps(body).encode(), reads_gke)
         values.namespace(service.key.namespace)
         values.object_name(service.key.name)
     except (msgspec.DecodeError, ValueError) as error:
@@ -59,9 +59,9 @@ def _decode(manifest: Manifest) -> Service:
 
 def _merged(applied: Service, live: Service | None, spec: dict[str, Any], now: float) -> Service:
     """Takes the fields that a person writes from the file, and the other fields from the cluster."""
-    stored = live or Service(applied.key, created=now)
-    annotations = {key: text for key, text in applied.annotations.items() if key not in keys.STATUS_KEYS}
-    annotations |= {key: text for key, text in stored.annotations.items() if key in keys.STATUS_KEYS}
+    stored = live or Service(applied.key, created=now, reads_gke=applied.reads_gke)
+    annotations = {key: text for key, text in stored.annotations.items() if key in keys.WRITTEN_KEYS}
+    annotations |= {key: text for key, text in applied.annotations.items() if key not in keys.STATUS_KEYS}
     keeps_node_ports = applied.type in _WITH_NODE_PORTS
     allocated = {(port.port, port.protocol): port.node_port for port in stored.ports if keeps_node_ports}
     ports = tuple(

@@ -116,6 +116,12 @@ def balancing_mode(fields: Json) -> str:
 
 
 def _check_balancing(field: str, backend: Json, mode: str) -> None:
+    if backend.get("preference", "DEFAULT") not in ("DEFAULT", "PREFERRED", "PREFERENCE_UNSPECIFIED"):
+        raise errors.invalid(f"{field}.preference", backend["preference"], "Must be DEFAULT or PREFERRED.")
+    # Only Application Load Balancers, whose other mode is RATE, balance by custom metrics.
+    if backend.get("balancingMode") == "CUSTOM_METRICS" and mode == "RATE":
+        _check_custom_metrics(f"{field}.customMetrics", backend.get("customMetrics"))
+        return
     if backend.get("balancingMode") != mode:
         why = f"A NEG behind this protocol needs {mode}."
         raise errors.invalid(f"{field}.balancingMode", backend.get("balancingMode", "UTILIZATION"), why)
@@ -127,6 +133,17 @@ def _check_balancing(field: str, backend: Json, mode: str) -> None:
     value = backend[targets[0]]
     if type(value) not in ((int, float) if targets[0] == "maxRatePerEndpoint" else (int,)) or value < 0:
         raise errors.invalid(f"{field}.{targets[0]}", value, "Must be a number of at least 0.")
+
+
+def _check_custom_metrics(field: str, metrics: object) -> None:
+    if not isinstance(metrics, list) or not metrics or not all(isinstance(each, dict) for each in metrics):
+        raise errors.invalid(field, metrics, "CUSTOM_METRICS needs a list of metrics.")
+    if len(metrics) > 3 or sum(not each.get("dryRun") for each in metrics) > 2:
+        raise errors.invalid(field, len(metrics), "At most 3 are allowed, and 2 that are not dry runs.")
+    for index, metric in enumerate(metrics):
+        utilization = metric.get("maxUtilization", 0)
+        if not metric.get("name") or type(utilization) not in (int, float) or not 0 <= utilization <= 1:
+            raise errors.invalid(f"{field}[{index}]", metric, "Needs a name, and a maxUtilization of 0 to 1.")
 
 
 def _check_capacity(field: str, scaler: float, *, sole: bool) -> None:

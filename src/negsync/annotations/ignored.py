@@ -1,0 +1,59 @@
+"""Finds annotations that were plainly meant for negsync, but have no effect."""
+
+from collections.abc import Iterator
+
+from negsync.annotations.gke import asks_gke_for_negs, has_foreign_status
+from negsync.annotations.neg import parse_neg_annotation
+from negsync.annotations.spec import is_managed, read_spec
+from negsync.model import keys
+from negsync.model.objects import Service
+from negsync.model.problems import Notice, Reason, some
+from negsync.model.spelling import misspelling
+
+_NEED_A_NEG = (
+    keys.TARGET,
+    keys.READINESS,
+    keys.FAIL_OPEN,
+    keys.NODE_SELECTOR,
+    keys.PRESTOP_SECONDS,
+    keys.PAUSED,
+)
+
+
+def ignored_annotations(service: Service) -> list[Notice]:
+    """A notice is patient if GKE's own controller may yet show that it serves the annotation."""
+    if not service.annotations or service.deleted:
+        return []
+    # A managed Service hears of unknown keys under negsync's prefix from its plan.
+    managed = is_managed(service)
+    typed = (key for key in service.annotations if not (managed and key.startswith(keys.PREFIX)))
+    misspelt = list(filter(None, map(misspelling, typed)))
+    unread = list(_unread(service))
+    # Either of those would explain why the Service asks for no NEG.
+    messages = misspelt or ([] if unread else list(_without_neg(service)))
+    return [
+        *(Notice(Reason.ANNOTATION_IGNORED, message) for message in messages),
+        *(Notice(Reason.ANNOTATION_IGNORED, message, patient=True) for message in unread),
+    ]
+
+
+def _unread(service: Service) -> Iterator[str]:
+    for own, key in () if has_foreign_status(service) else keys.STAND_INS.items():
+        asks = asks_gke_for_negs(service) if key == keys.GKE_NEG else key in service.annotations
+        if asks and service.key_for(own) not in service.annotations:
+            yield f"{key} is not read; write {own} instead, or run negsync with --read-gke-annotations"
+
+
+def _without_neg(service: Service) -> Iterator[str]:
+    annotations, key, spec = service.annotations, service.key_for(keys.NEG), read_spec(service)
+    # A Service that still has NEGs is releasing or keeping them, and its annotations apply to those.
+    if spec.any or keys.FINALIZER in service.finalizers:
+        return
+    if key == keys.GKE_NEG and has_foreign_status(service):
+        return
+    port = service.ports[0].port if service.ports else 80
+    fix = f"""to get one, write {key}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
+    if key in annotations and parse_neg_annotation(annotations[key]).ingress:
+        yield f'{key}: "ingress" asks for no NEG, because negsync does not serve Ingresses; {fix}'
+    elif idle := annotations.keys() & {*_NEED_A_NEG, service.key_for(keys.BACKENDS)}:
+        yield f"{some(idle)}: no effect, because the Service asks for no NEG; {fix}"

@@ -1,0 +1,70 @@
+"""The AnnotationIgnored Event."""
+
+import pytest
+
+from negsync.model import keys
+from tests.harness.scenes import SLOW_RETRY, exposing, start_synced, warning
+
+WEB, INGRESS, FLAG = exposing("web"), {"ingress": True}, {"read_gke_annotations": True}
+
+
+@pytest.mark.parametrize("existing", [False, True])
+@pytest.mark.parametrize(
+    ("annotations", "settings", "advice"),
+    [
+        ({keys.NEG: INGRESS}, {}, f"""write {keys.NEG}: '{{"exposed_ports":{{"80":{{}}}}}}'"""),
+        ({keys.GKE_NEG: INGRESS}, FLAG, f"write {keys.GKE_NEG}: "),
+        ({keys.GKE_NEG: WEB, keys.TARGET: "pod"}, {}, f"write {keys.NEG} instead"),
+        ({keys.AUTONEG: {}}, {}, f"write {keys.BACKENDS} instead"),
+        ({keys.AUTONEG: {}}, FLAG, f"{keys.AUTONEG}: no effect"),
+        ({"cloud.google.com/hybrid-neg": WEB}, {}, f"did you mean {keys.NEG}?"),
+        ({"negsync.dev/protectd": "true"}, {}, f"did you mean {keys.PROTECTED}?"),
+        ({keys.READINESS: "healthy"}, {}, "asks for no NEG"),
+    ],
+)
+def test_the_service_is_told_once_and_never_patched(world, annotations, settings, advice, existing):
+    world.cluster.create_service(annotations=annotations if existing else {})
+    world.start(**settings)
+    world.advance(1)
+    if not existing:
+        world.cluster.annotate("web", annotations)
+    assert advice in warning(world, "AnnotationIgnored")
+    world.cluster.edit_service("web", labels={"team": "shop"})
+    world.advance(SLOW_RETRY)
+    assert (len(world.cluster.events()), world.kube.patches) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "settings"),
+    [
+        ({"example.com/target": "x", keys.REFLECT: "true", keys.ACCEPT_FROM: "a"}, {}),
+        ({keys.NEG: {}}, {}),
+        ({keys.GKE_NEG: INGRESS}, {}),
+        ({keys.GKE_NEG: INGRESS, keys.GKE_NEG_STATUS: {}}, FLAG),
+        ({keys.NEG: WEB | INGRESS, keys.GKE_NEG: WEB}, {}),
+        ({keys.NEG: INGRESS}, {"service_selector": "shard=a"}),
+        ({keys.NEG: INGRESS}, {"dry_run": True}),
+    ],
+)
+def test_other_services_are_told_nothing(world, annotations, settings):
+    world.cluster.create_service(annotations=annotations)
+    world.start(**settings)
+    world.advance(SLOW_RETRY)
+    assert world.cluster.events(reason="AnnotationIgnored") == []
+
+
+def test_gkes_own_controller_has_time_to_show_that_it_serves_the_service(world):
+    world.start()
+    world.cluster.create_service(annotations={keys.GKE_NEG: WEB, keys.AUTONEG: {}})
+    world.advance(2)
+    world.cluster.annotate("web", {keys.GKE_NEG_STATUS: {"network_endpoint_groups": {"80": "web"}}})
+    world.advance(SLOW_RETRY)
+    assert (world.cluster.events(), world.kube.patches) == ([], 0)
+
+
+def test_a_served_service_hears_of_each_misspelt_key_once(world):
+    start_synced(world)
+    world.cluster.annotate("web", {"negsync.dev/pause": "true", "negsync.io/target": "pod"})
+    world.advance(SLOW_RETRY)
+    reasons = sorted(each["reason"] for each in world.cluster.events(type="Warning"))
+    assert (reasons, world.cluster.condition()["status"]) == (["AnnotationIgnored", "UnknownKey"], "True")

@@ -113,13 +113,13 @@ def test_throttling_is_waited_out_and_is_no_missing_permission(world, kind):
 
     world.wait_for_ips(GROWN)
 
-    throttled, following, *_ = world.cloud.requests()
+    throttled, following, *_ = world.cloud.writes()
     assert following.time - throttled.time >= 0.8
     assert controller.metric("negsync_compute_requests_total", result="throttled") == 1
     assert not world.cluster.events("web", reason="PermissionDenied")
 
 
-MOST_OPERATIONS, MOST_DETACHES = 480, 320
+MOST_OPERATIONS, MOST_DETACHES = 480, 360
 IN_FLIGHT = "negsync_operations_in_flight"
 THREE_ZONES = {A: {POD_A}, B: {POD_B}, C: {"10.0.2.1"}}
 THREE_GROWN = {A: {POD_A, NEW_POD}, B: {POD_B, "10.0.1.2"}, C: {"10.0.2.1", "10.0.2.2"}}

@@ -106,11 +106,11 @@ class Reporter:
 
     def _patch_metadata(self, record: Record, plan: Plan) -> None:
         service, status = record.service, plan.memory.status
-        patched = self._patches.metadata(service, status.changes_from(service.annotations), plan.finalizer)
+        patched = self._patches.metadata(service, status.changes_to(service), plan.finalizer)
         if service.deleted and not plan.finalizer:
             # The API server answers the patch that lets an object go with the object from before it.
             annotations = {
-                key: value for key, value in patched.annotations.items() if key not in keys.STATUS_KEYS
+                key: value for key, value in patched.annotations.items() if key not in keys.WRITTEN_KEYS
             }
             others = tuple(name for name in patched.finalizers if name != keys.FINALIZER)
             patched = replace(
@@ -175,14 +175,14 @@ def is_recorded(record: Record, plan: Plan) -> bool:
 def _has(service: Service, status: Status, finalizer: bool) -> bool:
     if finalizer != (keys.FINALIZER in service.finalizers):
         return False
-    return status == _clean_status(service) or not status.changes_from(service.annotations)
+    return status == _clean_status(service) or not status.changes_to(service)
 
 
 @once_per_version
 def _clean_status(service: Service) -> Status | None:
     """The stored status, if it needs no patch. Comparing with it saves writing JSON at each reconcile."""
     stored = read_status(service.annotations)
-    return None if stored.changes_from(service.annotations) else stored
+    return None if stored.changes_to(service) else stored
 
 
 def _same(one: Condition | None, other: Condition | None) -> bool:

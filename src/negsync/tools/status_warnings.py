@@ -52,11 +52,9 @@ def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iter
     unknown = {zone for zone, scope in product(zones, unreachable) if may_use_negs_of(scope, zone)}
     if unknown:
         yield f"which backend services use the NEGs in {some(unknown)}: no answer from {some(unreachable)}"
-    for key, negs in in_use.items():
-        if service := view.watcher.services.get(key):
-            yield from _without_traffic(
-                service, [neg for neg in negs if neg.ref.zone not in unknown], capacities
-            )
+    for service in filter(None, map(view.watcher.services.get, in_use)):
+        negs = [neg for neg in in_use[service.key] if neg.ref.zone not in unknown]
+        yield from _without_traffic(service, negs, capacities)
 
 
 def _capacities(

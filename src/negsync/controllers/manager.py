@@ -13,6 +13,7 @@ from negsync.controllers.gates.reconciler import Gates
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.gauges import export_services
+from negsync.controllers.service.ignored import IgnoredAnnotations
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.controllers.service.reporter import Reporter
 from negsync.controllers.service.triggers import Triggers
@@ -77,6 +78,7 @@ class Manager:
             (Workers(orphans, collector.reconcile, clock, metrics), 1),
         ]
         self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
+        self._stops.append(IgnoredAnnotations(config, watcher.services, events, scheduler).stop)
         if settings.readiness_gates and not settings.dry_run:
             gates = Gates(watcher, cache, executor.dispatcher, patches, term, scheduler, clock, metrics)
             self.workers.append((gates.workers, settings.workers))

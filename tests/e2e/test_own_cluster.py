@@ -106,7 +106,10 @@ def test_a_service_in_a_system_namespace_is_skipped_and_told_why(world):
     cluster.create_service("web", annotations={keys.NEG: WEB})
 
     eventually(lambda: cluster.condition()["reason"] == "NamespaceExcluded")
-    assert "--namespaces" in eventually(lambda: cluster.events("web", type="Warning"))[0]["message"]
+    assert (
+        "--exclude-system-namespaces=false"
+        in eventually(lambda: cluster.events("web", type="Warning"))[0]["message"]
+    )
     assert world.ips() == {}
     assert "finalizers" not in cluster.service()["metadata"]
 

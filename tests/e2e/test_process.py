@@ -59,7 +59,9 @@ def test_from_start_to_sigterm(world, proxy, tmp_path, subprocess_env):
     assert all({"timestamp", "level", "message"} <= set(line) for line in logs)
     assert logs[-1]["message"] == "Stopped"
     assert {line["level"] for line in logs}.isdisjoint({"debug", "error"})
-    assert {line["endpoints"] for line in logs if line.get("verb") == "attach"} == {
+    assert {
+        line["endpoints"][0]["address"] for line in logs if line.get("audit") and line["verb"] == "attach"
+    } == {
         f"{POD_A}:8080",
         f"{POD_B}:8080",
     }

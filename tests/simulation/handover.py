@@ -7,6 +7,8 @@ RULE = "the last working endpoints leave only after their replacement works"
 _GRACE, _TIMEOUT = 5.0, 30.0
 # The load balancer that shows health. A new endpoint passes its check after this long.
 LOAD_BALANCER, HEALTH_DELAY = "by-hand", 10.0
+# By this long after an attach is sent, its operation has ended and its health shows.
+_SURELY_HEALTHY = 25.0
 
 
 class Handovers:
@@ -17,15 +19,17 @@ class Handovers:
         self._caches = stage.cluster.services.cache, stage.cluster.slices.cache
         # By NEG name, when each ready endpoint became ready, and when each attached one left the slices.
         self._ready, self._vanished = {}, {}
-        # The endpoints that this process has attached. Only of these is it sure to know.
-        self._attached = set()
+        # When this process first attached each endpoint. Only of these is it sure to know.
+        self._attached = {}
         for cache in self._caches:
             cache.subscribe(lambda old, new: self._observe())
         self._observe()
 
     def check(self, request):
         if request.method == "attach":
-            self._attached |= {(request.name, each) for each in request.endpoints}
+            self._attached = {
+                (request.name, each): request.time for each in request.endpoints
+            } | self._attached
         if request.method != "detach" or request.name in self._stage.disturbed:
             return
         now, ready = self._stage.timeline.now(), self._ready.get(request.name)
@@ -43,11 +47,14 @@ class Handovers:
         negs = [neg for neg in by_hand.negs() if neg.name == request.name]
         attached = {each for neg in negs for each in neg.endpoints if each in ready}
         serving = by_hand.serving(LOAD_BALANCER)
-        shown = (
-            leaving in serving and self._stage.held_since.get(request.name, left) < left - 2 * HEALTH_DELAY
-        )
-        # An endpoint that was ready before this one left makes it an ordinary change.
-        return any(not shown or ready[each] < left or each in serving for each in attached)
+        held = self._stage.held_since.get(request.name, left) < left - 2 * HEALTH_DELAY
+        shown = held and any(LOAD_BALANCER in neg.held_by for neg in negs if neg.zone == request.zone)
+        shown &= leaving in serving and self._attached[request.name, leaving] < left - _SURELY_HEALTHY
+        # An endpoint that was there before this one left makes it an ordinary change.
+        older = {
+            each for each in attached if min(ready[each], self._attached.get((request.name, each), 0)) < left
+        }
+        return bool(older or (attached & serving if shown else attached))
 
     def _observe(self):
         stage, now = self._stage, self._stage.timeline.now()
@@ -61,7 +68,7 @@ class Handovers:
                     self._ready[name] = {each: before.get(name, {}).get(each, now) for each in ready}
         listed = {entry.addresses[0] for each in slices for entry in each.endpoints}
         attached = {(neg.name, each) for neg in stage.by_hand.negs() for each in neg.endpoints - neg.draining}
-        attached &= self._attached
+        attached &= self._attached.keys()
         vanished, self._vanished = self._vanished, {}
         for name in self._ready.keys() & before.keys():
             times = dict.fromkeys(before[name], now) | vanished.get(name, {})

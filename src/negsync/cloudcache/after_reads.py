@@ -48,9 +48,8 @@ def with_members(
 
 
 def with_health(state: NegState, members: Mapping[Endpoint, tuple[str, ...]]) -> NegState:
-    assert state.reading
     health = {endpoint: states for endpoint, states in members.items() if states}
-    return replace(state, health=health, health_at=state.reading.started)
+    return replace(state, health=health, health_at=state.listed_at)
 
 
 def is_drift(before: NegState, after: NegState) -> bool:

@@ -62,7 +62,12 @@ class KubeClient:
         self._throttle = Throttle()
         self._patience = _PATIENCE
         self._reload_lock = threading.Lock()
-        self._api = self._connect()
+        # Copies of this client share the list, so that all of them get credentials that are read again.
+        self._shared = [self._connect()]
+
+    @property
+    def _api(self) -> ApiClient:
+        return self._shared[0]
 
     @property
     def host(self) -> str:
@@ -180,7 +185,7 @@ class KubeClient:
                 api = self._connect()
                 if api.configuration.host != self.host:
                     raise KubeError(401, f"context {self.context} now names another server; restart negsync")
-                self._api = api
+                self._shared[0] = api
             return self._api
 
     @contextmanager

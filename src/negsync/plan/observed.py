@@ -111,7 +111,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # None until the NEG has been listed.
     endpoints: frozenset[Endpoint] | None = None
     listed_at: float = LONG_AGO
-    # What load balancers showed for each endpoint in the last list that asked for that, and when it began.
+    # What load balancers showed for each endpoint in the last list that asked for that, and when it ended.
     health: Mapping[Endpoint, tuple[str, ...]] = {}
     health_at: float = LONG_AGO
     batches: Mapping[Verb, BatchState] = {}

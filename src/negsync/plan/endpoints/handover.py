@@ -10,7 +10,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from negsync.model.cloud import Endpoint
+from negsync.model.cloud import Endpoint, Verb
 from negsync.model.objects import Key
 from negsync.plan.calls import read, when_due
 from negsync.plan.endpoints.desired import DesiredEndpoints
@@ -21,7 +21,8 @@ from negsync.plan.result import Item, Read, Requeue
 
 # Slices are deleted and written one at a time, so an endpoint can be in none of them for a moment.
 SLICE_GRACE = 5.0
-_HEALTH_PERIOD = 2.0
+# How often health is read during a handover, and for how long a reading counts.
+_HEALTH_PERIOD, _HEALTH_LASTS = 2.0, 5.0
 # How often the address of an endpoint that has left the slices is looked for among other pods.
 _OWNER_PERIOD = 1.0
 _FOR_REPLACEMENT = "no replacement has been seen to work yet"
@@ -122,15 +123,16 @@ class _Handover:
             yield departure.since + timeout, _FOR_REPLACEMENT
 
     def _read_health(self, waiting: Set[Endpoint]) -> Iterator[Item]:
-        """The old endpoints tell whether health is shown at all. Only then are the new ones polled."""
-        if not waiting:
+        """The old endpoints tell whether health is shown at all. If it is, the new ones are polled too."""
+        if not waiting or not self._replacements:
             return
-        for zone in sorted(self._unread):
-            state = self.states[zone]
-            yield from read(self.given, state, Read(state.ref, urgent=True, health=True))
-        for zone, state in self.states.items() if self._shows_health else ():
-            if not self._staying[zone].isdisjoint(self._replacements):
-                poll = read(self.given, state, Read(state.ref, urgent=False, health=True))
+        began = min(self.given.now, *(self.history.departures[each].since for each in waiting))
+        for zone, state in self.states.items():
+            has_new = self._shows_health and not self._staying[zone].isdisjoint(self._replacements)
+            if has_new or zone in self._attached_in.values():
+                # Only the first reading is urgent. The wait ends at its time limit even if the others starve.
+                first = state.health_at < began
+                poll = read(self.given, state, Read(state.ref, urgent=first, health=True))
                 yield from when_due(self.given, state.health_at + _HEALTH_PERIOD, poll)
 
     @cached_property
@@ -139,11 +141,12 @@ class _Handover:
 
     @cached_property
     def _attached_in(self) -> Mapping[Endpoint, str]:
-        """The zone of each departure whose detach has not begun."""
+        """The zone of each departure whose detach can still be called off."""
         return {
             address: zone
             for zone, state in self.states.items()
-            for address in self.history.departures.keys() & self._staying[zone]
+            for address in (self.history.departures.keys() & (state.endpoints or ()))
+            - state.in_flight(Verb.DETACH, accepted_by=self.given.now)
             if address not in self.desired.in_zone(zone)
         }
 
@@ -173,7 +176,7 @@ class _Handover:
     def _proven(self) -> Set[Endpoint]:
         """The new endpoints that have been seen to work."""
         new = self.history.arrivals.keys() & self._replacements
-        if self._read_lately and not self._unread and not self._shows_health:
+        if self._attached_in and not self._unread and not self._shows_health:
             return new
         healths = (state.health for state in self._read_lately.values())
         # Every load balancer must say HEALTHY, because each of them loses the old endpoints.
@@ -181,9 +184,8 @@ class _Handover:
 
     @cached_property
     def _read_lately(self) -> Mapping[str, NegState]:
-        since = (min(self.history.departures[each].since, self.given.now) for each in self._attached_in)
-        began = min(since, default=NEVER)
-        return {zone: each for zone, each in self.states.items() if each.health_at > began - _HEALTH_PERIOD}
+        recent = self.given.now - _HEALTH_LASTS
+        return {zone: state for zone, state in self.states.items() if state.health_at > recent}
 
     @cached_property
     def _unread(self) -> Set[str]:

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from negsync.annotations.names import generated_name
 from negsync.compute.api import Compute
-from negsync.compute.client import TIMEOUT, Operation, path_of
+from negsync.compute.client import TIMEOUT, ComputeClient, Operation, path_of
 from negsync.compute.errors import classify, error_from_reply
 from negsync.compute.rate_limiter import RateLimiter
 from negsync.compute.wire import WireOperation
@@ -23,7 +23,7 @@ from negsync.controllers.manager import Manager
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.decode.objects import decode_node, decode_pod, decode_service, decode_slice
 from negsync.kube.lease import Term
-from negsync.model.cloud import Create, Delete, Patch
+from negsync.model.cloud import Create, Delete
 from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import LIST_LAG
 from negsync.runtime.metrics import Metrics
@@ -144,23 +144,14 @@ class DirectClient:
         return msgspec.json.decode(data, type=reply)
 
     def send(self, write, request_id):
-        method, path = "POST", path_of(write.resource)
-        if isinstance(write, Patch):
-            method, body = (
-                "PATCH",
-                {"fingerprint": write.before.fingerprint, "backends": list(write.backends)},
-            )
-        elif isinstance(write, Delete):
-            method, body = "DELETE", None
-        elif isinstance(write, Create):
-            neg, path = write.neg, path.rpartition("/")[0]
+        """Creates and deletes would go through the SDK, so their requests are made here."""
+        if not isinstance(write, Create | Delete):
+            return ComputeClient.send(self, write, request_id)
+        method, path, body, neg = "DELETE", path_of(write.resource), None, write.neg
+        if isinstance(write, Create):
+            method, path = "POST", path.rpartition("/")[0]
             body = {"name": neg.ref.name, "description": neg.description, "network": neg.network}
             body["networkEndpointType"] = neg.type
-        else:
-            path += f"/{write.verb}NetworkEndpoints"
-            body = {
-                "networkEndpoints": [{"ipAddress": ip, "port": port} for ip, port in sorted(write.endpoints)]
-            }
         return Operation.of(
             self.call(WireOperation, method, path, {"requestId": request_id}, body), write.resource
         )

@@ -1,5 +1,6 @@
 """The start and the end that long-running commands share."""
 
+import gc
 import os
 import signal
 import threading
@@ -20,6 +21,8 @@ _SHUTDOWN_SECONDS = 10
 @contextmanager
 def daemon(settings: ProcessSettings) -> Iterator[Process]:
     """Serves the probes before the SDKs are imported: on a tenth of a core, that takes many seconds."""
+    # Start-up makes many objects that last, and negsync makes few cycles, so collections can be far apart.
+    gc.set_threshold(20_000, 20, 20)
     configure_logging(settings.log_level, settings.log_format)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     process = Process()

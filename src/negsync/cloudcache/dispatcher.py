@@ -163,7 +163,8 @@ class Dispatcher:
             case (_, (scope, slots), service):
                 return _has_room(slots, service, scope)
             case (_, _, _, (key, task_id)):
-                return self._can_start(self._waiting[key][task_id])
+                task = self._waiting[key][task_id]
+                return not self._is_paused(queue_id, task.resource or task.scope)
         return True
 
     def _can_start(self, task: Task) -> bool:

@@ -30,6 +30,8 @@ class Slots:
 
     def has_room(self, service: Key, scope: str) -> bool:
         free = self.size - self.used
+        if self.used < free:
+            return True
         if free <= self.size * _RESERVED_SHARE and 2 * self._held_by(service) * self._namespaces >= self.used:
             return False
         # A large pool needs to keep a smaller share free.

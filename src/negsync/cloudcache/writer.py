@@ -119,7 +119,8 @@ class Writer:
             else:
                 running.operation = operation.name
                 # The audit line comes only at the end, which a draining detach may not reach in this process.
-                log.info("Writing", **describe(write), service=str(origin.service), operation=operation.name)
+                report = log.info if write.verb is Verb.DETACH else log.debug
+                report("Writing", **describe(write), service=str(origin.service), operation=operation.name)
                 self._cache.write_accepted(write)
                 self._operations.track(operation, write, origin.service, finish)
 

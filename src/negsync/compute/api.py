@@ -12,7 +12,17 @@ from negsync.compute import wire
 from negsync.compute.client import ComputeClient, Operation, path_of, scope_of
 from negsync.compute.errors import TokenRefusedError
 from negsync.compute.rate_limiter import CallKind, RateLimiter
-from negsync.model.cloud import Backend, BackendService, BackendServiceRef, Endpoint, Neg, NegRef, Write
+from negsync.model.cloud import (
+    Backend,
+    BackendService,
+    BackendServiceRef,
+    Create,
+    Delete,
+    Endpoint,
+    Neg,
+    NegRef,
+    Write,
+)
 from negsync.model.errors import CloudError, Fault
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
@@ -124,8 +134,9 @@ class Compute:
 
     def send(self, write: Write, allowed: Callable[[], bool]) -> Operation:
         """Asks `allowed` as the last thing before each attempt. All attempts share one request ID."""
-        # Nothing slow may come between `allowed` and the request.
-        self.client.load_sdk()
+        if isinstance(write, Create | Delete):
+            # Nothing slow may come between `allowed` and the request.
+            self.client.load_sdk()
         request_id = str(uuid.uuid4())
         sent = False
         unanswered: CloudError | None = None

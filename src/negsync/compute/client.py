@@ -1,8 +1,8 @@
 """Sends single Compute API requests, with a deadline and no retry. Every failure is a `CloudError`.
 
-NEG writes go through google-cloud-compute's `*_unary` calls: its operation objects ignore the configured
-endpoint. The rest is raw JSON on the same connections. The SDK takes ten times the CPU to parse a page, and
-drops the fields of a backend service that it does not know.
+NEGs are created and deleted through google-cloud-compute's `*_unary` calls, because its operation objects
+ignore the configured endpoint. The rest is raw JSON on the same connections. The SDK takes ten times the CPU
+for a page or a batch of endpoints, and drops the fields of a backend service that it does not know.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from negsync.compute.credentials import Credentials
 from negsync.compute.errors import classify
 from negsync.compute.transport import Transport
 from negsync.compute.wire import WireOperation
-from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Patch, Resource, Verb, Write
+from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Patch, Resource, Write
 from negsync.model.errors import CloudError, Fault
 
 R = TypeVar("R")
@@ -63,7 +63,7 @@ class ComputeClient:
         self._negs: Any = None
 
     def load_sdk(self) -> None:
-        """Only writes need the SDK, which takes as long to import as all the rest of negsync."""
+        """Only creates and deletes need the SDK, which takes as long to import as all the rest of negsync."""
         if self._negs is None:
             from negsync.compute import sdk
 
@@ -92,44 +92,38 @@ class ComputeClient:
             return msgspec.json.decode(response.content, type=reply)
 
     def send(self, write: Write, request_id: str) -> Operation:
-        """`load_sdk` must have been called."""
-        if isinstance(write, Patch):
+        """For a create or a delete, `load_sdk` must have been called."""
+        path, query = path_of(write.resource), {"requestId": request_id}
+        if isinstance(write, Change):
+            endpoints = [{"ipAddress": ip, "port": port} for ip, port in sorted(write.endpoints)]
+            path += f"/{write.verb}NetworkEndpoints"
+            wire = self.call(WireOperation, "POST", path, query, {"networkEndpoints": endpoints})
+        elif isinstance(write, Patch):
             body = {"fingerprint": write.before.fingerprint, "backends": list(write.backends)}
-            wire = self.call(WireOperation, "PATCH", path_of(write.resource), {"requestId": request_id}, body)
+            wire = self.call(WireOperation, "PATCH", path, query, body)
         else:
             with self._transport_errors():
-                operation = self._write_neg(write, request_id)
+                operation = self._create_or_delete(write, request_id)
                 fields = MessageToDict(type(operation).pb(operation))
                 wire = msgspec.convert({"name": ""} | fields, WireOperation)
         if not wire.name:
             raise CloudError(Fault.UNAVAILABLE, "the Compute API answered with no operation")
         return Operation.of(wire, write.resource)
 
-    def _write_neg(self, write: Create | Delete | Change, request_id: str) -> Any:
-        request: dict[str, Any] = {
-            "project": self.project,
-            "zone": write.resource.zone,
-            "request_id": request_id,
-        }
-        options: dict[str, Any] = {"retry": None, "timeout": TIMEOUT}
-        if isinstance(write, Create):
-            request["network_endpoint_group_resource"] = {
-                "name": write.resource.name,
-                "description": write.neg.description,
-                "network": write.neg.network,
-                "network_endpoint_type": write.neg.type,
-            }
-            return self._negs.insert_unary(request, **options)
-        request["network_endpoint_group"] = write.resource.name
+    def _create_or_delete(self, write: Create | Delete, request_id: str) -> Any:
+        neg, (zone, name) = write.neg, write.resource
+        request: dict[str, Any] = {"project": self.project, "zone": zone, "request_id": request_id}
         if isinstance(write, Delete):
-            return self._negs.delete_unary(request, **options)
-        endpoints = [{"ip_address": ip, "port": port} for ip, port in sorted(write.endpoints)]
-        request[f"network_endpoint_groups_{write.verb}_endpoints_request_resource"] = {
-            "network_endpoints": endpoints
+            return self._negs.delete_unary(
+                request | {"network_endpoint_group": name}, retry=None, timeout=TIMEOUT
+            )
+        request["network_endpoint_group_resource"] = {
+            "name": name,
+            "description": neg.description,
+            "network": neg.network,
+            "network_endpoint_type": neg.type,
         }
-        if write.verb is Verb.ATTACH:
-            return self._negs.attach_network_endpoints_unary(request, **options)
-        return self._negs.detach_network_endpoints_unary(request, **options)
+        return self._negs.insert_unary(request, retry=None, timeout=TIMEOUT)
 
     @contextmanager
     def _transport_errors(self) -> Iterator[None]:

@@ -100,7 +100,7 @@ def run(
 
     with supervised(watcher, informers, process), server(config, watcher, kube, process):
         if not process.stop.is_set():
-            # Being ready does not depend on the SDK, but the first write should not have to wait for it.
+            # Being ready does not depend on the SDK, but the first create should not have to wait for it.
             threading.Thread(target=compute.client.load_sdk, name="imports", daemon=True).start()
             lead(elector, work, process.stop, clock, metrics, process.health)
 

@@ -53,8 +53,11 @@ def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iter
     if unknown:
         yield f"which backend services use the NEGs in {some(unknown)}: no answer from {some(unreachable)}"
     for service in filter(None, map(view.watcher.services.get, in_use)):
-        negs = [neg for neg in in_use[service.key] if neg.ref.zone not in unknown]
-        yield from _without_traffic(service, negs, capacities)
+        yield from _without_traffic(service, _outside(unknown, in_use[service.key]), capacities)
+
+
+def _outside(zones: set[str], negs: list[NegPlan]) -> list[NegPlan]:
+    return [neg for neg in negs if neg.ref.zone not in zones]
 
 
 def _capacities(

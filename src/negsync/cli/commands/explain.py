@@ -1,5 +1,6 @@
 """`negsync explain`: why a pod, a Service or an address gets no traffic."""
 
+import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from ipaddress import IPv4Address
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import Flags, SettingsCommand, namespace_flags, read_scope
+from negsync.cli.flags import SERVICE_KINDS, Flags, SettingsCommand, namespace_flags, read_scope
 from negsync.cli.output import Colored, note_unchecked, output_flag, print_json, print_table, say
 from negsync.config import values
 from negsync.model.errors import KubeError, NegsyncError, suppress_status
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _COLORS = {LinkState.OK: "green", LinkState.BROKEN: "red", LinkState.UNCHECKED: "yellow"}
 _POD_KINDS = ("po", "pod", "pods")
-_SERVICE_KINDS = ("svc", "service", "services")
+_ZONE_OF_A_NEG = re.compile(r"(?<=NEG )[-a-z0-9]+/")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _read_subject(text: str, namespace: str | None, all_namespaces: bool, flags:
         ip, port = _read_address(text)
         return _Subject(read_scope(None, namespace, all_namespaces).namespace, ip=ip, port=port)
     kind, slash, rest = text.partition("/")
-    if slash and kind in _SERVICE_KINDS:
+    if slash and kind in SERVICE_KINDS:
         scope = read_scope(rest, namespace, all_namespaces)
         # A namespace can be called "services" too, and NAMESPACE/POD still finds its pods.
         if "/" in rest or namespace not in (None, kind) or not _has_pod(Key(kind, rest), flags):
@@ -163,6 +164,8 @@ def _alike(traces: list[Trace]) -> list[list[Trace]]:
         ending = trace.links[-1].text if trace.has(LinkState.BROKEN) else ""
         for name in filter(None, (trace.endpoint, trace.node)):
             ending = ending.replace(name, "")
+        # The same break in several zones is one finding.
+        ending = _ZONE_OF_A_NEG.sub("", ending)
         groups[trace.port, ending, *(each.verdict for each in trace.links)].append(trace)
     return list(groups.values())
 

@@ -114,7 +114,10 @@ class CloudLinks:
             return "healthy" if len(states) == 1 else f"the load balancers disagree: {some(states)}"
         if "DRAINING" in states:
             raise BrokenError("it is draining after a detach", "the controller attaches it again when it can")
-        fix = f"check that the health check passes at {self._address}, and that routes and firewalls allow it"
+        fix = (
+            f"check that the health check passes at {self._address}, that the Service's targetPort is right,"
+            " and that routes and firewalls allow it"
+        )
         raise BrokenError(f"the load balancer finds it {some(states)}", fix)
 
     @cached_property

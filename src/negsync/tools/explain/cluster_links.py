@@ -87,7 +87,10 @@ class ClusterLinks:
             slices = some({slice.key.name for _, slice in self._entries})
             return f"{'the Service has endpoints' if self._is_about_all_pods else 'listed'} in {slices}"
         if self._is_about_all_pods:
-            fix = "start a pod that it selects" if self.service.selector else "check what writes its slices"
+            compare = (
+                "compare its selector with the pods' labels; if it is right, start a pod that it selects"
+            )
+            fix = compare if self.service.selector else "check what writes its slices"
             raise BrokenError("the Service has no endpoints to forward to", fix)
         if pod is None:
             fix = "it is still in the NEG: either it is draining, or the controller has yet to detach it"

@@ -3,7 +3,7 @@
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import ErrorKind, HttpError
+from negsync.sandbox.emulator import Delay, ErrorKind, HttpError, ReplyLost
 from negsync.sandbox.manifests import endpoint
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
@@ -326,3 +326,27 @@ def test_a_new_pod_in_an_excluded_zone_keeps_waiting_at_its_gate(world):
     gated.pod(world)
     gated.stays_closed(world)
     assert world.ips() == {A: set(), B: {POD_B}}
+
+
+def test_a_watch_that_keeps_breaking_does_not_prolong_the_wait(world):
+    start(world, NEVER_HEALTHY)
+    world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
+    for readiness in ("attached", "healthy", "auto"):
+        world.advance(8)
+        world.kube.slices.break_watch()
+        world.cluster.annotate("web", {keys.READINESS: readiness})
+        world.advance(1)
+        world.kube.slices.relist()
+    detach_within(world, 3.1)
+
+
+def test_an_endpoint_whose_attach_got_no_answer_is_not_taken_for_a_stranger(world):
+    start(world)
+    world.cloud.behaviour.operation_latency = 0.0
+    world.cloud.faults.add(ReplyLost(), "attach", times=3)
+    world.cloud.faults.add(Delay(3), "listEndpoints", times=1)
+    world.cluster.put_slice("web", pods(GREEN_A, POD_A, POD_B))
+    world.advance(2)
+    world.cluster.put_slice("web", [])
+    no_detach_for(world, 4.9)
+    world.wait_for_ips(EMPTY)

@@ -30,7 +30,8 @@ class Handovers:
             self._attached = {
                 (request.name, each): request.time for each in request.endpoints
             } | self._attached
-        if request.method != "detach" or request.name in self._stage.disturbed:
+        exists = request.method == "detach" and self._stage.by_hand.neg(request.zone, request.name)
+        if not exists or request.name in self._stage.disturbed:
             return
         now, ready = self._stage.timeline.now(), self._ready.get(request.name)
         for endpoint in request.endpoints:

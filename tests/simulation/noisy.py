@@ -40,7 +40,8 @@ class NoisyHistory:
         self._numbers = itertools.count()
         # The quiet Service has no pod in zone C, which may hang.
         self._quiet = Tenants(world, 1, pods=2, prefix="quiet")
-        self._noisy = Tenants(world, 12, random.choice((1, 1, 3, 12)), pods=2, zones=(A, B, C))
+        self._namespaces = random.choice((1, 1, 3, 12))
+        self._noisy = Tenants(world, 12, self._namespaces, pods=2, zones=(A, B, C))
 
     def run(self):
         random, limits = self.random, {f"compute_{kind}_per_minute": n for kind, n in self._limits.items()}
@@ -61,7 +62,8 @@ class NoisyHistory:
         for trouble in random.sample(troubles, random.randint(1, 4)):
             self.timeline.later(random.uniform(0, 40), partial(self._play, trouble))
         while self.timeline.now() < ends:
-            self.timeline.advance(random.uniform(3, 12))
+            # A namespace is quiet only while it uses less than each of the others gets.
+            self.timeline.advance(random.uniform(3, 12) + self._namespaces)
             self._change_the_quiet_service()
         self._check_limits()
 

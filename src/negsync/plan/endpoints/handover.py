@@ -69,8 +69,10 @@ class _Handover:
             departure = self._checked(address, departures[address])
             departure = replace(departure, since=min(departure.since, now))
             if reason := self._hold_with_no_limit(address, departure):
-                # The time limits start only when this wait ends.
-                departure = replace(departure, since=NEVER, working=departure.working or self._fails_open)
+                # The time limits start only when this wait ends. But a watch that keeps breaking must not
+                # start them again each time.
+                since = departure.since if self.desired.partial and departure.since < now else NEVER
+                departure = replace(departure, since=since, working=departure.working or self._fails_open)
                 held[address] = reason
             elif waits := [wait for wait in self._waits(address, departure) if now < wait[0]]:
                 until, held[address] = max(waits)

@@ -80,9 +80,12 @@ def next_history(
     timeout: float,
 ) -> History:
     """`states` are the NEGs of that name, by zone. An endpoint counts as new for `timeout` seconds."""
-    compared = frozenset(zone for zone, state in states.items() if state.endpoints is not None)
+    # After a write with an unknown result, an unexpected endpoint may be one of our own.
+    compared = frozenset(
+        zone for zone, state in states.items() if state.endpoints is not None and state.unsettled_until < now
+    )
     arrivals = _arrivals(before, desired, states, now, timeout) if before else {}
-    before = before or History(name, {})
+    before = replace(before, compared=before.compared & compared) if before else History(name, {})
     leaving = {
         address: zone
         for zone, state in states.items()

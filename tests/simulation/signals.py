@@ -9,6 +9,7 @@ from tests.simulation.rules import require
 RULE = "a Service that stays out of sync is not reported as fine"
 # For a change in Kubernetes. It covers a lagging watch, a handover and the controller's own patience.
 _A_CHANGE = 50.0
+_A_HANDOVER = 36.0
 # A change in the cloud, or one from before the leader began, may show only at the next resync.
 _ANYTHING_ELSE = 300.0 + _A_CHANGE
 
@@ -44,8 +45,12 @@ def check_signals(history, memory):
             asked = before is not None and (earlier is None or what in earlier ^ ready)
             identity = (service.uid, zone, name, what, what in ready)
             first = now + (_A_CHANGE if asked else _ANYTHING_ELSE)
-            deadlines[identity] = deadline = memory.get("deadlines", {}).get(identity, first)
+            deadline = memory.get("deadlines", {}).get(identity, first)
             green = service.synced and service.synced.holds
+            if not green and what not in ready and what != "existence":
+                # A handover can begin only when the trouble is over.
+                deadline = max(deadline, now + _A_HANDOVER)
+            deadlines[identity] = deadline
             require(now < deadline or not green, RULE, f"{key} differs from {zone}/{name} in {what}")
     memory.update(process=process, wanted=wanted, deadlines=deadlines)
 

@@ -27,7 +27,7 @@ class History(Moves):
         for _ in range(random.randint(10, 40)):
             (move,) = random.choices(moves, weights)
             self.timeline.later(random.uniform(0, 120), lambda move=move: self._play(move))
-        self.timeline.advance(121)
+        self.timeline.advance(126)
         self._calm()
         self._settle()
         self._tear_down()

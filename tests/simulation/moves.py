@@ -20,6 +20,7 @@ class Moves(Stage):
             self.churn: 30,
             self._swap: 6,
             self._edit: 12,
+            self._release_and_return: 2,
             self._change_ports: 2,
             self._lose_slices: 1,
             self._pause: 1,
@@ -92,6 +93,13 @@ class Moves(Stage):
         return self.change(
             key, {keys.NEG: random.choices((valid, '{"exposed_port":{}}', "{", None), (14, 1, 1, 2))[0]}
         )
+
+    def _release_and_return(self, key):
+        """The ports are exposed again, probably under other names, while their NEGs are being released."""
+        self.timeline.later(
+            self.random.uniform(0.5, 5), lambda: self.trace("move _edit", key, self._edit(key))
+        )
+        return self.change(key, {keys.NEG: None})
 
     def _change_ports(self, key):
         return self.change(key, ports=self.random.choice((PORTS, PORTS, PORTS[:1])))

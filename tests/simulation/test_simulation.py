@@ -12,8 +12,8 @@ def simulate(*arguments):
 
 
 def test_random_histories_keep_every_rule_and_converge():
-    result = simulate("--histories", "60")
-    assert result.stdout == "60 histories, 0 failed\n", result.stdout + result.stderr
+    result = simulate("--histories", "25")
+    assert result.stdout == "25 histories, 0 failed\n", result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.sandbox.control_plane import ControlPlane
 from negsync.sandbox.proxy import Proxy
+from tests.harness.scenes import exposing
 from tests.support import gated
 from tests.support.cluster import Cluster
 from tests.support.shared_process import FILLED, Subject, module_world, new_namespace
@@ -135,8 +136,9 @@ def test_a_system_namespace_is_served_on_request(control_plane, tmp_path, namesp
         settings = {"namespaces": name} if named else {"namespaces": None, "exclude_system_namespaces": False}
         world.start(**settings, service_selector=f"test={name}")
         cluster.put_slice("web", [(POD_A, A), (POD_B, B)])
-        cluster.create_service("web", annotations={keys.NEG: WEB}, labels={"test": name})
-        world.wait_for_ips(FILLED)
+        # The controller may see other tests' Services, and the oldest one that wants a name would get it.
+        cluster.create_service("web", annotations={keys.NEG: exposing(name)}, labels={"test": name})
+        world.wait_for_ips(FILLED, name)
     cluster.clean_up()
 
 

@@ -65,6 +65,13 @@ def test_a_setting_that_cannot_work_keeps_the_replica_unready(world, settings, d
     held_back(world, cause, **settings)
 
 
+def test_the_checks_do_not_page_through_the_whole_project(world):
+    for number in range(501):
+        world.by_hand.create_neg(A, f"other-{number}")
+    held_back(world, "check --network", network="vpc", reconcile_requeue_delay_seconds=600)
+    assert len(world.cloud.requests("aggregatedList")) == 1
+
+
 def test_it_goes_on_once_the_network_exists(world):
     held_back(world, "check --network", network="vpc")
     world.web()

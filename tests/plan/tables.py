@@ -62,7 +62,7 @@ def given(service, *negs, ready=(1,), source=None, backends=(), others=None, fla
     settings = build(Settings, {name: (text, name) for name, text in (flags or {}).items()})
     config = ClusterConfig(settings, "prod1", UID, "project", (ZONE,))
     source = PortEndpoints(**{"ready": {ZONE: set(at(*ready))}} | (source or {}))
-    desired = dict.fromkeys((80, 443), DesiredEndpoints.of(source, config))
+    desired = dict.fromkeys((80, 443), DesiredEndpoints.of(source, config, "shop"))
     status, by_name = read_status(service.annotations), {}
     observed = ObservedState(
         Coverage(frozenset({ZONE}), project=True, project_tried=True),
@@ -77,7 +77,7 @@ def given(service, *negs, ready=(1,), source=None, backends=(), others=None, fla
         spec=read_spec(service),
         status=status,
         memory=Memory(),
-        desired=desired | {None: DesiredEndpoints.of(PortEndpoints(), config)},
+        desired=desired | {None: DesiredEndpoints.of(PortEndpoints(), config, "shop")},
         has_ipv4_slices=True,
         others=others or OtherServices(),
         **{"now": NOW, "wall": NOW} | fields,

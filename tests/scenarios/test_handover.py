@@ -350,3 +350,111 @@ def test_an_endpoint_whose_attach_got_no_answer_is_not_taken_for_a_stranger(worl
     world.cluster.put_slice("web", [])
     no_detach_for(world, 4.9)
     world.wait_for_ips(EMPTY)
+
+
+def _leader_changes(world, first, **settings):
+    first.stop()
+    return world.start(**settings)
+
+
+def test_a_new_leader_goes_on_waiting_with_a_terminating_pod(world):
+    first = start(world)
+    world.cluster.put_slice("web", [*terminating(POD_A, POD_B), *pods(GREEN_A, GREEN_B)])
+    world.advance(3)
+    _leader_changes(world, first)
+    no_detach_for(world, 7.9)
+    world.wait_for_ips(GREEN, timeout=4)
+
+
+def test_a_new_leader_goes_on_waiting_if_it_reads_the_slices_after_the_negs(world):
+    first = start(world)
+    world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
+    world.advance(2)
+    world.kube.slices.break_watch()
+    _leader_changes(world, first)
+    world.advance(2)
+    world.kube.slices.relist()
+    no_detach_for(world, 6.9)
+    world.wait_for_ips(GREEN, timeout=4)
+
+
+def test_a_new_leader_goes_on_waiting_with_the_old_target_port(world):
+    first = start(world)
+    world.cluster.put_slice("web", pods(POD_A, POD_B), {"http": 9090})
+    world.advance(3)
+    _leader_changes(world, first)
+    no_detach_for(world, 7.9)
+    detach_within(world, 3)
+
+
+def test_an_excluded_zone_that_is_needed_again_must_work_before_the_last_pod_leaves(world):
+    _leader_changes(world, start(world), exclude_zones=A)
+    world.advance(60)
+    world.cloud.clear_requests()
+    world.cluster.put_slice("web", [*pods(POD_A), *terminating(POD_B)])
+    no_detach_for(world, 10.9)
+    world.wait_for_ips({A: {POD_A}, B: set()}, timeout=4)
+
+
+def test_moving_the_exclusion_to_another_zone_waits_for_the_zone_that_returns(world):
+    first = _leader_changes(world, start(world), exclude_zones=A)
+    world.advance(60)
+    world.cloud.clear_requests()
+    _leader_changes(world, first, exclude_zones=B)
+    no_detach_for(world, 10.9)
+    world.wait_for_ips({A: {POD_A}, B: set()}, timeout=4)
+
+
+OUT_OF_RANGE = "10.0.1.200"
+IN_RANGE = "shop=10.0.0.0/24,shop=10.0.1.0/25"
+
+
+def test_a_pod_that_may_not_be_attached_does_not_let_an_excluded_zone_go(world):
+    first = start(world)
+    world.cluster.put_slice("web", pods(POD_A))
+    world.advance(60)
+    first.stop()
+    world.cluster.put_slice("web", pods(POD_A, OUT_OF_RANGE))
+    world.start(exclude_zones=A, allow_address_range=IN_RANGE)
+    world.consistently(lambda: world.ips() == {A: {POD_A}, B: set()}, 120)
+
+
+def test_a_pod_that_may_not_be_attached_does_not_end_failing_open(world):
+    start(world, annotations={keys.FAIL_OPEN: "true"}, allow_address_range=IN_RANGE)
+    world.cluster.put_slice("web", [*pods(POD_A, POD_B, ready=False), *pods(OUT_OF_RANGE)])
+    world.consistently(lambda: world.ips() == FULL, 120)
+
+
+@pytest.mark.parametrize("listed", [pods(POD_A, POD_B, ready=False), terminating(POD_A, POD_B)])
+@pytest.mark.parametrize("written_again", [True, False])
+def test_held_endpoints_outlast_their_slice_by_five_seconds(world, listed, written_again):
+    start(world, annotations={keys.FAIL_OPEN: "true"})
+    world.cluster.put_slice("web", listed)
+    world.advance(60)
+    world.cluster.delete_slice("web-1")
+    no_detach_for(world, 4.9)
+    if written_again:
+        world.cluster.put_slice("web", listed, name="web-2")
+        no_detach_for(world, 120)
+    else:
+        world.wait_for_ips(EMPTY, timeout=1.2)
+
+
+def test_a_terminating_pod_whose_slice_is_deleted_leaves_once_its_address_is_taken(world):
+    start(world)
+    world.cluster.put_slice("web", terminating(POD_A, POD_B))
+    world.advance(60)
+    world.cluster.delete_slice("web-1")
+    world.cluster.put_slice("db", [endpoint(POD_A, A, pod="stranger")])
+    world.wait_for_ips({A: set(), B: {POD_B}}, timeout=2.1)
+
+
+def test_a_port_whose_endpoints_are_unknown_is_not_planned_every_second(world):
+    first = start(world)
+    world.kube.slices.break_watch()
+    controller = _leader_changes(world, first)
+    world.advance(60)
+    before = controller.metric("controller_runtime_reconcile_total")
+    world.advance(60)
+    assert before > 0
+    assert controller.metric("controller_runtime_reconcile_total") - before < 10

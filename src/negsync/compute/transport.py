@@ -17,7 +17,8 @@ from negsync.compute.errors import TokenRefusedError, error_from_reply
 from negsync.compute.trust import TrustingAdapter
 from negsync.model.errors import Fault
 
-# Less than the 5 s between our renew deadline and the Lease's expiry, so that no write starts after it.
+# The Lease is checked before connecting. This is less than the 5 s from our renew deadline to the Lease's
+# expiry, so that one slow connect does not carry a write past the expiry.
 _CONNECT_TIMEOUT = 4.0
 _MAX_CONNECTIONS = 100
 _HEADERS = {"User-Agent": "negsync (gzip)", "Accept-Encoding": "gzip", "Content-Type": "application/json"}

@@ -123,7 +123,7 @@ class Inputs:
             else PortEndpoints()
         )
         source.unknown = unknown or source.unknown
-        return DesiredEndpoints.of(source, self.config)
+        return DesiredEndpoints.of(source, self.config, snapshot.service.key.namespace)
 
 
 def for_orphan(cache: CloudCache, orphan: Orphan, now: float) -> Context:

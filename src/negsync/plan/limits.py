@@ -6,7 +6,6 @@ from negsync.annotations.limits import may_choose, no_room_message, not_allowed_
 from negsync.config.values import how_to_add
 from negsync.model.cloud import Endpoint
 from negsync.model.problems import Notice, Problem, Reason, some
-from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.ownership import NegOwnership
 from negsync.plan.result import Item, Requeue
@@ -38,16 +37,6 @@ def refused_names(given: ServiceInput, owners: Mapping[str, NegOwnership]) -> di
     }
     unasked = given.service.deleted or given.spec.broken or given.service.type == "ExternalName"
     return {} if unasked else {name: items for name, items in refusals.items() if items}
-
-
-def out_of_range(given: ServiceInput, desired: DesiredEndpoints) -> Set[Endpoint]:
-    """The desired endpoints that must not be attached. They stay desired, so that none is detached."""
-    grants = given.config.settings.allow_address_range
-    if not grants.pairs:
-        return frozenset()
-    wanted = [each for zone in given.config.zones for each in desired.in_zone(zone)]
-    ips = grants.uncovered(given.service.key.namespace, (each.ip for each in wanted))
-    return {each for each in wanted if each.ip in ips}
 
 
 def report_out_of_range(given: ServiceInput, port: int, endpoints: Set[Endpoint]) -> Iterator[Item]:

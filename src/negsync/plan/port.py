@@ -1,11 +1,11 @@
 """Plans the NEGs of one exposed port: its active name, the names that it replaces, and retired zones."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker
-from negsync.model.cloud import Create, Delete, Endpoint, Neg, NegRef, Verb
+from negsync.model.cloud import Create, Delete, Neg, NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.backends import BackendView, place
 from negsync.plan.calls import create_or_delete
@@ -16,7 +16,7 @@ from negsync.plan.endpoints.problems import report_departures, report_unknown
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.protection import kept_in, spared
 from negsync.plan.lifecycle.release import holder_name
-from negsync.plan.limits import out_of_range, refusal, report_out_of_range
+from negsync.plan.limits import refusal, report_out_of_range
 from negsync.plan.observed import NegState
 from negsync.plan.ownership import NegOwnership
 from negsync.plan.result import Difference, Item, Leave, NegPlan, Role
@@ -46,12 +46,11 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         yield Problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
     if source.skipped:
         yield Notice(Reason.ENDPOINTS_SKIPPED, f"port {port.number} skips {some(set(source.skipped))}")
-    barred = out_of_range(given, port.desired)
-    yield from report_out_of_range(given, port.number, barred)
+    yield from report_out_of_range(given, port.number, port.desired.barred)
     if source.why_empty:
         yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
     for owner in port.names:
-        yield from _keep_in_sync(given, port, owner, barred)
+        yield from _keep_in_sync(given, port, owner)
         yield from _report_conflicts(owner, replaced=owner is not port.active)
     if port.active is None:
         return
@@ -60,17 +59,15 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
     yield from _switch_over(given, port, port.active, backends)
 
 
-def _keep_in_sync(
-    given: ServiceInput, port: Port, owner: NegOwnership, barred: Set[Endpoint]
-) -> Iterator[Item]:
+def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
     desired, active = port.desired, owner is port.active
     history, waits = hand_over(given, owner.name, desired, owner.held)
     yield from (history, *waits, *report_unknown(desired))
     yield from report_departures(given, port.number, desired, owner.held, history)
     for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
         ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
-        if barred:
-            wanted -= barred - given.observed.neg(ref).staying()
+        if desired.barred:
+            wanted -= desired.barred - given.observed.neg(ref).staying()
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
         held = {}
         if state := owner.held.get(zone):

@@ -60,7 +60,8 @@ class CloudChecks:
             yield from self._skip(("zones", "network"), "the project is not known")
             return
         self.project = compute.client.project
-        listing = self._collect(lambda: compute.list_all_negs()[0])
+        # One NEG is enough. Listing a large project could use up the time that the other checks need.
+        listing = probe(compute, "aggregated/networkEndpointGroups?maxResults=1&returnPartialSuccess=true")
         yield _reading("project", listing, self.project, "check --project-id")
         if listing and listing.fault in _NO_SUCH_THING:
             yield from self._skip(("zones", "network"), "the project was not found")
@@ -83,7 +84,8 @@ class CloudChecks:
     def _own_region(self) -> str | None:
         return own_region() if self._is_google else None
 
-    def _collect(self, list_negs: Callable[[], list[Neg]]) -> CloudError | None:
+    def collect(self, list_negs: Callable[[], list[Neg]]) -> CloudError | None:
+        """Adds the listed NEGs to `negs`."""
         return _error_of(lambda: self.negs.update((neg.ref, neg) for neg in list_negs()))
 
     def _credentials(self) -> Check:
@@ -101,7 +103,7 @@ class CloudChecks:
             yield self._discover_zones(compute)
         for zone in self.zones:
             # This is what the controller does. Reading the zone itself needs another permission.
-            error = self._collect(partial(compute.list_negs, zone))
+            error = self.collect(partial(compute.list_negs, zone))
             fix = "check --neg-zones and --zone-mapping"
             check = _reading(f"zone {zone}", error, "its NEGs can be listed", fix)
             self.listed_zones += [] if error else [zone]

@@ -1,6 +1,6 @@
 """The desired state: which endpoints belong in which zone's NEG, and which attached ones do not."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 from negsync.config.cluster import ClusterConfig
@@ -14,13 +14,18 @@ class DesiredEndpoints:
     source: PortEndpoints
     # For each configured zone. No endpoint is in two zones.
     by_zone: Mapping[str, Set[Endpoint]]
+    # The desired endpoints that are outside `--allow-address-range`. They are not attached, but they stay
+    # desired, so that none is detached.
+    barred: Set[Endpoint]
+    # The Kubernetes zones whose endpoints are left out for now.
+    excluded: Collection[str]
 
     @classmethod
-    def of(cls, source: PortEndpoints, config: ClusterConfig) -> "DesiredEndpoints":
+    def of(cls, source: PortEndpoints, config: ClusterConfig, namespace: str) -> "DesiredEndpoints":
         by_zone: dict[str, set[Endpoint]] = {zone: set() for zone in config.zones}
-        excluded = config.settings.exclude_zones
+        barred, excluded = _out_of_range(source, config, namespace), config.settings.exclude_zones
         # Leaving a failing zone must not take a port's last ready endpoints with it.
-        if not any(endpoints for zone, endpoints in source.ready.items() if zone not in excluded):
+        if all(endpoints <= barred for zone, endpoints in source.ready.items() if zone not in excluded):
             excluded = ()
         for kubernetes_zone, endpoints in (*source.ready.items(), *source.starting.items()):
             if kubernetes_zone not in excluded:
@@ -28,7 +33,12 @@ class DesiredEndpoints:
         for index, zone in enumerate(config.zones):
             for earlier in config.zones[:index]:
                 by_zone[zone] -= by_zone[earlier]
-        return cls(source, by_zone)
+        return cls(source, by_zone, barred, excluded)
+
+    @property
+    def any_ready(self) -> bool:
+        """Whether a ready endpoint may be attached."""
+        return not all(endpoints <= self.barred for endpoints in self.source.ready.values())
 
     @property
     def partial(self) -> bool:
@@ -47,3 +57,12 @@ class DesiredEndpoints:
     def surplus(self, state: NegState) -> Set[Endpoint]:
         """What one NEG holds and should not. `handover.py` decides when each of these may go."""
         return (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
+
+
+def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> Set[Endpoint]:
+    grants = config.settings.allow_address_range
+    if not grants.pairs:
+        return frozenset()
+    wanted = set[Endpoint]().union(*source.ready.values(), *source.starting.values())
+    ips = grants.uncovered(namespace, (each.ip for each in wanted))
+    return {each for each in wanted if each.ip in ips}

@@ -37,7 +37,7 @@ def hand_over(
     if not history.departures:
         return history, []
     history, items = _Handover(given, desired, states, history).hold()
-    if unlisted := held_addresses([history]):
+    if not desired.partial and (unlisted := held_addresses([history])):
         # The addresses' owners are looked up between plans, so a new wait is planned again at once.
         checked = unlisted <= given.address_owners.keys()
         items.append(Requeue(given.now + _OWNER_PERIOD * checked))
@@ -47,7 +47,7 @@ def hand_over(
 def held_addresses(histories: Iterable[History]) -> set[str]:
     """The IPs that are held after leaving the Service's slices. Another pod may get one at any moment."""
     departures = ((address, each.departures[address]) for each in histories for address in each.held)
-    return {ip for address, each in departures if each.cause is Cause.REMOVED for ip in _ips(address, each)}
+    return {ip for address, each in departures if not each.listed for ip in _ips(address, each)}
 
 
 def _ips(address: Endpoint, departure: Departure) -> tuple[str, ...]:
@@ -85,9 +85,11 @@ class _Handover:
 
     def _checked(self, address: Endpoint, departure: Departure) -> Departure:
         """An address that another pod has taken must not get this Service's traffic."""
-        if departure.cause is not Cause.REMOVED:
+        if departure.listed:
             return departure
-        pod = Key(self.given.service.key.namespace, departure.member.entry.pod if departure.member else "")
+        # A new leader does not know whose the address was. Its pod may now serve the Service on another port.
+        name = departure.member.entry.pod if departure.member else self._listed_pods.get(address.ip, "")
+        pod = Key(self.given.service.key.namespace, name)
         if any(self.given.address_owners.get(ip, frozenset()) - {pod} for ip in _ips(address, departure)):
             return replace(departure, cause=Cause.REASSIGNED, working=False)
         return departure
@@ -107,17 +109,18 @@ class _Handover:
         if address in desired.source.serving and not self._has_ready_replacement:
             return "its pod is terminating but still serves, and no ready pod is attached"
         if self._fails_open and departure.cause in (Cause.NOT_READY, Cause.TERMINATING):
-            listed = any(address in view.others for view in desired.source.listed.values())
-            return "no endpoint is ready, and the Service fails open" if listed else None
+            return "no endpoint is ready, and the Service fails open" if departure.listed else None
         return None
 
     def _waits(self, address: Endpoint, departure: Departure) -> Iterator[tuple[float, str]]:
         """Each reason to wait, with the time at which it ends."""
-        if not departure.working or self.desired.zone_of(address):
+        if departure.cause is Cause.REASSIGNED or self.desired.zone_of(address):
             return
         timeout, member = self.given.config.settings.handover_timeout, departure.member
         if member and member.slice and member.slice not in self.desired.source.listed:
             yield departure.since + SLICE_GRACE, "its EndpointSlice was deleted, and may be written again"
+        if not departure.working:
+            return
         if not any(self.desired.by_zone.values()):
             yield departure.since + min(SLICE_GRACE, timeout), "it was among the last, and may be replaced"
         # A replacement that is no newer than this endpoint is as likely to work, so no health is read.
@@ -136,6 +139,12 @@ class _Handover:
                 first = state.health_at < began
                 poll = read(self.given, state, Read(state.ref, urgent=first, health=True))
                 yield from when_due(self.given, state.health_at + _HEALTH_PERIOD, poll)
+
+    @cached_property
+    def _listed_pods(self) -> Mapping[str, str]:
+        views = self.desired.source.listed.values()
+        groups = (group for view in views for group in (view.others, *view.ready.values()))
+        return {address.ip: entry.pod for group in groups for address, entry in group.items()}
 
     @cached_property
     def _staying(self) -> Mapping[str, frozenset[Endpoint]]:
@@ -164,7 +173,7 @@ class _Handover:
 
     @cached_property
     def _fails_open(self) -> bool:
-        return self.given.spec.fail_open and not any(self.desired.source.ready.values())
+        return self.given.spec.fail_open and not self.desired.any_ready
 
     @cached_property
     def _oldest_replacement(self) -> float:

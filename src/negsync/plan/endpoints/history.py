@@ -3,7 +3,7 @@
 The slices say only what is true now. The handover and the audit log also need to know what was true before.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from enum import StrEnum
 from itertools import chain
 
@@ -52,6 +52,8 @@ class Departure(Struct, frozen=True):
     working: bool
     # When it was first wanted, if it was still new when it left.
     wanted_at: float = LONG_AGO
+    # Whether the slices still list its address.
+    listed: bool = False
 
 
 class History(Struct, frozen=True):
@@ -64,6 +66,10 @@ class History(Struct, frozen=True):
     departures: Mapping[Endpoint, Departure] = {}
     # The departures that are kept attached for now, each with the reason.
     held: Mapping[Endpoint, str] = {}
+    # The Kubernetes zones that `--exclude-zones` left out at the last plan.
+    excluded: Collection[str] = ()
+    # The zones whose NEGs this process has compared with complete slices at least once.
+    seen: frozenset[str] = frozenset()
 
     def without_waits(self) -> "History":
         """The history as it will be once every time limit has passed."""
@@ -97,16 +103,16 @@ def next_history(
         or _depart(before, address, zone, last_listed.get(address), now)
         for address, zone in leaving.items()
     }
-    new = map(departures.__getitem__, leaving.keys() - before.departures.keys())
-    if any(each.working and not each.member for each in new):
-        # The last leader may have been in the middle of a handover, so no endpoint is trusted to work.
-        arrivals = dict.fromkeys(chain(*desired.by_zone.values()), Arrival(now, now)) | arrivals
     listed = find_members(desired.source.listed, departures.keys())
     departures = {
         address: _as_listed(each, address, listed.get(address), desired)
         for address, each in departures.items()
     }
-    return History(name, desired.source.listed, compared, arrivals, departures)
+    seen = before.seen if desired.partial or compared <= before.seen else before.seen | compared
+    if any(departures[address].working for address, zone in leaving.items() if zone not in before.seen):
+        # The last leader may have been in the middle of a handover, so no endpoint is trusted to work.
+        arrivals = dict.fromkeys(chain(*desired.by_zone.values()), Arrival(now, now)) | arrivals
+    return History(name, desired.source.listed, compared, arrivals, departures, {}, desired.excluded, seen)
 
 
 def _depart(before: History, address: Endpoint, zone: str, member: Member | None, now: float) -> Departure:
@@ -129,22 +135,23 @@ def _arrivals(
         for address, each in before.arrivals.items()
         if address in missing or (now < each.missing_at + timeout and desired.zone_of(address))
     }
-    return dict.fromkeys(_not_ready_in(before.listed, missing), Arrival(now, now)) | arrivals
+    return dict.fromkeys(_newly_wanted(before, missing), Arrival(now, now)) | arrivals
 
 
-def _not_ready_in(listed: Views, addresses: set[Endpoint]) -> Set[Endpoint]:
+def _newly_wanted(before: History, addresses: set[Endpoint]) -> Set[Endpoint]:
     if not addresses:
         return addresses
-    return addresses.difference(*(ready for view in listed.values() for ready in view.ready.values()))
+    by_zone = (each for view in before.listed.values() for each in view.ready.items())
+    return addresses.difference(*(ready for zone, ready in by_zone if zone not in before.excluded))
 
 
 def _as_unlisted(departure: Departure) -> Departure:
     if departure.cause in (Cause.MOVED, Cause.ZONE_EXCLUDED):
         # It was ready until now, so it gets the same waits as any ready endpoint that vanishes.
-        return replace(departure, cause=Cause.REMOVED, since=NEVER)
+        return replace(departure, cause=Cause.REMOVED, since=NEVER, listed=False)
     # A pod that leaves the slices while it is terminating or unready has stopped.
     stopped = departure.cause in (Cause.TERMINATING, Cause.NOT_READY)
-    return replace(departure, working=False) if stopped else departure
+    return replace(departure, working=departure.working and not stopped, listed=False)
 
 
 def _as_listed(
@@ -166,4 +173,4 @@ def _as_listed(
     working = readiness in (Readiness.READY, Readiness.SERVING) or (
         departure.cause is cause is Cause.NOT_READY and departure.working
     )
-    return replace(departure, cause=cause, member=member, working=working)
+    return replace(departure, cause=cause, member=member, working=working, listed=True)

@@ -33,7 +33,7 @@ _NO_NETWORK = Result.UNCHECKED, "the network was not found"
 def check_project(cloud: CloudChecks, kube: KubeClient | None) -> Iterator[Check]:
     project = _Project(cloud, kube)
     checks: dict[str, Callable[[Compute], Outcome]] = {
-        "cluster id": lambda _: project.cluster_id(),
+        "cluster id": project.cluster_id,
         "routing": project.routing,
         "address overlap": project.overlap,
     }
@@ -65,11 +65,12 @@ class _Project:
     def _services(self) -> list[Service]:
         return list(served_services(self._kube, self._config))
 
-    def cluster_id(self) -> Outcome:
+    def cluster_id(self, compute: Compute) -> Outcome:
         config = self._config
         if not config.cluster_uid:
             return Result.UNCHECKED, "the cluster's UID is not known"
         prefix = config.cluster_id[:8]
+        self._cloud.collect(lambda: compute.list_all_negs()[0])
         found = filter(None, (read_marker(neg.description) for neg in self._cloud.negs.values()))
         markers = [each for each in found if each.uid and each.cluster[:8] == prefix]
         others = {f"{each.cluster} (UID {each.uid})" for each in markers if not config.is_own_uid(each.uid)}

@@ -110,5 +110,7 @@ class ServiceView:
         for address, entry, slice in self.snapshot.members(port) if self.target != "node-port" else ():
             entries_at[address].append((entry, slice))
             addresses_of[entry].append(address)
-        desired = DesiredEndpoints.of(self.snapshot.port(port), self.view.config)
+        desired = DesiredEndpoints.of(
+            self.snapshot.port(port), self.view.config, self.snapshot.service.key.namespace
+        )
         return PortView(desired, dict(entries_at), dict(addresses_of), self.snapshot.node_members(port))

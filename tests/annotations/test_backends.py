@@ -91,5 +91,5 @@ def test_autonegs_default_name_is_shortened_as_autoneg_does(length, name):
     ],
 )
 def test_a_mistake_in_autonegs_entry_is_named(fields, cause):
-    (error,) = autoneg({"max_rate_per_endpoint": 1, **fields}, sync="{").errors
+    (error,) = autoneg({"max_rate_per_endpoint": 1, **fields}, sync="{" if "sync" in cause else None).errors
     assert cause in error

@@ -1,6 +1,6 @@
 import pytest
 
-from negsync.config.values import address_grants, duration, grants
+from negsync.config.values import address_grants, duration, grants, name_grants
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,11 @@ def test_a_bad_address_range_is_refused_with_the_right_form(text, words):
 def test_an_address_range_includes_both_of_its_ends():
     ips = ["9.255.255.255", "10.0.0.0", "10.0.255.255", "10.1.0.0"]
     assert address_grants("shop=10.0.0.0/16").uncovered("shop", ips) == {ips[0], ips[3]}
+
+
+@pytest.mark.parametrize(
+    "entry", ["*={Namespace}-*", "*=${namespace}-*", "{namespace}=shop-*", "Shop=shop-*"]
+)
+def test_a_grant_of_names_that_can_match_nothing_is_refused(entry):
+    with pytest.raises(ValueError, match="can match no name"):
+        name_grants(f"*={{namespace}}-[a-z]*,{entry}")

@@ -53,3 +53,10 @@ def test_a_service_is_trimmed_and_read_whatever_the_times_of_its_conditions(time
     manifest["status"] = {"conditions": [{"type": keys.SYNCED, "status": "True", "lastTransitionTime": time}]}
     service = decode_service(json.dumps(manifest).encode())
     assert (service.annotations, service.synced.since) == ({keys.NEG: "{}"}, since)
+
+
+def test_a_service_with_thousands_of_annotations_keeps_the_real_ones_and_few_others():
+    annotations = {f"negsync.dev/route-{number}": "" for number in range(5000)} | {keys.PAUSED: "true"}
+    raw = json.dumps({"metadata": {"name": "web", "annotations": annotations}}).encode()
+    kept = decode_service(raw).annotations
+    assert (kept[keys.PAUSED], len(kept)) == ("true", 41)

@@ -88,7 +88,10 @@ def given(service, *negs, ready=(1,), source=None, backends=(), others=None, fla
 
 
 def plan(*arguments, **options):
-    return plan_service(given(*arguments, **options))
+    before = repr(made := given(*arguments, **options))
+    planned = plan_service(made)
+    assert repr(made) == before, "the planner has changed its input"
+    return planned
 
 
 def writes(plan):

@@ -165,3 +165,38 @@ def test_a_node_is_named_where_there_is_no_pod(world, audit):
         {"address": "172.16.0.2:30000", "pod": None, "node": "tainted", "cause": "Terminating"},
         {"address": "172.16.0.3:30000", "pod": None, "node": "lost", "cause": "NotReady"},
     ]
+
+
+def test_a_pod_that_leaves_during_a_pause_is_still_named(world, audit):
+    start(world, audit)
+    world.cluster.annotate("web", {keys.PAUSED: "true"})
+    world.advance(5)
+    world.cluster.put_slice("web", [OTHER])
+    world.advance(60)
+    world.cluster.annotate("web", {keys.PAUSED: None})
+    world.advance(60)
+    assert stories(audit) == [("detach", "web-1", "Removed")]
+
+
+def test_a_move_after_an_unrelated_repair_is_not_called_drift(world, audit):
+    start(world, audit)
+    world.by_hand.attach(B, "web", [("10.9.9.9", 80)])
+    world.advance(300)
+    audit.clear()
+    world.cluster.put_slice("web", [endpoint(POD_A, B, pod="web-1"), OTHER])
+    world.advance(5)
+    assert stories(audit) == [("attach", "web-1", "Ready"), ("detach", "web-1", "Moved")]
+
+
+def test_a_patch_says_what_became_of_each_backend(world, audit):
+    start(world, audit, allow_backend_service="shop=lb")
+    world.by_hand.create_backend_service("lb")
+    for capacity in (100, 0, None):
+        entry = {"name": "lb", "max_rate_per_endpoint": 5, "capacity_scaler": capacity}
+        value = None if capacity is None else {"backend_services": {"80": [entry]}}
+        world.cluster.annotate("web", {keys.BACKENDS: value})
+        world.advance(30)
+    assert [line["backends"] for line in audit] == [
+        [{"neg": f"{zone}/web", "change": change, "capacity": capacity} for zone in (A, B)]
+        for change, capacity in (("added", 1), ("changed", 0), ("removed", None))
+    ]

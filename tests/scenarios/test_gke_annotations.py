@@ -187,3 +187,36 @@ def test_without_the_flag_gkes_annotation_holds_back_no_release(world):
     world.cluster.annotate("web", GKE)
     world.eventually(lambda: list(world.cluster.annotations()) == [keys.GKE_NEG])
     assert (world.ips(), world.cluster.finalizers(), world.cluster.condition()) == ({}, [], {})
+
+
+def test_with_autonegs_sync_annotation_a_capacity_that_is_removed_goes_back_to_full(world):
+    sync = {keys.AUTONEG_SYNC: {"capacity_scaler": True}}
+    start_joined(world, GKE | autoneg(max_rate_per_endpoint=5, capacity_scaler=50) | sync)
+    world.cluster.annotate("web", autoneg(max_rate_per_endpoint=5))
+    world.eventually(lambda: {each["capacityScaler"] for each in backends(world)} == {1})
+
+
+@pytest.mark.parametrize(
+    ("key", "typo"),
+    [(keys.AUTONEG, "controller.autoneg.dev/negs"), (keys.BACKENDS, "negsync.dev/backend-service")],
+)
+def test_a_slip_in_the_key_of_the_backends_takes_none_out(world, key, typo):
+    value = autoneg(name="web-80", max_rate_per_endpoint=5)[keys.AUTONEG]
+    start_joined(world, GKE | {key: value})
+    world.cluster.annotate("web", {key: None, typo: value})
+    assert f"{typo} is not read" in world.wait_for_reason("InvalidAnnotation")["message"]
+    world.consistently(lambda: len(backends(world)) == 2, SLOW_RETRY)
+    world.cluster.annotate("web", {typo: None})
+    world.eventually(lambda: not backends(world))
+
+
+@pytest.mark.parametrize("annotations", [autoneg(), GKE | autoneg()], ids=["own NEG key", "GKE's"])
+@pytest.mark.parametrize("paused", [None, "true"])
+def test_with_the_flag_off_a_wiped_status_takes_nothing_out_of_service(world, annotations, paused):
+    start_joined(world, annotations).stop()
+    world.start(**SETTINGS)
+    world.cluster.annotate("web", {keys.PAUSED: paused})
+    world.wait_for_reason("Paused" if paused else "InvalidAnnotation")
+    world.cluster.remove_finalizers("web", dict.fromkeys([*keys.WRITTEN_KEYS, keys.PAUSED]))
+    world.consistently(lambda: world.ips() == FULL and len(backends(world)) == 2, 5 * SLOW_RETRY)
+    assert world.cluster.condition()["reason"] == "InvalidAnnotation"

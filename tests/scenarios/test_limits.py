@@ -201,3 +201,19 @@ def test_a_hint_adds_to_a_list_and_following_it_works(world, flag):
     world.start(**settings | {flag: f"{before},{entry}"})
     world.wait_for_reason("Synced")
     world.eventually(lambda: {ip for ip, _ in world.by_hand.serving("lb")} == {POD_A, POD_B}, SLOW_RETRY)
+
+
+@pytest.mark.parametrize("ranges", ["bank=10.0.0.0/8", "shop=10.0.0.0/24"])
+def test_a_rename_under_a_later_range_detaches_nothing(world, ranges):
+    start_synced(world).stop()
+    world.start(allow_address_range=ranges)
+    world.cluster.annotate("web", {keys.NEG: exposing("new")})
+    world.consistently(lambda: world.ips() == FULL, 300)
+
+
+def test_a_range_that_leaves_a_port_with_nothing_is_not_green(world):
+    world.start(allow_address_range="shop=10.9.0.0/16")
+    world.web()
+    assert world.wait_for_reason("EndpointsSkipped")["status"] == "False"
+    world.cluster.put_slice("web", [("10.9.0.1", A), (POD_B, B)])
+    world.wait_for_reason("Synced")

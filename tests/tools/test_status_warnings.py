@@ -170,3 +170,16 @@ def test_a_tenant_is_told_the_truth_with_and_without_the_controllers_lease(world
     subject = {"kind": "Group", "name": f"system:serviceaccounts:{world.namespace}"}
     world.cluster.create(head | {"kind": "RoleBinding", "subjects": [subject], "roleRef": role})
     assert "whether a controller runs" not in eventually(lambda: check([(A, 1), (B, 1)]))
+
+
+def test_a_misspelt_key_shows_in_status_and_explain(world):
+    world.cluster.create_service(annotations={"solutions.cloud.google.com/hybird-neg": exposing("web")})
+    advice = f"did you mean {keys.NEG}?"
+    assert advice in warnings(status(world, "-n", world.namespace), world.namespace)["AnnotationIgnored"]
+    assert advice in status(world, f"{world.namespace}/web").err
+    assert advice in negsync(world, "explain", "svc/web", "-n", world.namespace, "-o", "json").out
+
+
+def test_explain_names_an_excluded_zone(web):
+    result = negsync(web, "explain", f"{POD_A}:8080", "-n", web.namespace, "-o", "json", exclude_zones=A)
+    assert f"its zone, {A}, is in --exclude-zones" in result.out

@@ -102,6 +102,16 @@ def test_a_limit_spares_a_neg_that_exists_but_not_one_that_the_edit_only_claims(
     assert not edit(existing, service({}), **limit)["allowed"]
 
 
+def test_a_name_that_may_be_borrowed_is_admitted():
+    assert edit(service(), allow_neg_name="*=shop-*", allow_adopt="shop=web")["allowed"]
+
+
+def test_a_service_in_conflict_takes_no_room():
+    other = service({keys.NEG: '{"exposed_ports":{"80":{"name":"api"}}}'}, "zz")
+    other["status"] = {"conditions": [{"type": keys.SYNCED, "status": "False", "reason": "Conflict"}]}
+    assert edit(service(), services=[other], max_negs_per_namespace="1")["allowed"]
+
+
 @pytest.mark.parametrize("status", [{}, listing("api")], ids=["asked for", "created"])
 def test_only_the_namespaces_own_negs_count_against_its_limit(status):
     api = {keys.NEG: '{"exposed_ports":{"80":{"name":"api"}}}'} | status

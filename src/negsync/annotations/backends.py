@@ -111,8 +111,12 @@ def _as_autoneg(autoneg: Autoneg, port: int | str, written: dict[str, Any]) -> d
         fields[_RATE] = fields[_CONNECTIONS] = None
     elif _number(fields, _RATE):
         fields[_CONNECTIONS] = None
-    if _capacity(fields, "capacity_scaler") is not None and not _syncs_capacity(autoneg.sync):
-        fields["initial_capacity"] = fields.pop("capacity_scaler")
+    scaler = "capacity_scaler"
+    given = next((key for key in (scaler, "initial_capacity") if _capacity(fields, key) is not None), None)
+    if _syncs_capacity(autoneg.sync):
+        fields[scaler] = fields[given] if given else 100
+    elif given == scaler:
+        fields["initial_capacity"] = fields.pop(scaler)
     if not fields.get("preference") and not fields.get("preferred_region"):
         fields["preference"] = "DEFAULT"
     return fields

@@ -24,6 +24,15 @@ def asks_gke_for_negs(service: Service) -> bool:
     return bool(annotation.exposed or annotation.error)
 
 
+def how_to_copy(own: str) -> str:
+    """Autoneg's defaults do not apply to negsync's own annotation."""
+    edits = (
+        " (give each entry a name and one balancing mode, and write capacity_scaler as initial_capacity"
+        " unless it is to be enforced)"
+    )
+    return f"copy the value to {own}{edits if own == keys.BACKENDS else ''}"
+
+
 def has_foreign_status(service: Service) -> bool:
     stored, written = (service.annotations.get(key) for key in keys.GKE_STATUS_KEYS)
     return stored is not None and (stored != written or written == _NOT_WRITTEN)
@@ -35,7 +44,7 @@ def refusals(service: Service) -> Iterator[tuple[str, Problem]]:
         if not service.reads_gke:
             message = (
                 f"{key}: --read-gke-annotations is off, so negsync only keeps what it has served until now;"
-                f" turn it on, copy the value to {own}, or to release, remove the annotation"
+                f" turn it on, {how_to_copy(own)}, or to release, remove the annotation"
             )
             yield key, Problem(Reason.INVALID_ANNOTATION, message)
         elif key == keys.GKE_NEG and has_foreign_status(service):

@@ -17,6 +17,7 @@ from negsync.model.errors import NegsyncError
 from negsync.model.objects import Service, once_per_version
 from negsync.model.problems import Problem, Reason
 from negsync.model.selector import parse_node_selector
+from negsync.model.spelling import meant_key, misspelling
 
 # The values that each of these annotations may have. The first is the default.
 _CHOICES = {
@@ -52,10 +53,12 @@ class ServiceSpec:
     # The length of the preStop sleep that the webhook adds to pods, or 0 for none.
     prestop_seconds: int = 0
     backends: BackendAnnotation = field(default_factory=BackendAnnotation)
+    # An annotation that is not read, but may be meant to name the backend services. No NEG then leaves one.
+    unread_backends: str | None = None
     # What is wrong, each with the annotation's key.
     errors: tuple[tuple[str, str], ...] = ()
     warnings: tuple[tuple[str, str], ...] = ()
-    # Why an annotation of GKE's or Autoneg's is not served, although its value may be right.
+    # Why an annotation is not served, although its value may be right.
     refusals: tuple[tuple[str, Problem], ...] = ()
 
     @property
@@ -97,6 +100,7 @@ def read_spec(service: Service) -> ServiceSpec:
         prestop_seconds=parsed.get(keys.PRESTOP_SECONDS, 0),
         target=chosen.get(keys.TARGET),
         backends=backends,
+        unread_backends=_in_place_of(service, keys.BACKENDS, keys.AUTONEG),
         errors=(*spec.errors, *errors, *((backends_key, error) for error in backends.errors)),
     )
 
@@ -145,11 +149,26 @@ def wants(service: Service, name: str, cluster_id: str) -> bool:
 
 def _read_neg_annotation(service: Service) -> ServiceSpec:
     key, refused = service.key_for(keys.NEG), dict(refusals(service))
+    # A slip in the key must no more release the NEGs than a slip in the value.
+    if (typed := _in_place_of(service, keys.NEG)) and is_managed(service):
+        message = f"{misspelling(typed, service.reads_gke)} Correct it, or to release the NEGs, remove it"
+        refused[key] = Problem(Reason.INVALID_ANNOTATION, message)
     if key in refused:
         return ServiceSpec(broken=True, refusals=tuple(refused.items()))
     text = service.annotations.get(key)
     spec = ServiceSpec() if text is None else _read_ports(service, key, parse_neg_annotation(text))
     return replace(spec, refusals=tuple(refused.items())) if refused else spec
+
+
+def _in_place_of(service: Service, own: str, *unread: str) -> str | None:
+    """If the Service lacks the annotation `own`, a key that is a misspelling of it, or is one of `unread`."""
+    if service.key_for(own) in service.annotations:
+        return None
+    meant = (own, keys.STAND_INS[own])
+    found = (
+        key for key in service.annotations if key in unread or meant_key(key, service.reads_gke) in meant
+    )
+    return next(found, None)
 
 
 def _read_backends(service: Service, key: str) -> BackendAnnotation:

@@ -152,7 +152,10 @@ class Settings(ProcessSettings, _CloudSettings):
         "NAMESPACE=NAME,...", values.grants, "", "Globs of backend services that may be joined."
     )
     allow_neg_name: Grants = option(
-        "NAMESPACE=NAME,...", values.grants, "", "Globs of the NEG names that may be chosen. Default: any."
+        "NAMESPACE=NAME,...",
+        values.name_grants,
+        "",
+        "Globs of the NEG names that may be chosen. Default: any.",
     )
     max_negs_per_namespace: int | None = option(
         "N", values.count_or_none, "", "The most NEG names that a namespace may have. Default: no limit."

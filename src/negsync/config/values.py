@@ -175,6 +175,16 @@ def grants(text: str) -> Grants:
     return Grants(tuple(_pairs(text, "shop=web-*")))
 
 
+def name_grants(text: str) -> Grants:
+    """Refuses an entry that can match nothing, because every name would then be refused."""
+    parsed = grants(text)
+    for space, glob in parsed.pairs:
+        if not re.fullmatch(r"[-a-z0-9*?!\[\]]+", space + glob.replace("{namespace}", "")):
+            rule = "use lower-case globs, and {namespace} only after the ="
+            raise ValueError(f"{f'{space}={glob}'!r} can match no name; {rule}")
+    return parsed
+
+
 def address_grants(text: str) -> AddressGrants:
     pairs = _pairs(text, "shop=10.0.0.0/16")
     return AddressGrants(tuple((space, _address_range(cidr)) for space, cidr in pairs))

@@ -99,8 +99,7 @@ class Service(_Derivable, frozen=True):
         if not self.annotations.keys().isdisjoint((keys.NEG, *keys.WRITTEN_KEYS)):
             return False
         # A replace-style sync wipes the status annotations and perhaps the finalizer, but not the condition.
-        synced = self.synced or Condition(False)
-        return keys.FINALIZER in self.finalizers or synced.holds or synced.message.startswith(keys.GKE_NEG)
+        return keys.FINALIZER in self.finalizers or self.synced is not None
 
     def find_port(self, port: int | str) -> ServicePort | None:
         """Finds a port by number or by name. If several protocols share the number, TCP wins."""

@@ -35,12 +35,12 @@ class Reason(StrEnum):
     BACKEND_SERVICE = "BackendServiceError"
     SECOND_WRITER = "SecondWriter"
     ZONE_RETIRED = "ZoneRetired"
+    ENDPOINTS_SKIPPED = "EndpointsSkipped"
     PROVISIONING = "Provisioning"
 
     # These are only ever Events: the NEGs are as right as they can be.
     RENAME_PENDING = "RenamePending"
     UNKNOWN_KEY = "UnknownKey"
-    ENDPOINTS_SKIPPED = "EndpointsSkipped"
     NEG_IN_USE = "NegInUse"
     LEFT_BEHIND = "LeftBehind"
     NO_ENDPOINTS = "NoEndpoints"

@@ -44,6 +44,10 @@ def check_ports(given: ServiceInput, supported: bool) -> Iterator[Item]:
             f"the Service has no port {some(lacking)}; add it, or take it out of {service.key_for(keys.NEG)}"
         )
         yield Problem(Reason.PORT_NOT_FOUND, message)
+    for port in filter(None, map(service.find_port, spec.ports)):
+        if port.protocol != "TCP":
+            message = f"port {port.port} is only {port.protocol}, and hybrid NEGs carry only TCP"
+            yield Notice(Reason.UNSUPPORTED_SERVICE, f"{message}; expose a TCP port")
 
 
 def check_zones(given: ServiceInput) -> Iterator[Item]:

@@ -1,11 +1,11 @@
 """The limits for tenants. They stop new NEGs and new endpoints, and never touch one that exists."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping
 
 from negsync.annotations.limits import may_choose, no_room_message, not_allowed_message
 from negsync.config.values import how_to_add
-from negsync.model.cloud import Endpoint
 from negsync.model.problems import Notice, Problem, Reason, some
+from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.ownership import NegOwnership
 from negsync.plan.result import Item, Requeue
@@ -39,11 +39,16 @@ def refused_names(given: ServiceInput, owners: Mapping[str, NegOwnership]) -> di
     return {} if unasked else {name: items for name, items in refusals.items() if items}
 
 
-def report_out_of_range(given: ServiceInput, port: int, endpoints: Set[Endpoint]) -> Iterator[Item]:
-    if ips := {each.ip for each in endpoints}:
+def report_out_of_range(
+    given: ServiceInput, port: int, desired: DesiredEndpoints, owners: Iterable[NegOwnership]
+) -> Iterator[Item]:
+    """It turns the condition False only if it leaves the port with nothing to attach and nothing attached."""
+    if ips := {each.ip for each in desired.barred}:
         grant = how_to_add(f"{given.service.key.namespace}={min(ips)}/32", "--allow-address-range")
         message = (
             f"port {port} may not attach {some(ips)}, though any that is attached stays;"
             f" use addresses in the namespace's ranges, or {grant}, or a wider range"
         )
-        yield Notice(Reason.ENDPOINTS_SKIPPED, message)
+        attached = any(state.endpoints or state.size for owner in owners for state in owner.held.values())
+        kind = Notice if desired.any_ready or attached else Problem
+        yield kind(Reason.ENDPOINTS_SKIPPED, message)

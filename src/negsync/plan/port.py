@@ -46,7 +46,7 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         yield Problem(Reason.UNSUPPORTED_SERVICE, source.unusable)
     if source.skipped:
         yield Notice(Reason.ENDPOINTS_SKIPPED, f"port {port.number} skips {some(set(source.skipped))}")
-    yield from report_out_of_range(given, port.number, port.desired.barred)
+    yield from report_out_of_range(given, port.number, port.desired, port.names)
     if source.why_empty:
         yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
     for owner in port.names:
@@ -147,9 +147,9 @@ def _join(
     for view in backends:
         if membership := wanted.get(view.state.ref):
             yield from place(view, membership, serving, outgoing, filled)
-        elif port.exclusive and given.protected:
+        elif port.exclusive and (given.protected or given.spec.unread_backends):
             if not view.ours.keys().isdisjoint((*serving, *outgoing)):
-                yield kept_in(given.service, view.state.ref, port.number)
+                yield kept_in(given, view.state.ref, port.number)
         elif port.exclusive and all_joined:
             yield from (Leave(view.state.ref, neg) for neg in (*serving, *outgoing))
 

@@ -64,6 +64,11 @@ class Metrics:
         self.service_synced = sampled(
             "negsync_service_synced", "The Synced condition, 1 or 0, with its reason.", [*service, "reason"]
         )
+        self.service_warnings = sampled(
+            "negsync_service_warnings",
+            "A Service's present problems, including those that leave Synced True.",
+            [*service, "reason"],
+        )
         self.unpatched = sampled(
             "negsync_service_unpatched_seconds",
             "How long negsync's patches of a Service have been refused or undone.",

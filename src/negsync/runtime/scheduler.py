@@ -65,8 +65,9 @@ class ThreadScheduler:
 
     def later(self, delay: float, job: Job) -> None:
         with self._changed:
-            heapq.heappush(self._timers, (self._clock.now() + delay, next(self._order), job))
-            self._changed.notify()
+            heapq.heappush(self._timers, timer := (self._clock.now() + delay, next(self._order), job))
+            if self._timers[0] is timer:
+                self._changed.notify()
 
     def trouble(self) -> str | None:
         return None if self._stopped or self._timer_thread.is_alive() else "the timer thread has died"

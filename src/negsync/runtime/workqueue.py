@@ -57,6 +57,8 @@ class WorkQueue(Generic[K]):
         self._order = itertools.count()
         self._failures: dict[K, int] = {}
         self._closed = False
+        # When each idle worker will wake by itself. Waking a thread costs as much as a small reconcile.
+        self._wake_times: list[float] = []
         self._metrics.depth.set_function(self.__len__)
         self._metrics.unfinished.set_function(lambda: sum(self.held_for()))
         self._metrics.longest.set_function(lambda: max(self.held_for(), default=0.0))
@@ -86,8 +88,7 @@ class WorkQueue(Generic[K]):
                 if len(self._timers) > 2 * len(self._due) + 100:
                     self._timers = sorted(each for each in self._timers if self._due.get(each[2]) == each[0])
                 heapq.heappush(self._timers, (due, next(self._order), key, urgent))
-                if self._timers[0][0] == due:
-                    self._changed.notify()
+                self._watch_timers()
 
     def retry(self, key: K) -> None:
         """Adds the key after its own backoff, which grows until `forget`."""
@@ -121,12 +122,14 @@ class WorkQueue(Generic[K]):
         """Like `poll`, but waits. None means that the queue is closed."""
         with self._changed:
             while (key := self.poll()) is None and not self._closed:
-                due = self.next_due()
-                self._changed.wait(None if due is None else due - self._clock.now())
-            if self._timers or len(self):
-                # This thread may have been the only one to wait for the earliest timer, or to hear that the
-                # last worker is no longer being kept free.
+                due = self._timers[0][0] if self._timers else math.inf
+                self._wake_times.append(due)
+                self._changed.wait(due - self._clock.now() if self._timers else None)
+                self._wake_times.remove(due)
+            if len(self):
+                # This thread may have been the only one to hear that the last worker is no longer kept free.
                 self._changed.notify()
+            self._watch_timers()
             return key
 
     def next_due(self) -> float | None:
@@ -151,6 +154,11 @@ class WorkQueue(Generic[K]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+
+    def _watch_timers(self) -> None:
+        """Makes sure that an idle worker wakes for the earliest timer."""
+        if self._timers and self._timers[0][0] < min(self._wake_times, default=-math.inf):
+            self._changed.notify()
 
     def _pop(self) -> tuple[K, float] | None:
         first = self._urgent_in_a_row < _MOST_URGENT_IN_A_ROW

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from negsync.annotations.ignored import ignored_annotations
 from negsync.annotations.spec import is_managed, read_spec
 from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
@@ -19,6 +20,7 @@ from negsync.tools.status_warnings import (
     StatusWarning,
     check_backend_services,
     check_controllers,
+    check_ignored,
 )
 
 _NO_ENDPOINT = "no ready endpoint in any zone"
@@ -72,7 +74,7 @@ def status_report(connection: Connection, lease: Key, namespace: str, name: str)
     """Reports on the Service of that name, or on all Services if `name` is empty."""
     with view_cluster(connection, namespace) as view:
         services = [_named(view, Key(namespace, name))] if name else view.services()
-        findings = list(check_controllers(connection, view, lease, name))
+        findings = [*check_controllers(connection, view, lease, name), *check_ignored(view, name)]
         _require_shard(view, services[0] if name else None, findings)
         readable = [service for service in services if _is_readable(view, service)]
         layouts = view.plans_if_unpaused(readable)
@@ -109,7 +111,9 @@ def _named(view: ClusterView, key: Key) -> Service:
     if service is None:
         raise NegsyncError(f"there is no Service {key}")
     if not is_managed(service):
-        raise NegsyncError(f"Service {key} has no NEG annotation; `negsync explain POD` shows what to add")
+        hints = [each.message for each in ignored_annotations(service)]
+        hint = hints[0] if hints else "`negsync explain POD` shows what to add"
+        raise NegsyncError(f"Service {key} has no NEG annotation; {hint}")
     return service
 
 
@@ -138,6 +142,9 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
         _neg_status(view, neg, layout, empty=neg.port not in wanting)
         for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
+    if read_spec(service).paused:
+        # It is the pause that keeps them, whatever a handover would do.
+        negs = [replace(each, held=[]) for each in negs]
     if _lacks_settings(view, service):
         negs = _ports(view, service)
         problems = [each for each in problems if each.reason in _OF_THE_SERVICE]

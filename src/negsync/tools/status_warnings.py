@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
+from negsync.annotations.ignored import ignored_annotations
 from negsync.annotations.spec import read_spec
 from negsync.compute.api import may_use_negs_of
 from negsync.config.cluster import EXCLUDED, serves_namespace
@@ -99,6 +100,15 @@ def _without_traffic(
             yield StatusWarning(
                 str(service.key), "NoBackendService", f"{subject} no backend service uses it; {fix}"
             )
+
+
+def check_ignored(view: ClusterView, name: str) -> Iterator[StatusWarning]:
+    """`name` narrows this to one Service."""
+    for service in sorted(view.watcher.services.all(), key=lambda each: each.key):
+        key = service.key
+        if view.covers(key) and name in ("", key.name) and not view.outside_shard(key.namespace, service):
+            for notice in ignored_annotations(service):
+                yield StatusWarning(str(key), notice.reason, notice.message)
 
 
 def check_controllers(connection: Connection, view: ClusterView, key: Key, name: str) -> Iterator[Finding]:

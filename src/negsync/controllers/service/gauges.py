@@ -1,5 +1,6 @@
 """The series of each Service, read from the reconciler at each scrape."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Set
 
 from negsync.cloudcache.cache import CloudCache
@@ -26,6 +27,10 @@ def export_services(
         conditions = ((key, record.condition or record.service.synced) for key, record in each_record())
         return (((*key, each.reason), each.holds) for key, each in conditions if each)
 
+    def warnings() -> Samples:
+        found = ((*key, each.reason) for key, record in each_record() for each in record.announced)
+        return Counter(found).items()
+
     def unpatched() -> Samples:
         for key, record in list(records.items()):
             seconds = record.metadata_patches.troubled_for(clock.now())
@@ -44,6 +49,7 @@ def export_services(
     sources = {
         metrics.out_of_sync: out_of_sync,
         metrics.service_synced: synced,
+        metrics.service_warnings: warnings,
         metrics.unpatched: unpatched,
         metrics.endpoints: endpoints,
     }

@@ -47,7 +47,11 @@ class IgnoredAnnotations:
         if service is None or not service.annotations or config.settings.dry_run:
             return set()
         served = config.serves(service.key.namespace) and config.in_shard(service)
-        return {(service.uid, notice) for notice in ignored_annotations(service)} if served else set()
+        return (
+            {(service.uid, notice) for notice in ignored_annotations(service, config.settings)}
+            if served
+            else set()
+        )
 
     def _tell(self, key: Key, uid: str, notice: Notice) -> None:
         if (service := self._services.get(key)) and (uid, notice) in self._told.get(key, ()):

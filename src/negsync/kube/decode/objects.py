@@ -29,7 +29,7 @@ from negsync.model.objects import (
     Slice,
     SliceEndpoint,
 )
-from negsync.model.spelling import misspelling
+from negsync.model.spelling import misspelt_among
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
@@ -56,9 +56,7 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
         created=_unix(meta.creation_timestamp),
         deleted=_unix(meta.deletion_timestamp) if meta.deletion_timestamp else None,
         labels=_shared_map(meta.labels),
-        annotations=_canonical_map(
-            tuple(item for item in (meta.annotations or {}).items() if _is_kept(item[0]))
-        ),
+        annotations=_service_annotations(meta.annotations or {}),
         finalizers=meta.finalizers or (),
         selector=_shared_map(spec.selector),
         type=intern(spec.type),
@@ -70,9 +68,9 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
     )
 
 
-@lru_cache(maxsize=4096)
-def _is_kept(key: str) -> bool:
-    return key in keys.SERVICE_ANNOTATIONS or key in keys.GKE_ANNOTATIONS or bool(misspelling(key))
+def _service_annotations(annotations: dict[str, str]) -> Mapping[str, str]:
+    kept = {*keys.SERVICE_ANNOTATIONS, *keys.GKE_ANNOTATIONS, *misspelt_among(annotations)}
+    return _canonical_map(tuple(item for item in annotations.items() if item[0] in kept))
 
 
 def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:

@@ -1,10 +1,10 @@
-"""What the audit log says of a write: its port, and the pod and the cause of each endpoint."""
+"""What the audit log says of a write: its port, and each endpoint or backend that it changes."""
 
 from typing import Any
 
 from negsync.endpoints.addresses import Member, find_members
 from negsync.endpoints.readiness import Readiness, readiness_of
-from negsync.model.cloud import Change, Endpoint, Verb, Write
+from negsync.model.cloud import Change, Endpoint, Patch, Verb, Write, capacity_of, neg_of
 from negsync.plan.endpoints.history import Cause, Departure, History
 from negsync.plan.observed import NegState, ResourceState
 from negsync.plan.result import Plan, Role
@@ -21,11 +21,29 @@ def audit_fields(plan: Plan, seen: ResourceState, write: Write) -> dict[str, Any
         for address in sorted(write.endpoints):
             member = members.get(address)
             if write.verb is Verb.ATTACH:
-                cause = _why_attached(member, restored=bool(seen.drifts) and address not in history.arrivals)
+                changed = address in history.arrivals or address in history.departures
+                cause = _why_attached(member, restored=bool(seen.drifts) and not changed)
             else:
                 member, cause = _why_detached(member, history.departures.get(address), released)
             fields["endpoints"].append(_entry(address, member, cause))
+    if isinstance(write, Patch):
+        fields["backends"] = _backends(write)
     return fields
+
+
+def _backends(patch: Patch) -> list[dict[str, Any]]:
+    before, after = (
+        {neg_of(each): each for each in side} for side in (patch.before.backends, patch.backends)
+    )
+    changed = (neg for neg in before | after if neg and before.get(neg) != after.get(neg))
+    return [
+        {
+            "neg": str(neg),
+            "change": "added" if neg not in before else "changed" if neg in after else "removed",
+            "capacity": capacity_of(after[neg]) if neg in after else None,
+        }
+        for neg in sorted(changed)
+    ]
 
 
 def _why_attached(member: Member | None, restored: bool) -> Cause:

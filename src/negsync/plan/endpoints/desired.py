@@ -13,16 +13,16 @@ from negsync.plan.observed import NegState
 class DesiredEndpoints:
     source: PortEndpoints
     # For each configured zone. No endpoint is in two zones.
-    by_zone: Mapping[str, Set[Endpoint]]
+    by_zone: Mapping[str, frozenset[Endpoint]]
     # The desired endpoints that are outside `--allow-address-range`. They are not attached, but they stay
     # desired, so that none is detached.
-    barred: Set[Endpoint]
+    barred: frozenset[Endpoint]
     # The Kubernetes zones whose endpoints are left out for now.
     excluded: Collection[str]
 
     @classmethod
     def of(cls, source: PortEndpoints, config: ClusterConfig, namespace: str) -> "DesiredEndpoints":
-        by_zone: dict[str, set[Endpoint]] = {zone: set() for zone in config.zones}
+        by_zone = dict.fromkeys(config.zones, frozenset[Endpoint]())
         barred, excluded = _out_of_range(source, config, namespace), config.settings.exclude_zones
         # Leaving a failing zone must not take a port's last ready endpoints with it.
         if all(endpoints <= barred for zone, endpoints in source.ready.items() if zone not in excluded):
@@ -45,7 +45,7 @@ class DesiredEndpoints:
         """Endpoints may be missing from this, so nothing may be removed because of it."""
         return bool(self.source.unknown or self.source.unusable)
 
-    def in_zone(self, zone: str) -> Set[Endpoint]:
+    def in_zone(self, zone: str) -> frozenset[Endpoint]:
         return self.by_zone.get(zone, frozenset())
 
     def zone_of(self, endpoint: Endpoint) -> str | None:
@@ -59,10 +59,10 @@ class DesiredEndpoints:
         return (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
 
 
-def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> Set[Endpoint]:
+def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> frozenset[Endpoint]:
     grants = config.settings.allow_address_range
     if not grants.pairs:
         return frozenset()
     wanted = set[Endpoint]().union(*source.ready.values(), *source.starting.values())
     ips = grants.uncovered(namespace, (each.ip for each in wanted))
-    return {each for each in wanted if each.ip in ips}
+    return frozenset(each for each in wanted if each.ip in ips)

@@ -92,11 +92,7 @@ def next_history(
     )
     arrivals = _arrivals(before, desired, states, now, timeout) if before else {}
     before = replace(before, compared=before.compared & compared) if before else History(name, {})
-    leaving = {
-        address: zone
-        for zone, state in states.items()
-        for address in desired.surplus(state) | (state.in_flight(Verb.ATTACH) - desired.in_zone(zone))
-    }
+    leaving = _leaving(before, desired, states)
     last_listed = find_members(before.listed, leaving.keys() - before.departures.keys())
     departures = {
         address: before.departures.get(address)
@@ -113,6 +109,22 @@ def next_history(
         # The last leader may have been in the middle of a handover, so no endpoint is trusted to work.
         arrivals = dict.fromkeys(chain(*desired.by_zone.values()), Arrival(now, now)) | arrivals
     return History(name, desired.source.listed, compared, arrivals, departures, {}, desired.excluded, seen)
+
+
+def _leaving(
+    before: History, desired: DesiredEndpoints, states: Mapping[str, NegState]
+) -> dict[Endpoint, str]:
+    """The zone of each endpoint that is not wanted where it is, or may be."""
+    leaving = {}
+    if unread := next((zone for zone, state in states.items() if state.endpoints is None), None):
+        # By the time that the NEG has been listed, the slices no longer say whose these addresses were.
+        changed = (view for key, view in before.listed.items() if view is not desired.source.listed.get(key))
+        known = set(before.departures).union(*(ready for view in changed for ready in view.ready.values()))
+        leaving = dict.fromkeys(known.difference(*desired.by_zone.values()), unread)
+    for zone, state in states.items():
+        unwanted = desired.surplus(state) | (state.in_flight(Verb.ATTACH) - desired.in_zone(zone))
+        leaving |= dict.fromkeys(unwanted, zone)
+    return leaving
 
 
 def _depart(before: History, address: Endpoint, zone: str, member: Member | None, now: float) -> Departure:

@@ -22,9 +22,15 @@ def unknown_port(service: Service, name: str) -> Problem:
     )
 
 
-def kept_in(service: Service, backend_service: BackendServiceRef, port: int) -> Problem:
+def kept_in(given: ServiceInput, backend_service: BackendServiceRef, port: int) -> Problem:
     cause = f"the NEGs of port {port} stay in backend service {backend_service}, which is no longer named"
-    return _held_back(cause, f"name it in {service.key_for(keys.BACKENDS)} again")
+    undo = f"name it in {given.service.key_for(keys.BACKENDS)} again"
+    if unread := given.spec.unread_backends:
+        return Problem(
+            Reason.INVALID_ANNOTATION,
+            f"{cause}, because {unread} is not read; {undo}, or to leave it, remove {unread}",
+        )
+    return _held_back(cause, undo)
 
 
 def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> dict[Endpoint, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from negsync.annotations.ignored import ignored_annotations
 from negsync.config.cluster import EXCLUDED
 from negsync.endpoints.nodes import LeftOut, node_selector_of
 from negsync.endpoints.readiness import Readiness, is_finished, is_starting, readiness_of, waits_at_gate
@@ -50,6 +51,8 @@ class ClusterLinks:
     def annotation(self) -> str:
         service, spec = self.service, self.shared.spec
         if not spec.any and not self.shared.kept:
+            for notice in ignored_annotations(service):
+                raise _split(notice.message)
             port = service.ports[0].port if service.ports else 80
             fix = f"""annotate it with {service.key_for(keys.NEG)}: '{{"exposed_ports":{{"{port}":{{}}}}}}'"""
             raise BrokenError(f"Service {service.key} asks for no NEG", fix)
@@ -219,6 +222,9 @@ class ClusterLinks:
                 fix = "give a container port that name"
                 return BrokenError(f"the pod has no port named {port.target_port}", fix)
             return BrokenError(f"its slice has no port named {port.name!r}", "add the port to the slice")
+        if zones := {entry.zone for entry, _ in self._entries} & {*self.shared.port(port).desired.excluded}:
+            fix = "none, if that is meant; else take the zone out of --exclude-zones"
+            return BrokenError(f"its zone, {some(zones)}, is in --exclude-zones", fix)
         if self._target == "host-port":
             return BrokenError(f"the pod has no hostPort for port {port.port}", "set one on the container")
         skipped = some(set(self.shared.port(port).desired.source.skipped))

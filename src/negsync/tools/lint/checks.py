@@ -11,7 +11,7 @@ from negsync.config import values
 from negsync.config.cluster import EXCLUDED, ClusterConfig
 from negsync.model import keys
 from negsync.model.objects import Service
-from negsync.model.problems import some
+from negsync.model.problems import Reason, some
 from negsync.tools.lint.fields import ANNOTATIONS, Mistake
 
 
@@ -161,19 +161,35 @@ def _against_the_limits(
     service: Service, spec: ServiceSpec, config: ClusterConfig, others: Iterable[Service]
 ) -> Iterator[Mistake]:
     """With no cloud to ask, a name in a Service's status is taken to exist. No limit applies to those."""
-    namespace, limit = service.key.namespace, config.settings.max_negs_per_namespace
-    existing = read_status(service.annotations).bindings
-    for name in filter(None, (*spec.ports.values(), *spec.unresolved.values())):
-        if namespace and name not in existing and not may_choose(config, service, name):
-            yield at_annotation(service.key_for(keys.NEG), not_allowed_message(config, namespace, name))
+    existing, limit = read_status(service.annotations).bindings, config.settings.max_negs_per_namespace
+    names = filter(None, (*spec.ports.values(), *spec.unresolved.values()))
+    yield from _against_the_names(service, [name for name in names if name not in existing], config)
     if limit is None or existing.keys() >= set((requested := requested_names(config, service)).values()):
         return
     counted = set(existing)
     for other in others:
         if other.key != service.key:
-            counted.update(read_status(other.annotations).bindings, requested_names(config, other).values())
+            counted.update(read_status(other.annotations).bindings, _waiting_for_room(config, other))
     for port, name in requested.items():
         if name in counted or len(counted) < limit:
             counted.add(name)
         else:
             yield at_annotation(service.key_for(keys.NEG), no_room_message(config, port))
+
+
+def _against_the_names(service: Service, new: list[str], config: ClusterConfig) -> Iterator[Mistake]:
+    namespace, key = service.key.namespace, service.key_for(keys.NEG)
+    if new and not namespace and config.settings.allow_neg_name.pairs:
+        yield _strict_warning(
+            key, "--allow-neg-name was not checked, because the namespace is unknown; give -n"
+        )
+    for name in new if namespace else ():
+        # A NEG that may be borrowed probably exists.
+        if not may_choose(config, service, name) and not config.settings.allow_adopt.cover(namespace, name):
+            yield at_annotation(key, not_allowed_message(config, namespace, name))
+
+
+def _waiting_for_room(config: ClusterConfig, service: Service) -> Iterable[str]:
+    """A name that has another owner is not going to be created."""
+    in_conflict = service.synced and service.synced.reason == Reason.CONFLICT
+    return () if in_conflict else requested_names(config, service).values()

@@ -46,7 +46,7 @@ def stray_keys(manifest: Manifest, reads_gke: bool) -> Iterator[Mistake]:
     for path in manifest.lines:
         key = path[-1] if path else ""
         if manifest.is_service and path[:-1] == ANNOTATIONS:
-            if message := misspelling(str(key)):
+            if message := misspelling(str(key), reads_gke):
                 yield Mistake(path, message)
         elif key in _read_keys(reads_gke) and path[:-1] == ANNOTATIONS:
             found = f"kind {kind!r} of apiVersion {version!r}"

@@ -24,7 +24,8 @@ def advance(scheduler, clock, seconds):
     """Moves the clock, and returns once the timers have been looked at."""
     clock.sleep(seconds)
     looked = threading.Event()
-    scheduler.later(0, looked.set)
+    # Only a timer that is earlier than all others wakes the thread.
+    scheduler.later(-seconds - 1, looked.set)
     assert looked.wait(30)
 
 

@@ -88,11 +88,11 @@ def _reached(times: Mapping[Problem, float], now: float) -> list[Problem]:
 
 def _settled_at(record: Record, plan: Plan, found: Set[Problem], troubled: bool, now: float) -> float:
     """From when the condition may become True."""
-    if troubled or record.has_new_neg:
+    if troubled or record.has_new_neg or not all(isinstance(each, Notice) for each in found):
         record.untroubled_since = None
         return NEVER
     record.untroubled_since = since = record.untroubled_since or now
-    if plan.incomplete or plan.undecided or not all(isinstance(each, Notice) for each in found):
+    if plan.incomplete or plan.undecided:
         return NEVER
     # A Service whose pods never stop changing always has a difference. After this wait, each difference
     # that it had while it was in trouble is either gone or overdue.

@@ -153,7 +153,8 @@ class CloudLinks:
         if read_spec(self._service).paused:
             return f"the Service is paused; once the reason for that has passed, remove {keys.PAUSED}"
         # The planner leaves out a ready address only if a limit bars it.
-        skips = [each.message for each in self._plan.notices if each.reason is Reason.ENDPOINTS_SKIPPED]
+        found = (*self._plan.problems, *self._plan.notices)
+        skips = [each.message for each in found if each.reason is Reason.ENDPOINTS_SKIPPED]
         if skips and not any(self._address in neg.wanted for neg in self._negs):
             return "; ".join(skips)
         full = (problem for problem in self._plan.problems if problem.reason is Reason.TOO_MANY_ENDPOINTS)

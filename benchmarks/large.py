@@ -15,6 +15,9 @@ from benchmarks.rig import UNLIMITED, Rig, fresh_rig, writes_in
 
 _RESYNC_PERIOD = 0.9 * 900
 _REST = 50
+_CHANGES = 200
+# The Event for a change is recorded 5 s after it, and is part of its cost.
+_LAST_EVENT = 6
 
 
 def one_change(bench: Bench) -> Iterator[Figure]:
@@ -23,27 +26,27 @@ def one_change(bench: Bench) -> Iterator[Figure]:
             rig.collect(lambda found: len(found) >= 3000, "the start-up checks")
             rig.until_quiet()
             before = running.cpu()
-            latencies, requests = sample(rig, population, list(itertools.islice(in_turn, 200)))
+            latencies, requests = sample(rig, population, list(itertools.islice(in_turn, _CHANGES)))
+            calls = Counter(each["method"] for each in requests + rig.until_quiet(_LAST_EVENT))
             cpu = (running.cpu() - before) * 1000
-            calls = Counter(each["method"] for each in requests + rig.until_quiet())
         of_changes = calls.total() - calls["list"] - calls["aggregatedList"]
         slow = statistics.quantiles(latencies, n=100)[-1]
-        return [statistics.median(latencies), slow, of_changes / len(latencies), cpu / len(latencies)]
+        return [statistics.median(latencies), slow, of_changes / _CHANGES, cpu / _CHANGES]
 
     with fresh_rig() as rig:
         population = Population(rig)
         in_turn = itertools.cycle(population.add("svc", 1000, 100))
         population.fill_cloud()
-        rig.operations_take(0.02)
-        floor = statistics.median(sample_floor(rig, population, list(itertools.islice(in_turn, 200))))
-        # The bare watcher has attached nothing to the real NEGs.
+        latencies, floor_cpu = sample_floor(rig, population, list(itertools.islice(in_turn, _CHANGES)))
+        floor = statistics.median(latencies)
+        # The bare watcher has attached nothing to the real NEGs. Operations go on taking no time, because a
+        # controller that does one at a time would otherwise be measured by its queue.
         population.fill_cloud()
-        rig.operations_take(0.02)
         median, slow, calls, cpu = bench.best(measure, anyone=True)
     yield Figure("One endpoint changes, among 1,000 Services: median", median, "ms", 2 * floor, floor)
     yield Figure("  99th percentile", slow, "ms", 100)
     yield Figure("  calls for each change", calls, "", 2, 2)
-    yield Figure("  CPU for each change", cpu, "ms")
+    yield Figure("  CPU for each change", cpu, "ms", floor=floor_cpu * 1000 / _CHANGES)
 
 
 def start_up(bench: Bench) -> Iterator[Figure]:
@@ -56,7 +59,9 @@ def start_up(bench: Bench) -> Iterator[Figure]:
             costs.append(bench.best(partial(_start_up, rig, 3 * services), anyone=True))
     (ready, empty_cpu, empty_memory), (_, cpu, memory), *larger = costs
     yield Figure("Start to ready, in an empty cluster", ready, "s")
-    yield Figure("Start with 1,000 Services and 100,000 endpoints: CPU", larger[0][1], "s")
+    yield Figure(
+        "Start with 1,000 Services and 100,000 endpoints: CPU", larger[0][1], "s", floor=empty_cpu[0]
+    )
     yield Figure("  peak memory", larger[0][2], "MiB", floor=empty_memory[0])
     for what, (_, more_cpu, more_memory) in zip(("Services", "endpoints"), larger, strict=True):
         cpu_growth = ratio(minus(more_cpu, empty_cpu), minus(cpu, empty_cpu))
@@ -72,6 +77,9 @@ def at_scale(bench: Bench) -> Iterator[Figure]:
             before = running.cpu()
             time.sleep(_REST)
             cpu, reads = (running.cpu() - before) / _REST, len(rig.requests()) * 60 / _REST
+            # Only a create loads the Compute SDK, and the peak has to include it.
+            population.add(f"new-{time.monotonic_ns()}", 1, 3)
+            rig.until_quiet(3)
             memory = running.memory()
         cpu += _resync_cpu(rig, controller) / _RESYNC_PERIOD
         return [memory, 100 * cpu, reads + 3000 * 60 / _RESYNC_PERIOD, len(writes_in(checks))]
@@ -94,7 +102,7 @@ def at_scale(bench: Bench) -> Iterator[Figure]:
         population.fill_cloud()
         memory, cpu, reads, writes = bench.best(rest, once=True)
         ready, earlier, later, more_writes = bench.best(restart, once=True)
-    yield Figure("1,000 Services, 100,000 endpoints, 5,000 others: peak memory", memory, "MiB", 256)
+    yield Figure("100,000 endpoints, 5,000 other Services, a create: peak memory", memory, "MiB", 256)
     yield Figure("  at rest, with the resync spread over its period: CPU", cpu, "%", 3)
     yield Figure("  at rest: reads a minute", reads, "", 1000)
     yield Figure("Restart at that size: ready after", ready, "s")

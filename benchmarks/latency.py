@@ -4,7 +4,7 @@ import sys
 import time
 
 from benchmarks.population import Population
-from benchmarks.rig import Request, Rig, wait_until
+from benchmarks.rig import Request, Rig, cpu_of, wait_until
 from negsync.sandbox.emulator.core import DEFAULT_PROJECT
 from negsync.sandbox.manifests import ZONES
 from negsync.sandbox.processes import Child
@@ -23,16 +23,17 @@ def sample(rig: Rig, population: Population, services: list[str]) -> tuple[list[
     return sorted((arrived[ip] - at) * 1000 for ip, at in sent.items()), requests
 
 
-def sample_floor(rig: Rig, population: Population, services: list[str]) -> list[float]:
-    """The same, with a bare watcher in the controller's place."""
+def sample_floor(rig: Rig, population: Population, services: list[str]) -> tuple[list[float], float]:
+    """The same, with a bare watcher in the controller's place. Also returns its CPU seconds."""
     access, log = rig.plane.access, rig.folder / "floor.log"
     version = rig.kube.get("/api/v1/namespaces", {"limit": 1})["metadata"]["resourceVersion"]
     rig.emulator("POST", "negs", zone=ZONES[0], name="floor")
     neg = f"{rig.endpoint}/compute/v1/projects/{DEFAULT_PROJECT}/zones/{ZONES[0]}/networkEndpointGroups/floor"
     arguments = [access.url, str(access.ca_file), access.token, version, f"{neg}/attachNetworkEndpoints"]
-    with Child([sys.executable, "-m", "benchmarks.floor", *arguments], log):
+    with Child([sys.executable, "-m", "benchmarks.floor", *arguments], log) as child:
         wait_until(log.read_text, "starting the bare watcher")
-        return sample(rig, population, services)[0]
+        before = cpu_of(child.pid)
+        return sample(rig, population, services)[0], cpu_of(child.pid) - before
 
 
 def arrivals(requests: list[Request]) -> dict[str, float]:

@@ -45,6 +45,12 @@ def wait_until(
         time.sleep(interval)
 
 
+def cpu_of(pid: int) -> float:
+    """Seconds, of all the process's threads, living and dead."""
+    # The ID that clock_getcpuclockid(3) gives. /proc counts only in hundredths.
+    return time.clock_gettime((~pid << 3) | 2)
+
+
 @dataclass
 class Running:
     pid: int
@@ -52,9 +58,7 @@ class Running:
     ready: float
 
     def cpu(self) -> float:
-        """Seconds, of all its threads, living and dead."""
-        # The ID that clock_getcpuclockid(3) gives. /proc counts only in hundredths.
-        return time.clock_gettime((~self.pid << 3) | 2)
+        return cpu_of(self.pid)
 
     def until_idle(self) -> None:
         """Waits for a tenth of a second in which it uses next to no CPU."""

@@ -35,6 +35,7 @@ pytest_plugins = ["tests.support.guards", "tests.support.shared_control_plane", 
 START_FIRST = (
     "tests/deploy/test_install.py",
     "tests/e2e/test_demo.py",
+    "tests/e2e/test_tutorial.py",
     "tests/deploy/test_dockerfile.py",
     "tests/e2e/test_own_cluster.py",
     "tests/monitoring/test_queries.py",

@@ -5,6 +5,7 @@ ignore the configured endpoint. The rest is raw JSON on the same connections. Th
 for a page or a batch of endpoints, and drops the fields of a backend service that it does not know.
 """
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,13 +62,18 @@ class ComputeClient:
         self._credentials = credentials
         self._transport = Transport(endpoint, credentials)
         self._negs: Any = None
+        self._loading = threading.Lock()
 
     def load_sdk(self) -> None:
-        """Only creates and deletes need the SDK, which takes as long to import as all the rest of negsync."""
-        if self._negs is None:
-            from negsync.compute import sdk
+        """Only creates and deletes need the SDK, which takes 60 MiB and as long to import as all the rest.
 
-            self._negs = sdk.neg_client(self._endpoint, self._transport)
+        So a replica that stands by never loads it, and a leader that has restarted catches up first.
+        """
+        with self._loading:
+            if self._negs is None:
+                from negsync.compute import sdk
+
+                self._negs = sdk.neg_client(self._endpoint, self._transport)
 
     def authorize(self) -> None:
         """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""

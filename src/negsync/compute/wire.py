@@ -71,18 +71,20 @@ class _Member(_Wire):
     network_endpoint: _NetworkEndpoint = field(default_factory=_NetworkEndpoint)
     healths: tuple[_Health, ...] = ()
 
+    def states(self) -> tuple[str, ...]:
+        return tuple(health.health_state for health in self.healths if health.health_state)
+
 
 class EndpointPage(Page):
     items: list[_Member] = []
 
     def members(self, default_port: int) -> dict[Endpoint, tuple[str, ...]]:
         """Each endpoint, with what each load balancer says of its health."""
-        return {
-            Endpoint(
-                intern(item.network_endpoint.ip_address), item.network_endpoint.port or default_port
-            ): tuple(health.health_state for health in item.healths if health.health_state)
-            for item in self.items
-        }
+        members = {}
+        for item in self.items:
+            address = Endpoint(item.network_endpoint.ip_address, item.network_endpoint.port or default_port)
+            members[address] = item.states() if item.healths else ()
+        return members
 
 
 class _Named(_Wire):

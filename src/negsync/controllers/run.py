@@ -1,7 +1,6 @@
 """The wiring of `negsync run`."""
 
 import json
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
@@ -100,8 +99,6 @@ def run(
 
     with supervised(watcher, informers, process), server(config, watcher, kube, process):
         if not process.stop.is_set():
-            # Being ready does not depend on the SDK, but the first create should not have to wait for it.
-            threading.Thread(target=compute.client.load_sdk, name="imports", daemon=True).start()
             lead(elector, work, process.stop, clock, metrics, process.health)
 
 

@@ -39,24 +39,25 @@ def many_changes(bench: Bench) -> Iterator[Figure]:
     def change_all(remove: int) -> tuple[float, int]:
         in_parallel(lambda name: population.change(name, add=1, remove=remove), names)
         changed, expected = time.monotonic(), len(names) * (1 + remove)
-        requests = rig.collect(lambda found: len(writes_in(found)) >= expected, "the writes")
+        requests = rig.collect(lambda found: len(writes_in(found)) >= expected, "the writes", 1800)
         calls = [each for each in requests + rig.until_quiet(4) if each["method"] != "list"]
         return writes_in(requests)[-1]["time"] + _OPERATION - changed, len(calls)
 
-    def measure(controller: Controller) -> Sequence[float]:
+    def measure(controller: Controller) -> Sequence[float | None]:
         with rig.running(controller):
             # The start-up checks have to leave the rate limit's window first.
             rig.until_quiet()
             time.sleep(_RATE_WINDOW)
             rig.requests()
-            return [*change_all(remove=0), *change_all(remove=1)]
+            # A controller that does one operation at a time needs over ten minutes for the first half alone.
+            return [*change_all(remove=0), change_all(remove=1)[0] if controller.negsync else None]
 
     with fresh_rig() as rig:
         population = Population(rig)
         names = population.add("svc", 200, 6)
         population.fill_cloud()
         rig.operations_take(_OPERATION)
-        added, calls, replaced, _ = bench.best(measure, once=True)
+        added, calls, replaced = bench.best(measure, once=True, anyone=True)
     yield Figure(
         "200 Services change at once: after the last change", added, "s", 1.5 * _OPERATION, _OPERATION
     )

@@ -187,6 +187,21 @@ def test_the_gate_waits_for_the_old_name_though_the_status_is_wiped_during_its_d
     gate_waits_for_health_in(world, "web")
 
 
+@pytest.mark.parametrize(("retired", "wrong"), [(B, C), (C, B)])
+def test_a_retired_zone_keeps_a_ready_endpoint_that_another_zone_has_to_lose(world, retired, wrong):
+    first = world.start(neg_zones=f"{A},{B},{C}")
+    world.web()
+    world.cluster.put_slice("web", [(POD_B, retired)])
+    world.wait_for_ips({A: set(), retired: {POD_B}, wrong: set()})
+    hold(world, zones=(A, B, C))
+    first.stop()
+    world.by_hand.attach(wrong, "web", [(POD_B, 8080)])
+
+    world.start(neg_zones=f"{A},{wrong}")
+    world.advance(A_LONG_WHILE)
+    assert world.ips() == {A: {POD_B}, retired: {POD_B}, wrong: set()}
+
+
 def test_a_retired_zone_that_the_new_name_never_had_does_not_hold_up_the_gate(world):
     gated.service(world)
     first = gated.start(world, neg_zones=f"{A},{B},{C}")

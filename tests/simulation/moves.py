@@ -43,9 +43,9 @@ class Moves(Stage):
     def change(self, key, annotations=None, **fields):
         service = self.cluster.services.objects.get(key)
         if service:
-            self._note_finalizer(
-                self.cluster.put_service(replace(self.cluster.annotate(service, annotations or {}), **fields))
-            )
+            service = replace(self.cluster.annotate(service, annotations or {}), **fields)
+            self._note_finalizer(self.cluster.put_service(service))
+            self.asked_for[key] |= {*(oracle.exposed(service) or {}).values()}
         return annotations or fields
 
     def churn(self, key, terminating=True):

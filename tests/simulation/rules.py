@@ -53,7 +53,9 @@ def check_write(history, request):
 def check_patch(history, before, after):
     bindings = oracle.unlisted(after).get("bindings", ())
     back = oracle.releasing(before) & {each["name"] for each in bindings if each["phase"] == "Replaced"}
-    require(not back, "a released NEG stays released", back)
+    # A name that is asked for again is active from then on, even if the patch that says so has failed.
+    require(back <= history.asked_for[before.key], "a released NEG stays released", back)
+    history.asked_for[before.key] -= oracle.releasing(after) - oracle.releasing(before)
     names, zones = oracle.status(after)
     for name in set(names.values()) - set(oracle.status(before)[0].values()) - history.deleted_unseen:
         restored = (before.key, name) in history.once_listed

@@ -21,6 +21,8 @@ from negsync.plan.observed import NegState
 from negsync.plan.ownership import NegOwnership
 from negsync.plan.result import Difference, Item, Leave, NegPlan, Role
 
+_RETIRED = "its NEG is in a zone that is no longer configured, and may still be in use"
+
 
 @dataclass(frozen=True)
 class Port:
@@ -74,6 +76,7 @@ def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Itera
             surplus = desired.surplus(state)
             held = {each: history.held[each] for each in history.held.keys() & surplus}
             held |= spared(given, port.number, surplus)
+            held |= dict.fromkeys(desired.kept_in_retired_zone(state), _RETIRED)
             yield from plan_endpoints(
                 given, state, wanted, frozenset() if desired.partial else surplus - held.keys()
             )

@@ -56,7 +56,14 @@ class DesiredEndpoints:
 
     def surplus(self, state: NegState) -> Set[Endpoint]:
         """What one NEG holds and should not. `handover.py` decides when each of these may go."""
-        return (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
+        unwanted = (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
+        return unwanted - self.kept_in_retired_zone(state)
+
+    def kept_in_retired_zone(self, state: NegState) -> Set[Endpoint]:
+        """A NEG whose zone is no longer configured may still be in use, so it loses no desired endpoint."""
+        if state.ref.zone in self.by_zone:
+            return frozenset()
+        return {each for each in state.endpoints or () if self.zone_of(each)}
 
 
 def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> frozenset[Endpoint]:

@@ -99,8 +99,6 @@ class _Handover:
         if desired.partial:
             return "the Service's endpoints are not fully known"
         if home := desired.zone_of(address):
-            if self._attached_in[address] not in desired.by_zone:
-                return "its NEG is in a zone that is no longer configured, and may still be in use"
             return (
                 None if address in self._staying.get(home, ()) else "it is not attached in its new zone yet"
             )

@@ -16,20 +16,21 @@ def test_random_histories_keep_every_rule_and_converge():
     assert result.stdout == "25 histories, 0 failed\n", result.stdout + result.stderr
 
 
+# Each search begins at a seed that is known to show the fault. If a change shifts that, it only takes longer.
 @pytest.mark.parametrize(
-    ("sabotage", "rule"),
+    ("sabotage", "first", "rule"),
     [
-        ("partial-knowledge", "nothing is removed on partial knowledge"),
-        ("ownership", "no write without ownership"),
-        ("lease", "no write without the Lease"),
-        ("stale-writes", "no wanted endpoint is detached"),
-        ("garbage-collector", "nothing leaks"),
-        ("signals", "a Service that stays out of sync is not reported as fine"),
-        ("handover", "the last working endpoints leave only after their replacement works"),
-        ("life-cycle", "a released NEG stays released"),
+        ("partial-knowledge", 1, "nothing is removed on partial knowledge"),
+        ("ownership", 1, "no write without ownership"),
+        ("lease", 30, "no write without the Lease"),
+        ("stale-writes", 71, "no wanted endpoint is detached"),
+        ("garbage-collector", 1, "nothing leaks"),
+        ("signals", 0, "a Service that stays out of sync is not reported as fine"),
+        ("handover", 0, "the last working endpoints leave only after their replacement works"),
+        ("life-cycle", 12, "a released NEG stays released"),
     ],
 )
-def test_a_rule_that_is_broken_on_purpose_is_caught(sabotage, rule):
-    result = simulate("--sabotage", sabotage, "--until", rule)
+def test_a_rule_that_is_broken_on_purpose_is_caught(sabotage, first, rule):
+    result = simulate("--sabotage", sabotage, "--first", str(first), "--until", rule)
     assert result.returncode == 1
     assert result.stdout.startswith("seed ") and rule in result.stdout

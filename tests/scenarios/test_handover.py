@@ -3,7 +3,7 @@
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import Delay, ErrorKind, HttpError, ReplyLost
+from negsync.sandbox.emulator import Delay, ErrorKind, HttpError, Lists, Redundant, ReplyLost
 from negsync.sandbox.manifests import endpoint
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
@@ -458,3 +458,72 @@ def test_a_port_whose_endpoints_are_unknown_is_not_planned_every_second(world):
     world.advance(60)
     assert before > 0
     assert controller.metric("controller_runtime_reconcile_total") - before < 10
+
+
+@pytest.mark.parametrize(("retired", "home"), [(A, B), (B, A)])
+def test_health_counts_in_whichever_of_an_addresses_zones_shows_it(world, retired, home):
+    first = world.start()
+    world.web(endpoints=[endpoint(POD_A, retired, pod="blue")])
+    world.wait_for_ips({retired: {POD_A}, home: set()})
+    hold(world, zones=[home], shows_health=True, health_delay=30)
+    hold(world, zones=[retired], backend_service="shows-no-health")
+    first.stop()
+    world.start(neg_zones=home)
+    world.advance(400)
+    assert world.ips() == {A: {POD_A}, B: {POD_A}}
+
+    world.cloud.clear_requests()
+    world.cluster.put_slice("web", [endpoint(GREEN_A, home, pod="green")])
+    no_detach_for(world, 27)
+    detach_within(world, 6)
+
+
+def test_a_copy_that_drains_in_another_zone_does_not_use_up_the_time_for_a_handover(world):
+    world.start()
+    world.web(endpoints=pods(POD_A))
+    world.wait_for_ips({A: {POD_A}, B: set()})
+    hold(world, drain_seconds=3600, shows_health=True, health_delay=30)
+    world.by_hand.attach(B, "web", [(POD_A, 8080)])
+    detach_within(world, 60)
+    world.advance(400)
+
+    world.cloud.clear_requests()
+    world.cluster.put_slice("web", pods(POD_A, GREEN_A))
+    world.advance(2)
+    world.cluster.put_slice("web", [*terminating(POD_A), *pods(GREEN_A)])
+    no_detach_for(world, 27)
+    detach_within(world, 6)
+
+
+def test_a_pod_is_not_taken_for_the_one_that_had_its_address_in_another_zone(world):
+    world.start()
+    world.web(endpoints=[endpoint(POD_A, A, pod="first"), *pods(GREEN_A)])
+    world.wait_for_ips({A: {POD_A, GREEN_A}, B: set()})
+    hold(world, drain_seconds=600)
+    for others in (
+        pods(GREEN_A),
+        [*pods(GREEN_A), endpoint(POD_A, B, pod="second", ready=False, serving=False)],
+        [*pods(GREEN_A), endpoint(POD_A, B, pod="second")],
+        [endpoint(POD_A, B, pod="second")],
+    ):
+        world.cluster.put_slice("web", others)
+        world.advance(40)
+
+    world.cloud.clear_requests()
+    ending = endpoint(POD_A, B, pod="second", ready=False, serving=True, terminating=True)
+    world.cluster.put_slice("web", [ending])
+    no_detach_for(world, 100)
+    assert world.ips()[B] == {POD_A}
+
+
+@pytest.mark.parametrize("redundant", Redundant)
+def test_a_lagging_list_does_not_make_a_replacement_of_an_endpoint_that_was_detached(world, redundant):
+    start(world, shows_health=False)
+    behaviour = world.cloud.behaviour
+    behaviour.operation_latency, behaviour.lists, behaviour.stale_seconds = 8.0, Lists.STALE, 2.0
+    behaviour.redundant = redundant
+    world.cluster.put_slice("web", pods(POD_B))
+    world.advance(7)
+    world.cluster.put_slice("web", pods(POD_A))
+    world.consistently(lambda: any(world.ips().values()), 40)
+    world.wait_for_ips({A: {POD_A}, B: set()})

@@ -2,6 +2,8 @@
 controller's code.
 """
 
+from functools import partial
+
 from negsync.model import keys
 from tests.simulation import oracle
 from tests.simulation.rules import require
@@ -35,6 +37,8 @@ def check_signals(history, memory):
         memory.clear()
     if not can_patch:
         return
+    if not memory:
+        cluster.slices.cache.subscribe(partial(_on_slice, history, memory))
     wanted = _wanted(history)
     before, deadlines = memory.get("wanted"), {}
     for (key, zone, name), ready in wanted.items():
@@ -53,6 +57,16 @@ def check_signals(history, memory):
             deadlines[identity] = deadline
             require(now < deadline or not green, RULE, f"{key} differs from {zone}/{name} in {what}")
     memory.update(process=process, wanted=wanted, deadlines=deadlines)
+
+
+def _on_slice(history, memory, old, new):
+    """An endpoint may leave the slices and come back between two checks, which counts as a change."""
+    gone = set(old.endpoints if old else ()) - set(new.endpoints if new else ())
+    ips, deadlines = {each.addresses[0] for each in gone}, memory.get("deadlines", {})
+    for identity, deadline in deadlines.items():
+        *_, what, is_missing = identity
+        if is_missing and what[0] in ips:
+            deadlines[identity] = max(deadline, history.timeline.now() + _A_CHANGE)
 
 
 def _wanted(history):

@@ -214,8 +214,11 @@ def _endpoint_troubles(
     healths = view.cloud.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
     # A command cannot tell how long a handover has lasted, so one that has a time limit is not in sync yet.
-    history = plan.memory.histories.get(neg.ref.name)
-    pending.update(each for each in neg.held if history and history.departures[each].since != NEVER)
+    if history := plan.memory.histories.get(neg.ref.name):
+        timed = {
+            address for address, each in history.departures.items() if each.since != NEVER and not each.wanted
+        }
+        pending |= timed & neg.held.keys()
     draining = {each for each, states in healths.items() if "DRAINING" in states}
     unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
     found = {

@@ -16,7 +16,7 @@ from negsync.plan.calls import read, when_due
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.history import Cause, Departure, History, next_history
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.observed import LONG_AGO, NEVER, NegState
+from negsync.plan.observed import LIST_LAG, LONG_AGO, NEVER, NegState
 from negsync.plan.result import Item, Read, Requeue
 
 # Slices are deleted and written one at a time, so an endpoint can be in none of them for a moment.
@@ -65,7 +65,7 @@ class _Handover:
     def hold(self) -> tuple[History, list[Item]]:
         now = self.given.now
         departures, held, deadlines = dict(self.history.departures), {}, set()
-        for address in self._attached_in:
+        for address in set[Endpoint]().union(*self._leaving.values()):
             departure = self._checked(address, departures[address])
             departure = replace(departure, since=min(departure.since, now))
             if reason := self._hold_with_no_limit(address, departure):
@@ -132,7 +132,7 @@ class _Handover:
         began = min(self.given.now, *(self.history.departures[each].since for each in waiting))
         for zone, state in self.states.items():
             has_new = self._shows_health and not self._staying[zone].isdisjoint(self._replacements)
-            if has_new or zone in self._attached_in.values():
+            if has_new or zone in self._leaving:
                 # Only the first reading is urgent. The wait ends at its time limit even if the others starve.
                 first = state.health_at < began
                 poll = read(self.given, state, Read(state.ref, urgent=first, health=True))
@@ -146,18 +146,25 @@ class _Handover:
 
     @cached_property
     def _staying(self) -> Mapping[str, frozenset[Endpoint]]:
-        return {zone: state.staying() for zone, state in self.states.items()}
+        return {zone: state.staying() - self._unsure(state) for zone, state in self.states.items()}
+
+    def _unsure(self, state: NegState) -> Set[Endpoint]:
+        """A list that lags may still show an endpoint that was detached, and that is now wanted again."""
+        if state.listed_at >= state.doubted_at + LIST_LAG:
+            return state.in_flight(Verb.ATTACH)
+        finished = (each.endpoints for each in state.recent if each.verb is Verb.ATTACH)
+        return state.in_flight(Verb.ATTACH) | set(self.history.arrivals).difference(*finished)
 
     @cached_property
-    def _attached_in(self) -> Mapping[Endpoint, str]:
-        """The zone of each departure whose detach can still be called off."""
-        return {
-            address: zone
-            for zone, state in self.states.items()
-            for address in (self.history.departures.keys() & (state.endpoints or ()))
+    def _leaving(self) -> Mapping[str, Set[Endpoint]]:
+        """By zone, the departures whose detach can still be called off. Zones may share an address."""
+        by_zone = {
+            zone: (self.history.departures.keys() & (state.endpoints or ()))
             - state.in_flight(Verb.DETACH, accepted_by=self.given.now)
-            if address not in self.desired.in_zone(zone)
+            - self.desired.in_zone(zone)
+            for zone, state in self.states.items()
         }
+        return {zone: addresses for zone, addresses in by_zone.items() if addresses}
 
     @cached_property
     def _replacements(self) -> Set[Endpoint]:
@@ -185,7 +192,7 @@ class _Handover:
     def _proven(self) -> Set[Endpoint]:
         """The new endpoints that have been seen to work."""
         new = self.history.arrivals.keys() & self._replacements
-        if self._attached_in and not self._unread and not self._shows_health:
+        if self._leaving and not self._unread and not self._shows_health:
             return new
         healths = (state.health for state in self._read_lately.values())
         # Every load balancer must say HEALTHY, because each of them loses the old endpoints.
@@ -198,7 +205,7 @@ class _Handover:
 
     @cached_property
     def _unread(self) -> Set[str]:
-        return set(self._attached_in.values()) - self._read_lately.keys()
+        return self._leaving.keys() - self._read_lately.keys()
 
     @cached_property
     def _shows_health(self) -> bool:

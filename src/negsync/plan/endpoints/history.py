@@ -54,6 +54,8 @@ class Departure(Struct, frozen=True):
     wanted_at: float = LONG_AGO
     # Whether the slices still list its address.
     listed: bool = False
+    # Whether its address is wanted in the NEG of another zone.
+    wanted: bool = False
 
 
 class History(Struct, frozen=True):
@@ -93,17 +95,7 @@ def next_history(
     arrivals = _arrivals(before, desired, states, now, timeout) if before else {}
     before = replace(before, compared=before.compared & compared) if before else History(name, {})
     leaving = _leaving(before, desired, states)
-    last_listed = find_members(before.listed, leaving.keys() - before.departures.keys())
-    departures = {
-        address: before.departures.get(address)
-        or _depart(before, address, zone, last_listed.get(address), now)
-        for address, zone in leaving.items()
-    }
-    listed = find_members(desired.source.listed, departures.keys())
-    departures = {
-        address: _as_listed(each, address, listed.get(address), desired)
-        for address, each in departures.items()
-    }
+    departures = _departures(before, desired, leaving, now)
     seen = before.seen if desired.partial or compared <= before.seen else before.seen | compared
     if any(departures[address].working for address, zone in leaving.items() if zone not in before.seen):
         # The last leader may have been in the middle of a handover, so no endpoint is trusted to work.
@@ -125,6 +117,22 @@ def _leaving(
         unwanted = desired.surplus(state) | (state.in_flight(Verb.ATTACH) - desired.in_zone(zone))
         leaving |= dict.fromkeys(unwanted, zone)
     return leaving
+
+
+def _departures(
+    before: History, desired: DesiredEndpoints, leaving: Mapping[Endpoint, str], now: float
+) -> dict[Endpoint, Departure]:
+    # An address that was wanted in one zone at the last plan begins afresh. How and when it left another
+    # zone, where it may still be draining, says nothing of the pod that has it now.
+    known = {address: each for address, each in before.departures.items() if not each.wanted}
+    last_listed = find_members(before.listed, leaving.keys() - known.keys())
+    listed = find_members(desired.source.listed, leaving.keys())
+    departures = {}
+    for address, zone in leaving.items():
+        departure = known.get(address) or _depart(before, address, zone, last_listed.get(address), now)
+        departure = replace(departure, wanted=bool(desired.zone_of(address)))
+        departures[address] = _as_listed(departure, listed.get(address))
+    return departures
 
 
 def _depart(before: History, address: Endpoint, zone: str, member: Member | None, now: float) -> Departure:
@@ -158,7 +166,7 @@ def _newly_wanted(before: History, addresses: set[Endpoint]) -> Set[Endpoint]:
 
 
 def _as_unlisted(departure: Departure) -> Departure:
-    if departure.cause in (Cause.MOVED, Cause.ZONE_EXCLUDED):
+    if departure.cause is Cause.ZONE_EXCLUDED:
         # It was ready until now, so it gets the same waits as any ready endpoint that vanishes.
         return replace(departure, cause=Cause.REMOVED, since=NEVER, listed=False)
     # A pod that leaves the slices while it is terminating or unready has stopped.
@@ -166,9 +174,7 @@ def _as_unlisted(departure: Departure) -> Departure:
     return replace(departure, working=departure.working and not stopped, listed=False)
 
 
-def _as_listed(
-    departure: Departure, address: Endpoint, member: Member | None, desired: DesiredEndpoints
-) -> Departure:
+def _as_listed(departure: Departure, member: Member | None) -> Departure:
     """Brings a departure up to date with what the slices say of its address now."""
     if departure.cause is Cause.REASSIGNED:
         return departure
@@ -176,7 +182,7 @@ def _as_listed(
         return _as_unlisted(departure)
     readiness = readiness_of(member.entry)
     if readiness is Readiness.READY:
-        cause = Cause.MOVED if desired.zone_of(address) else Cause.ZONE_EXCLUDED
+        cause = Cause.MOVED if departure.wanted else Cause.ZONE_EXCLUDED
     elif departure.member and departure.member.entry.pod not in ("", member.entry.pod):
         return replace(departure, cause=Cause.REASSIGNED, working=False)
     else:

@@ -34,16 +34,22 @@ ROWS = {
     "--controller",
     metavar="COMMAND",
     help="Also measure another controller. {kubeconfig}, {endpoint}, {project}, {zones} and {health} are"
-    " filled in; it must serve /readyz at {health}.",
+    " filled in; it must serve /readyz at {health}. It takes part in one-change, start-up and many-changes.",
 )
-@click.option("--repeat", default=3, type=click.IntRange(1), help="Take the best of this many runs.")
+@click.option(
+    "--repeat",
+    default=3,
+    type=click.IntRange(1),
+    show_default=True,
+    help="Take the best of this many runs, except in the rows that take minutes.",
+)
 def main(rows: tuple[str, ...], against: str | None, controller: str | None, repeat: int) -> None:
-    """Runs the ROWS, or all of them. Exits with 1 if a target is missed."""
+    """Runs the ROWS, or all of them (see docs/performance.md). Exits with 1 if a target is missed."""
     missed = False
     with scratch_directory("negsync-bench-") as folder:
         controllers = [THIS]
         controllers += [Controller.of_commit(against, folder)] if against else []
-        controllers += [Controller("Other", controller)] if controller else []
+        controllers += [Controller.of_command(controller)] if controller else []
         click.echo(row("Work", *(each.name for each in controllers), "Floor", "Target"))
         for name in rows or ROWS:
             for figure in ROWS[name](Bench(controllers, repeat)):

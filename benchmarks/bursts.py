@@ -11,7 +11,7 @@ from benchmarks.controllers import Bench, Controller
 from benchmarks.figures import Figure
 from benchmarks.latency import arrivals, sample
 from benchmarks.population import Population, in_parallel
-from benchmarks.rig import UNLIMITED, fresh_rig, of_method, writes_in
+from benchmarks.rig import PERIODIC, UNLIMITED, fresh_rig, of_method, writes_in
 from negsync.sandbox.manifests import ZONES
 
 _OPERATION = 2.0
@@ -40,7 +40,7 @@ def many_changes(bench: Bench) -> Iterator[Figure]:
         in_parallel(lambda name: population.change(name, add=1, remove=remove), names)
         changed, expected = time.monotonic(), len(names) * (1 + remove)
         requests = rig.collect(lambda found: len(writes_in(found)) >= expected, "the writes", 1800)
-        calls = [each for each in requests + rig.until_quiet(4) if each["method"] != "list"]
+        calls = [each for each in requests + rig.until_quiet(4) if each["method"] not in PERIODIC]
         return writes_in(requests)[-1]["time"] + _OPERATION - changed, len(calls)
 
     def measure(controller: Controller) -> Sequence[float | None]:

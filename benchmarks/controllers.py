@@ -2,15 +2,21 @@
 
 import compileall
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
 from benchmarks.figures import Values
 
 ROOT = Path(__file__).parent.parent
+_PLACEHOLDERS = ("kubeconfig", "endpoint", "project", "zones", "health")
+# The release against which the targets for CPU, start-up and memory are set.
+_BASELINE = "2abca87"
 _RUN = (
     "run --kubeconfig={kubeconfig} --compute-endpoint={endpoint} --project-id={project} --neg-zones={zones}"
     " --health-probe-bind-address={health} --metrics-bind-address=0 --leader-election-namespace=default"
@@ -34,11 +40,23 @@ class Controller:
     @classmethod
     def of_commit(cls, commit: str, folder: Path) -> "Controller":
         """It runs with this checkout's dependencies."""
-        archive = subprocess.run(
-            ["git", "archive", commit, "src"], cwd=ROOT, check=True, stdout=subprocess.PIPE
-        )
+        archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            raise click.BadParameter(archive.stderr.decode().strip(), param_hint="--against")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         return cls.of_source(commit[:10], folder / "src")
+
+    @classmethod
+    def of_command(cls, command: str) -> "Controller":
+        try:
+            program, *_ = shlex.split(command.format(**dict.fromkeys(_PLACEHOLDERS, "x")))
+        except (ValueError, LookupError) as error:
+            raise click.BadParameter(
+                f"cannot read the command: {error!r}", param_hint="--controller"
+            ) from None
+        if not shutil.which(program):
+            raise click.BadParameter(f"{program} is not a program", param_hint="--controller")
+        return cls("Other", command)
 
 
 THIS = Controller.of_source("This", ROOT / "src")
@@ -51,12 +69,17 @@ class Bench:
     controllers: Sequence[Controller]
     repeat: int
 
+    def of_baseline(self, values: Values, share: float) -> float | None:
+        """That share of the baseline release's figure, if it takes part."""
+        pairs = zip(self.controllers, values, strict=True)
+        return next((share * value for each, value in pairs if each.name.startswith(_BASELINE)), None)
+
     def best(
         self, measure: Callable[[Controller], Sequence[float]], *, once: bool = False, anyone: bool = False
     ) -> list[Values]:
         """The least of each number that `measure` returns. Noise comes in spells, so the runs alternate.
 
-        `once` is for work that the clock bounds, and `anyone` for work that needs no setting of negsync's.
+        `once` is for rows that take minutes, and `anyone` for work that needs no setting of negsync's.
         """
         runs = {each: [] for each in self.controllers if anyone or each.negsync}
         for _ in range(1 if once else self.repeat):

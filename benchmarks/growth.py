@@ -83,7 +83,7 @@ def waiting_pods(bench: Bench) -> Iterator[Figure]:
                 rig.emulator("POST", "backends", service="lb", zone=zone, neg="web")
             # This run tells each pod what it waits for, so that the measured runs all start alike.
             measure(bench.controllers[0])
-            costs += bench.best(measure, once=True)
+            costs += bench.best(measure)
     few, many = costs
     yield Figure("2,000 pods wait at a gate: CPU in a leader's first 15 s", many, "ms")
     yield Figure("  against 200 pods", ratio(many, few), "x", 12)

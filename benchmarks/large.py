@@ -11,7 +11,7 @@ from benchmarks.controllers import Bench, Controller
 from benchmarks.figures import Figure, combine, minus, ratio
 from benchmarks.latency import arrivals, sample, sample_floor
 from benchmarks.population import Population
-from benchmarks.rig import UNLIMITED, Rig, fresh_rig, writes_in
+from benchmarks.rig import PERIODIC, UNLIMITED, Rig, fresh_rig, writes_in
 
 _RESYNC_PERIOD = 0.9 * 900
 _REST = 50
@@ -29,7 +29,7 @@ def one_change(bench: Bench) -> Iterator[Figure]:
             latencies, requests = sample(rig, population, list(itertools.islice(in_turn, _CHANGES)))
             calls = Counter(each["method"] for each in requests + rig.until_quiet(_LAST_EVENT))
             cpu = (running.cpu() - before) * 1000
-        of_changes = calls.total() - calls["list"] - calls["aggregatedList"]
+        of_changes = calls.total() - sum(calls[method] for method in PERIODIC)
         slow = statistics.quantiles(latencies, n=100)[-1]
         return [statistics.median(latencies), slow, of_changes / _CHANGES, cpu / _CHANGES]
 
@@ -46,7 +46,7 @@ def one_change(bench: Bench) -> Iterator[Figure]:
     yield Figure("One endpoint changes, among 1,000 Services: median", median, "ms", 2 * floor, floor)
     yield Figure("  99th percentile", slow, "ms", 100)
     yield Figure("  calls for each change", calls, "", 2, 2)
-    yield Figure("  CPU for each change", cpu, "ms", floor=floor_cpu * 1000 / _CHANGES)
+    yield Figure("  CPU for each change", cpu, "ms", bench.of_baseline(cpu, 0.7), floor_cpu * 1000 / _CHANGES)
 
 
 def start_up(bench: Bench) -> Iterator[Figure]:
@@ -58,11 +58,11 @@ def start_up(bench: Bench) -> Iterator[Figure]:
             population.fill_cloud()
             costs.append(bench.best(partial(_start_up, rig, 3 * services), anyone=True))
     (ready, empty_cpu, empty_memory), (_, cpu, memory), *larger = costs
-    yield Figure("Start to ready, in an empty cluster", ready, "s")
-    yield Figure(
-        "Start with 1,000 Services and 100,000 endpoints: CPU", larger[0][1], "s", floor=empty_cpu[0]
-    )
-    yield Figure("  peak memory", larger[0][2], "MiB", floor=empty_memory[0])
+    _, full_cpu, full_memory = larger[0]
+    yield Figure("Start to ready, in an empty cluster", ready, "s", bench.of_baseline(ready, 0.75))
+    work = "Start with 1,000 Services and 100,000 endpoints: CPU"
+    yield Figure(work, full_cpu, "s", bench.of_baseline(full_cpu, 0.5), empty_cpu[0])
+    yield Figure("  peak memory", full_memory, "MiB", bench.of_baseline(full_memory, 1), empty_memory[0])
     for what, (_, more_cpu, more_memory) in zip(("Services", "endpoints"), larger, strict=True):
         cpu_growth = ratio(minus(more_cpu, empty_cpu), minus(cpu, empty_cpu))
         yield Figure(f"10x the {what}: start-up CPU above an empty cluster's", cpu_growth, "x", 12)

@@ -24,6 +24,9 @@ from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 # For filling the cloud before a row, and for rows in which the rate limit must not be what is measured.
 UNLIMITED = {"NEGSYNC_COMPUTE_READS_PER_MINUTE": "1000000", "NEGSYNC_COMPUTE_WRITES_PER_MINUTE": "1000000"}
 
+# The drift checks, which go on whatever else happens.
+PERIODIC = ("list", "aggregatedList")
+
 Request = dict[str, Any]
 
 
@@ -129,7 +132,7 @@ class Rig:
             time.sleep(seconds)
             latest = self.requests()
             found += latest
-            if all(each["method"] in ("list", "aggregatedList") for each in latest):
+            if all(each["method"] in PERIODIC for each in latest):
                 return found
 
     @contextmanager

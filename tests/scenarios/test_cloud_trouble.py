@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from negsync.sandbox.emulator import ErrorKind, HttpError, OperationError, SlowOperation
+from negsync.sandbox.emulator import Delay, ErrorKind, HttpError, OperationError, SlowOperation
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import hold, make_negs
 
@@ -205,3 +205,13 @@ def test_with_unreadable_operations_a_write_is_repeated_only_after_the_timeout(w
     world.consistently(lambda: len(world.cloud.writes()) == 1, 4 * 60)
 
     world.wait_for_ips(GROWN, timeout=3 * 60)
+
+
+def test_creates_that_wait_leave_a_thread_for_the_endpoints_of_their_namespace(world):
+    start_in_sync(world)
+    world.cloud.faults.add(Delay(20), "insert")
+    for index in range(30):
+        world.web(f"new-{index}")
+    world.advance(2)
+    world.cluster.put_slice("web", [(POD_A, A), (NEW_POD, A), (POD_B, B)])
+    world.wait_for_ips(GROWN, timeout=1)

@@ -3,7 +3,7 @@ import pytest
 from negsync.cloudcache.cache import CloudCache
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
-from negsync.model.cloud import Change, Endpoint, Neg, NegRef, Verb
+from negsync.model.cloud import Change, Delete, Endpoint, Neg, NegRef, Verb
 from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import Freshness
 from negsync.plan.result import Step
@@ -93,3 +93,15 @@ def test_contents_that_nobody_subscribes_to_are_forgotten(rig):
     rig.write(Verb.ATTACH, POD)
     rig.cache.observe(set(), subscriber="subscriber")
     assert (rig.state.endpoints, rig.state.size) == (None, 1)
+
+
+def test_a_lagging_list_does_not_bring_back_a_neg_that_was_just_deleted(rig):
+    write = Delete(rig.state.neg)
+    assert rig.cache.writes_started("subscriber", rig.state, [Step(write)], more=False)
+    rig.cache.write_ended(write, None)
+    rig.cache.observe(frozenset(), subscriber="subscriber")
+    rig.list_zone(0)
+    assert rig.state.neg is None
+    rig.clock.sleep(6)
+    rig.list_zone(0)
+    assert rig.state.neg == Neg(WEB)

@@ -527,3 +527,15 @@ def test_a_lagging_list_does_not_make_a_replacement_of_an_endpoint_that_was_deta
     world.cluster.put_slice("web", pods(POD_A))
     world.consistently(lambda: any(world.ips().values()), 40)
     world.wait_for_ips({A: {POD_A}, B: set()})
+
+
+def test_a_lagging_list_does_not_make_a_replacement_of_an_endpoint_whose_detach_got_no_answer(world):
+    start(world, shows_health=False)
+    behaviour = world.cloud.behaviour
+    behaviour.operation_latency, behaviour.lists, behaviour.stale_seconds = 0.0, Lists.STALE, 2.0
+    world.cloud.faults.add(ReplyLost(), "detach", times=3)
+    world.cluster.put_slice("web", [*pods(POD_A, ready=False, serving=False), *pods(POD_B)])
+    world.advance(0.9)
+    world.cluster.put_slice("web", pods(POD_A))
+    world.consistently(lambda: any(world.ips().values()), 40)
+    assert world.ips() == {A: {POD_A}, B: set()}

@@ -45,7 +45,8 @@ class Moves(Stage):
         if service:
             service = replace(self.cluster.annotate(service, annotations or {}), **fields)
             self._note_finalizer(self.cluster.put_service(service))
-            if oracle.exposed(service):
+            # A name that the status still lists also comes back while the annotation is in error.
+            if oracle.exposed(service) != {}:
                 self.asked_for[key].update(oracle.current_names(service).values())
         return annotations or fields
 

@@ -44,6 +44,8 @@ def with_members(
         (listed.update if write.verb is Verb.ATTACH else listed.difference_update)(write.endpoints)
     # A union keeps the objects of its left side, and those are in memory already.
     endpoints = frozenset(each for each in expected if each in listed) | listed
+    if state.unsure and state.reading and state.reading.started >= state.doubted_at + LIST_LAG:
+        state = replace(state, unsure=frozenset())
     return replace(state, endpoints=endpoints, listed_at=now, freshness=Freshness.FRESH)
 
 

@@ -64,7 +64,7 @@ def withdrawn(state: S, write: Write, sent: bool, now: float) -> S:
     if not isinstance(state, NegState):
         return state
     unpaced = _with_batch(state, write.verb, replace(state.batch(write.verb), last_sent=LONG_AGO))
-    return _unsettled(unpaced, now, _AFTER_SILENCE) if sent else unpaced  # type: ignore[return-value]
+    return _unsettled(unpaced, write, now, _AFTER_SILENCE) if sent else unpaced  # type: ignore[return-value]
 
 
 def changed(state: NegState, operation: PendingOperation, now: float) -> NegState:
@@ -74,7 +74,8 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
         contents = state.endpoints | endpoints if verb is Verb.ATTACH else state.endpoints - endpoints
         state = replace(state, endpoints=contents)
     if not operation.contested:
-        state = replace(state, recent=(*recent_writes(state, now), FinishedWrite(now, verb, endpoints)))
+        recent = (*recent_writes(state, now), FinishedWrite(now, verb, endpoints))
+        state = replace(state, recent=recent, unsure=state.unsure - endpoints)
     else:
         state = _distrusted(state, operation, now, _AFTER_A_SURPRISE)
     if operation.contested and verb is Verb.ATTACH:
@@ -153,8 +154,10 @@ def _distrusted(state: NegState, operation: PendingOperation, now: float, second
     assert isinstance(operation.write, Change)
     touched = operation.write.endpoints
     recent = tuple(replace(each, endpoints=each.endpoints - touched) for each in state.recent)
-    return _unsettled(replace(doubted(state), recent=recent), now, seconds)
+    return _unsettled(replace(doubted(state), recent=recent), operation.write, now, seconds)
 
 
-def _unsettled(state: NegState, now: float, seconds: float) -> NegState:
+def _unsettled(state: NegState, write: Write, now: float, seconds: float) -> NegState:
+    if isinstance(write, Change):
+        state = replace(state, unsure=state.unsure | write.endpoints)
     return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

@@ -32,6 +32,7 @@ from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
 from negsync.plan.observed import (
     DRAINING_AFTER,
+    LIST_LAG,
     LONG_AGO,
     BackendState,
     Coverage,
@@ -66,6 +67,8 @@ class CloudCache:
         self._metrics = metrics
         self._lock = threading.RLock()
         self._entries = Entries(wake, clock)
+        # When each of our latest deletes ended. An entry cannot hold this, because it goes with its NEG.
+        self._deleted_at: dict[NegRef, float] = {}
 
     # Snapshots and subscriptions.
 
@@ -348,6 +351,9 @@ class CloudCache:
             check_at = self._clock.now() + self._clock.jitter(self.config.settings.resync_period)
             return replace(after_reads.with_neg(state, write.neg), endpoints=frozenset(), check_at=check_at)
         if error is None or (isinstance(write, Delete) and error.fault is Fault.NOT_FOUND):
+            now = self._clock.now()
+            latest = {ref: at for ref, at in self._deleted_at.items() if at > now - SLOW_RETRY}
+            self._deleted_at = latest | {state.ref: now}
             return after_reads.with_neg(state, None)
         state = self._failed(state, write.verb, error)
         if error.fault is Fault.IN_USE:
@@ -369,7 +375,7 @@ class CloudCache:
         }
         for ref, neg in (listed | {neg.ref: neg for neg in negs}).items():
             state, watched = self._entries.neg(ref), ref.name in self._entries.subscribers
-            if state.pending and (state.operations(Verb.CREATE) or state.operations(Verb.DELETE)):
+            if self._is_ahead_of_list(state, started):
                 continue
             if neg == state.neg and (watched or not state.unconfirmed):
                 self._resize(state, neg.size if neg else 0, started)
@@ -378,6 +384,12 @@ class CloudCache:
                 self._entries.publish(doubted(state, Freshness.UNCONFIRMED))
             else:
                 self._entries.publish(after_reads.with_neg(state, neg))
+
+    def _is_ahead_of_list(self, state: NegState, started: float) -> bool:
+        """Whether we are creating or deleting the NEG, or deleted it too recently for the list to show."""
+        if state.neg is None and started < self._deleted_at.get(state.ref, LONG_AGO) + LIST_LAG:
+            return True
+        return bool(state.pending and (state.operations(Verb.CREATE) or state.operations(Verb.DELETE)))
 
     def _resize(self, before: NegState, size: int, started: float) -> None:
         state = after_reads.with_size(before, size, started)

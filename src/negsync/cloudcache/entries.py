@@ -150,5 +150,6 @@ def _without_contents(state: NegState) -> NegState:
         reading=None,
         batches={},
         drifts=(),
+        unsure=frozenset(),
         unsettled_until=LONG_AGO,
     )

@@ -127,6 +127,8 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # When a write last ended with an unknown result, and until when it may still take effect.
     doubted_at: float = LONG_AGO
     unsettled_until: float = LONG_AGO
+    # The endpoints of such writes, until there has been a list that is too late to lag behind them.
+    unsure: frozenset[Endpoint] = frozenset()
 
     @property
     def unconfirmed(self) -> bool:
@@ -147,6 +149,10 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         """The endpoints that are known to be attached, and that are not being detached."""
         attached = self.endpoints or frozenset()
         return attached - self.in_flight(Verb.DETACH) if self.pending else attached
+
+    def surely_attached(self) -> frozenset[Endpoint]:
+        """A list that lags may still show an endpoint that was detached, and that is now wanted again."""
+        return self.staying() - self.in_flight(Verb.ATTACH) - self.unsure
 
 
 class BackendState(ResourceState, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from negsync.plan.calls import read, when_due
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.history import Cause, Departure, History, next_history
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.observed import LIST_LAG, LONG_AGO, NEVER, NegState
+from negsync.plan.observed import LONG_AGO, NEVER, NegState
 from negsync.plan.result import Item, Read, Requeue
 
 # Slices are deleted and written one at a time, so an endpoint can be in none of them for a moment.
@@ -146,14 +146,7 @@ class _Handover:
 
     @cached_property
     def _staying(self) -> Mapping[str, frozenset[Endpoint]]:
-        return {zone: state.staying() - self._unsure(state) for zone, state in self.states.items()}
-
-    def _unsure(self, state: NegState) -> Set[Endpoint]:
-        """A list that lags may still show an endpoint that was detached, and that is now wanted again."""
-        if state.listed_at >= state.doubted_at + LIST_LAG:
-            return state.in_flight(Verb.ATTACH)
-        finished = (each.endpoints for each in state.recent if each.verb is Verb.ATTACH)
-        return state.in_flight(Verb.ATTACH) | set(self.history.arrivals).difference(*finished)
+        return {zone: state.surely_attached() for zone, state in self.states.items()}
 
     @cached_property
     def _leaving(self) -> Mapping[str, Set[Endpoint]]:

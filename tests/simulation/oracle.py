@@ -55,7 +55,8 @@ def followed(service):
     current, (listed, _) = current_names(service), status(service)
     recorded = (*((neg["port"], neg["name"]) for neg in unlisted(service).get("negs", ())), *listed.items())
     recorded = [(port, name) for port, name in recorded if name not in releasing(service)]
-    return {name: port for port, name in (*recorded, *current.items()) if port in current}
+    in_error = exposed(service) is None and not service.deleted
+    return {name: port for port, name in (*recorded, *current.items()) if port in current or in_error}
 
 
 def ready(service, port, slices, zones):

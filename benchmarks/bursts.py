@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from benchmarks.controllers import Bench, Controller
 from benchmarks.figures import Figure
@@ -19,20 +20,25 @@ _RATE_WINDOW = 61
 
 
 def new_services(bench: Bench) -> Iterator[Figure]:
-    def measure(controller: Controller) -> Sequence[float]:
+    def measure(first: bool, controller: Controller) -> Sequence[float]:
         with fresh_rig() as rig:
             population = Population(rig)
             names = population.add_slices("svc", 100, 6)
-            rig.operations_take(_OPERATION)
             with rig.running(controller):
+                if not first:
+                    population.add("earlier", 1, 3)
+                    rig.collect(lambda found: len(of_method("attach", found)) >= 3, "the earlier Service")
                 rig.until_quiet()
+                rig.operations_take(_OPERATION)
                 population.add_services(names)
                 made = time.monotonic()
                 requests = rig.collect(lambda found: len(of_method("attach", found)) >= 300, "the attaches")
         return [of_method("attach", requests)[-1]["time"] + _OPERATION - made]
 
-    (took,), floor = bench.best(measure), 2 * _OPERATION
-    yield Figure("100 new Services, 3 zones: after the last is made", took, "s", 1.5 * floor, floor)
+    (later,), (first,) = (bench.best(partial(measure, each)) for each in (False, True))
+    floor = 2 * _OPERATION
+    yield Figure("100 new Services, 3 zones: after the last is made", later, "s", 1.5 * floor, floor)
+    yield Figure("  as a process's first creates, which load the Compute SDK", first, "s", None, floor)
 
 
 def many_changes(bench: Bench) -> Iterator[Figure]:

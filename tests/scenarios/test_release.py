@@ -3,7 +3,7 @@
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, OperationError, SlowOperation
+from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, OperationError, ReplyLost, SlowOperation
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
     A_LONG_WHILE,
@@ -304,3 +304,16 @@ def test_a_service_that_went_without_its_finalizer_is_swept(world):
     force_delete(world)
     world.start()
     world.wait_for_ips({}, timeout=A_LONG_WHILE)
+
+
+def test_an_unanswered_attach_that_lands_after_the_release_began_is_detached_from_a_borrowed_neg(world):
+    make_negs(world)
+    start_synced(world, allow_adopt="shop=web")
+    world.cloud.behaviour.operation_latency = 40
+    world.cloud.faults.add(ReplyLost(), "attach")
+    world.cluster.put_slice("web", [(POD_A, A), ("10.0.0.2", A), (POD_B, B)])
+    world.advance(3)
+    world.cloud.behaviour.operation_latency = 0
+    delete_and_wait(world, timeout=90)
+    world.advance(60)
+    assert world.ips() == EMPTY

@@ -160,4 +160,6 @@ def _distrusted(state: NegState, operation: PendingOperation, now: float, second
 def _unsettled(state: NegState, write: Write, now: float, seconds: float) -> NegState:
     if isinstance(write, Change):
         state = replace(state, unsure=state.unsure | write.endpoints)
+    if write.verb is Verb.ATTACH:
+        state = replace(state, attach_doubted_at=now)
     return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

@@ -127,6 +127,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # When a write last ended with an unknown result, and until when it may still take effect.
     doubted_at: float = LONG_AGO
     unsettled_until: float = LONG_AGO
+    attach_doubted_at: float = LONG_AGO
     # The endpoints of such writes, until there has been a list that is too late to lag behind them.
     unsure: frozenset[Endpoint] = frozenset()
 

@@ -18,6 +18,8 @@ from negsync.plan.result import Difference, Flag, Item, Leave, Read, Requeue
 _SLOW_DELETE = 10.0
 # The garbage collector repairs a detach that fails after the Service has gone, but only in a marked NEG.
 _UNMARKED_DRAINING_AFTER = 15.0
+# How long the release of an unmarked NEG waits for an attach that got no answer to take effect.
+_LATE_ATTACH = 60.0
 
 
 def plan_release(
@@ -100,7 +102,8 @@ def _empty(context: Context, state: NegState) -> Iterator[Item]:
 
 def _confirm_empty(context: Context, state: NegState, wait: float) -> Iterator[Item]:
     """Nothing will look at an unmarked NEG again, so no detach may fail unseen, and no attach be missed."""
-    trusted_from = max(context.now - LIST_LAG, state.doubted_at + LIST_LAG)
+    landed_by = min(state.unsettled_until, state.attach_doubted_at + _LATE_ATTACH)
+    trusted_from = max(context.now - LIST_LAG, state.doubted_at + LIST_LAG, landed_by)
     if any(each.seen_until < each.accepted + wait for each in state.operations(Verb.DETACH)):
         yield Flag.RELEASE_PENDING
     elif state.listed_at < trusted_from:

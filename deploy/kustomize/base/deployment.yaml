@@ -38,7 +38,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: negsync
-          image: negsync:0.1.0
+          image: negsync:0.2.0
           imagePullPolicy: IfNotPresent
           command: [negsync, run]
           args: [--config=/etc/negsync/settings.yaml]

@@ -5,6 +5,8 @@ The usual start is Service shop/web, with ports 80 and 443 that both lead to 10.
 
 import json
 
+from msgspec.structs import replace
+
 from negsync.annotations.marker import Marker, made_for
 from negsync.annotations.spec import read_spec
 from negsync.annotations.status import Binding, Phase, Status, read_status
@@ -13,12 +15,12 @@ from negsync.config.options import build
 from negsync.config.settings import Settings
 from negsync.endpoints.snapshot import PortEndpoints
 from negsync.model import keys
-from negsync.model.cloud import Change, Endpoint, Neg, NegRef
+from negsync.model.cloud import Change, Delete, Endpoint, Neg, NegRef
 from negsync.model.objects import Key, Service, ServicePort
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.inputs import OtherServices, ServiceInput
 from negsync.plan.lifecycle.bindings import asked_names
-from negsync.plan.observed import Coverage, NegState, ObservedState
+from negsync.plan.observed import Coverage, NegState, ObservedState, PendingOperation
 from negsync.plan.result import Memory
 from negsync.plan.service import plan_service
 
@@ -40,6 +42,10 @@ def neg(name, *hosts, description=marker(), annotations=None, zone=ZONE, **field
     made = Neg(NegRef(zone, name), description, annotations or {}, network=NETWORK)
     fields = {"endpoints": at(*hosts), "listed_at": NOW, "health_at": NOW} | fields
     return NegState(ref=made.ref, neg=made, size=len(hosts), **fields)
+
+
+def being_deleted(state):
+    return replace(state, pending=(PendingOperation(Delete(state.neg), accepted=NOW),))
 
 
 def service(ports, listed=None, bindings=(), annotations=None, key=WEB, joined=(), **fields):

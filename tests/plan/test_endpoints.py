@@ -6,7 +6,7 @@ from negsync.model.cloud import Change, NegRef, Verb
 from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import BatchState, Failure, Freshness, PendingOperation
 from negsync.plan.service import plan_service
-from tests.plan.tables import NOW, ZONE, at, given, neg, plan, reasons, service, writes
+from tests.plan.tables import NOW, ZONE, at, being_deleted, given, neg, plan, reasons, service, writes
 
 SYNCED = service({80: "web"}, listed={80: "web"})
 
@@ -31,6 +31,7 @@ CASES = {
     "a pod in doubt": (neg("web", 1, 2), {"source": {"doubtful": at(2)}}, []),
     "the last terminating pod": (neg("web", 2), {"source": {"serving": at(2)}}, ["attach web 1"]),
     "another terminating pod": (neg("web", 1, 2), {"source": {"serving": at(2)}}, ["detach web 2"]),
+    "its replacement's NEG is going": (being_deleted(neg("web", 1, 2)), {"source": {"serving": at(2)}}, []),
     "contents unread": (neg("web", endpoints=None), {}, []),
     "contents stale": (neg("web", 2, freshness=Freshness.STALE), {}, []),
     "size suspect": (neg("web", freshness=Freshness.SUSPECT), {}, ["attach web 1"]),
@@ -81,3 +82,8 @@ def test_planning_changes_nothing_and_gives_the_same_frozen_plan_again():
     assert (plan_service(inputs), repr(inputs)) == (first, before)
     with pytest.raises(dataclasses.FrozenInstanceError):
         first.steps = ()
+
+
+def test_a_neg_that_may_be_gone_holds_no_replacement():
+    assert neg("web", 1).surely_attached() == at(1)
+    assert neg("web", 1, freshness=Freshness.UNCONFIRMED).surely_attached() == at()

@@ -6,12 +6,14 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.status import Binding, Phase, Status, read_status
 from negsync.model import keys
 from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
+from negsync.plan.observed import Freshness
 from tests.plan.tables import (
     ACTIVE,
     NOW,
     RELEASING,
     REPLACED,
     WEB,
+    being_deleted,
     neg,
     phases,
     plan,
@@ -40,6 +42,18 @@ CASES = {
         [neg("old", 1), neg("new", 1)],
         {"old": REPLACED, "new": ACTIVE},
         ["delete old"],
+    ),
+    "renamed to a NEG that is still being deleted": (
+        service({80: "new"}, LISTED),
+        [neg("old", 1), being_deleted(neg("new", 1))],
+        {"old": REPLACED, "new": ACTIVE},
+        [],
+    ),
+    "renamed to a NEG that may be gone": (
+        service({80: "new"}, LISTED),
+        [neg("old", 1), neg("new", 1, freshness=Freshness.UNCONFIRMED)],
+        {"old": REPLACED, "new": ACTIVE},
+        [],
     ),
     "rename finished": (service({80: "new"}, LISTED), [neg("new", 1)], {"new": ACTIVE}, []),
     "removed": (service({}, LISTED), [neg("old", 1)], {"old": RELEASING}, ["delete old"]),

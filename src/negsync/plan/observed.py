@@ -152,7 +152,10 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         return attached - self.in_flight(Verb.DETACH) if self.pending else attached
 
     def surely_attached(self) -> frozenset[Endpoint]:
-        """A list that lags may still show an endpoint that was detached, and that is now wanted again."""
+        """The endpoints that can be relied on to replace others."""
+        if self.unconfirmed or self.operations(Verb.DELETE):
+            return frozenset()
+        # A list that lags may still show an endpoint that was detached, and that is now wanted again.
         return self.staying() - self.in_flight(Verb.ATTACH) - self.unsure
 
 

@@ -165,7 +165,7 @@ def _is_filled(
         return False
     if not all(state.contents_known for state in (*active.held.values(), *outgoing)):
         return False
-    attached = {zone: state.staying() for zone, state in active.held.items()}
+    attached = {zone: state.surely_attached() for zone, state in active.held.items()}
     # An endpoint with no zone is terminating or in doubt, and has no place in the active NEGs.
     return all(
         (zone := desired.zone_of(endpoint)) is not None and endpoint in attached[zone]

@@ -68,8 +68,8 @@ def test_a_whole_run_in_an_existing_cluster_is_right_and_leaves_nothing(plane, o
         assert process.wait() == 0, output
     assert re.findall(r"^\d\. (\w+)", output, re.M) == ["Deploy", "Scale", "Replace", "Swap", "Delete"]
     assert len(set(re.findall(r"[\d.]+:8443", output))) == 27
-    assert "no request would have failed" in output
-    assert "never a dead one" in output and "The emulator has no NEG" in output
+    assert len(re.findall(r"[1-9]\d+ requests sent, 0 lost", output)) == 2
+    assert "always 12 live pods" in output and "The emulator has no NEG" in output
     assert "\x1b" not in output
     assert leftovers(own) == []
 

@@ -105,6 +105,21 @@ def test_other_namespaces_and_other_nodes_are_left_alone(kubelet, cluster, new_c
     consistently(lambda: not other.pod_condition("foreign") and not cluster.pod_condition("elsewhere"), 0.2)
 
 
+def test_it_reports_the_ports_at_which_each_address_answers(kube, cluster):
+    ports = {}
+    with Kubelet(kube, cluster.namespace, on_answering=ports.__setitem__) as kubelet:
+        assert ports == {node.address: [range(30000, 32768)] for node in kubelet.nodes}
+        cluster.create_pod("web")
+        ip = wait_for_ready(cluster, "web")["podIP"]
+        assert ports[ip] == [range(8080, 8081)]
+        kubelet.set_containers_ready("web", False)
+        eventually(lambda: ports[ip] == [])
+        kubelet.set_containers_ready("web", True)
+        eventually(lambda: ports[ip])
+        cluster.delete("Pod", "web")
+        eventually(lambda: ports[ip] == [])
+
+
 def test_its_nodes_go_with_it(kube, cluster):
     selector = f"{NODE_LABEL}={cluster.namespace}"
     with Kubelet(kube, cluster.namespace, ["a", "b"], nodes_per_zone=2):

@@ -4,6 +4,7 @@ import pytest
 
 from negsync.sandbox.demo import load_balancer
 from negsync.sandbox.emulator import Emulator
+from tests.support.manual_clock import ManualClock
 
 PODS = {("10.0.0.1", 80): "pod a", ("10.0.1.1", 80): "pod b"}
 
@@ -14,13 +15,24 @@ def alive():
 
 
 @pytest.fixture
-def lb(alive, monkeypatch):
-    monkeypatch.setattr(load_balancer, "HEALTH_SECONDS", 0)
-    cloud = Emulator()
-    for zone, endpoint in zip(("us-central1-a", "us-central1-b"), PODS, strict=True):
-        cloud.by_hand.create_neg(zone, "web", endpoints=[endpoint])
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def cloud(clock):
+    return Emulator(clock.now)
+
+
+@pytest.fixture
+def lb(alive, cloud, clock):
+    for zone, (ip, port) in zip(("us-central1-a", "us-central1-b"), PODS, strict=True):
+        cloud.by_hand.create_neg(zone, "web", endpoints=[(ip, port)])
+        cloud.by_hand.set_answering(ip, [port])
     lb = load_balancer.LoadBalancer(cloud, lambda *endpoint: alive.get(endpoint))
     assert [lb.handle("PUT", path)[0] for path in ("/api", "/api/web")] == [200, 200]
+    clock.sleep(1)
+    assert lb.handle("GET", "/api")[0] == 200
     return lb
 
 
@@ -28,14 +40,16 @@ def answers(lb):
     return {lb.handle("GET", "/api")[1] for _ in range(4)}
 
 
-def test_a_dead_endpoint_fails_requests_until_the_health_check_finds_it(lb, alive):
+def test_a_dead_endpoint_fails_requests_until_the_health_check_finds_it(lb, alive, cloud, clock):
     a, b = "200: pod a answers at 10.0.0.1:80.", "200: pod b answers at 10.0.1.1:80."
     del alive["10.0.1.1", 80]
+    cloud.by_hand.set_answering("10.0.1.1", [])
     assert answers(lb) == {a, "502: nothing answers at 10.0.1.1:80."}
-    lb.check_health()
+    clock.sleep(1)
     assert answers(lb) == {a}
     alive |= PODS
-    lb.check_health()
+    cloud.by_hand.set_answering("10.0.1.1", [80])
+    clock.sleep(1)
     assert answers(lb) == {a, b}
 
 

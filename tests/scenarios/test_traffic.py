@@ -4,7 +4,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.model.objects import Key, ServicePort
-from negsync.sandbox.traffic import Traffic
+from negsync.sandbox.emulator import Timing
 from tests.harness.base import A, B
 from tests.harness.scenes import exposing, hold
 
@@ -16,7 +16,6 @@ class Site:
 
     def __init__(self, world, **settings):
         self.world, self.cluster = world, world.cluster
-        self.alive = set()
         world.start(**settings)
         world.cloud.behaviour.operation_latency = 2.0
 
@@ -24,27 +23,27 @@ class Site:
         annotations = {keys.NEG: exposing("web"), **(annotations or {})}
         self.cluster.create_service("web", selector={"app": "blue"}, annotations=annotations, **options)
         self.world.eventually(self.world.status)
-        hold(self.world, shows_health=True, health_delay=10)
+        hold(self.world, shows_health=True, traffic=Timing(health_check=10))
         self.world.advance(60)
-        self.traffic = Traffic(self.world.cloud, lambda: set(self.alive), "lb")
+        self.world.by_hand.clear_traffic("lb")
 
     def node(self, name, zone, ip, **options):
-        self.alive.add(ip)
+        self.world.by_hand.set_answering(ip, [30000])
         self.cluster.put_node(name, zone, ip, **options)
 
     def pod(self, name, ip, node="a", app="blue"):
-        self.alive.add(ip)
+        self.world.by_hand.set_answering(ip, [8080, 9090])
         self.cluster.create_pod(name, {"http": 8080, "next": 9090}, ip=ip, labels={"app": app}, nodeName=node)
 
     def stop(self, name):
         """The pod goes on answering during its preStop sleep."""
         (ip,) = self.cluster.edit_pod(name, terminating=True).ips
-        self.world.timeline.later(SHUTDOWN, lambda: (self.alive.remove(ip), self.cluster.delete_pod(name)))
+        self.world.timeline.later(
+            SHUTDOWN, lambda: (self.world.by_hand.set_answering(ip, []), self.cluster.delete_pod(name))
+        )
 
     def run(self, seconds):
-        for _ in range(seconds * 10):
-            self.world.advance(0.1)
-            self.traffic.samples.append(self.traffic.sample())
+        self.world.advance(seconds)
 
 
 def with_two_pods(site, **options):
@@ -86,7 +85,7 @@ def change_of_target(site):
 def scale_in(site, *leaving, taint="ToBeDeletedByClusterAutoscaler"):
     for name, zone, ip in leaving:
         site.node(name, zone, ip, taints=[{"key": taint, "effect": "NoSchedule"}])
-        site.world.timeline.later(SHUTDOWN, lambda ip=ip: site.alive.remove(ip))
+        site.world.timeline.later(SHUTDOWN, lambda ip=ip: site.world.by_hand.set_answering(ip, []))
         site.world.timeline.later(SHUTDOWN + 5, lambda name=name: site.world.kube.nodes.remove(Key("", name)))
 
 
@@ -100,7 +99,7 @@ def nodes_are_consolidated(site):
 def failed_requests(site, expected):
     site.run(SHUTDOWN + 15)
     assert site.world.by_hand.serving("lb") == expected
-    return sum(sample.fails for sample in site.traffic.samples)
+    return site.world.by_hand.traffic("lb").lost_seconds
 
 
 CHANGES = [rolling_update, selector_swap, target_port_change, change_of_target, nodes_are_consolidated]
@@ -115,7 +114,7 @@ def test_no_request_fails(world, change):
 @pytest.mark.parametrize("change", CHANGES)
 def test_requests_fail_with_the_handover_turned_off(world, change):
     site = Site(world, handover_timeout="0s")
-    assert failed_requests(site, change(site)) > 50
+    assert failed_requests(site, change(site)) > 5
 
 
 @pytest.mark.parametrize(("taint", "fails"), [("ToBeDeletedByClusterAutoscaler", False), ("unknown", True)])

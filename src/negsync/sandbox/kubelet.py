@@ -9,7 +9,7 @@ import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Network
@@ -28,6 +28,7 @@ NODE_LABEL = "sandbox.negsync.dev/namespace"
 # A pod with this annotation set to "true" stops answering and fails its readiness probe.
 FAILING = "sandbox.negsync.dev/failing"
 
+_ALL_PORTS = range(1, 65536)
 _NODE_PORTS = range(30000, 32768)
 _RETRY_SECONDS = 0.2
 # A real cluster marks a Node's pods unready after 40 s or more without one.
@@ -51,18 +52,24 @@ class _Pod:
     starts: float = math.inf
     stops: float = math.inf
     healthy: bool = True
+    reported_alive: bool = False
 
     def is_alive(self, now: float) -> bool:
         failing = self.manifest["metadata"].get("annotations", {}).get(FAILING) == "true"
         return self.healthy and not failing and self.starts <= now < self.stops
 
-    def listens_at(self, ip: str, port: int) -> bool:
+    def ports_at(self, ip: str) -> list[range]:
         """A pod listens on the ports that it declares, or on every port if it declares none."""
-        ports = [each for c in self.manifest["spec"]["containers"] for each in c.get("ports", ())]
+        declared = [each for c in self.manifest["spec"]["containers"] for each in c.get("ports", ())]
         if ip == self.ip:
-            return not ports or any(each["containerPort"] == port for each in ports)
-        on_node = self.node is not None and ip == self.node.address
-        return on_node and any(each.get("hostPort") == port for each in ports)
+            if not declared:
+                return [_ALL_PORTS]
+            numbers = [each["containerPort"] for each in declared]
+        elif self.node and ip == self.node.address:
+            numbers = [each["hostPort"] for each in declared if "hostPort" in each]
+        else:
+            return []
+        return [range(number, number + 1) for number in numbers]
 
     @property
     def owner(self) -> str:
@@ -85,7 +92,10 @@ class Kubelet:
         nodes_per_zone: int = 1,
         start_delay: float = 0,
         all_namespaces: bool = False,
+        on_answering: Callable[[str, list[range]], None] | None = None,
     ) -> None:
+        """`on_answering` is told an address's open ports whenever a pod there starts or stops answering."""
+        self._on_answering = on_answering
         self.start_delay = start_delay
         self._client = client
         self._namespace = namespace
@@ -110,6 +120,7 @@ class Kubelet:
                 body = manifests.node(node.name, node.zone, node.address, labels=node.labels, taints=taints)
                 self._client.request("POST", manifests.path("Node"), body=body)
                 stack.callback(self._delete_node, node)
+                self._report_ports(node.address)
             watch = PodWatch(self._client, self._watched, self._observe)
             watch.start()
             stack.callback(watch.stop)
@@ -136,7 +147,7 @@ class Kubelet:
         with self._changed:
             now = time.monotonic()
             for pod in self._pods.values():
-                if pod.is_alive(now) and pod.listens_at(ip, port):
+                if pod.is_alive(now) and any(port in ports for ports in pod.ports_at(ip)):
                     return "pod {namespace}/{name}".format_map(pod.manifest["metadata"])
         nodes = (node for node in self.nodes if node.address == ip and port in _NODE_PORTS)
         return next((f"node {node.name}" for node in nodes), None)
@@ -153,7 +164,8 @@ class Kubelet:
     def _observe(self, uid: str, manifest: Manifest | None) -> None:
         with self._changed:
             if manifest is None:
-                self._pods.pop(uid, None)
+                if gone := self._pods.pop(uid, None):
+                    self._report(gone, alive=False)
                 return
             pod = self._pods.setdefault(uid, _Pod(manifest))
             pod.manifest, pod.due = manifest, 0
@@ -196,6 +208,7 @@ class Kubelet:
             pod.due = min((moment for moment in (pod.starts, pod.stops) if moment > now), default=math.inf)
             phase = "Succeeded" if now >= pod.stops else "Running" if now >= pod.starts else "Pending"
             alive = pod.is_alive(now)
+            self._report(pod, alive)
         if node is None:
             return
         metadata = manifest["metadata"]
@@ -212,6 +225,19 @@ class Kubelet:
         if phase == "Succeeded" and metadata.get("deletionGracePeriodSeconds"):
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             self._client.request("DELETE", path, body=options)
+
+    def _report(self, pod: _Pod, alive: bool) -> None:
+        if pod.node and alive != pod.reported_alive:
+            pod.reported_alive = alive
+            self._report_ports(pod.ip)
+            self._report_ports(pod.node.address)
+
+    def _report_ports(self, ip: str) -> None:
+        if self._on_answering:
+            ports = [each for pod in self._pods.values() if pod.reported_alive for each in pod.ports_at(ip)]
+            if any(node.address == ip for node in self.nodes):
+                ports.append(_NODE_PORTS)
+            self._on_answering(ip, ports)
 
     def _choose_node(self, pod: _Pod) -> Node | None:
         spec = pod.manifest["spec"]

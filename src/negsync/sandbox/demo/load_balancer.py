@@ -1,4 +1,4 @@
-"""A stand-in for a load balancer and its health checks, which a reader of the manual drives with curl.
+"""A front end to the emulator's traffic model, which a reader of the manual drives with curl.
 
 GET          /BACKEND_SERVICE       says where a request would go, and whether it would be answered
 PUT          /BACKEND_SERVICE       creates a global backend service
@@ -10,15 +10,14 @@ It forwards nothing, because the pods' addresses are only data.
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
-from negsync.sandbox.emulator import ApiError, Emulator, Health
+from negsync.sandbox.emulator import ApiError, Emulator, Timing
 
-HEALTH_SECONDS = 1.0
-# Shorter than the wait above, so that a new endpoint at which nothing answers is never seen as healthy.
-_CHECK_SECONDS = 0.25
+# With no propagation time, the reader's next request already shows an edit.
+TIMING = Timing(propagation=0.0, health_check=1.0)
 _USAGE = "Use GET or PUT /BACKEND_SERVICE, or PUT or DELETE /BACKEND_SERVICE/NEG."
 
 
@@ -28,14 +27,6 @@ class LoadBalancer:
         self._who_answers = who_answers
         self._turns = itertools.count()
 
-    def check_health(self) -> None:
-        for neg in self._cloud.negs():
-            # The NEG may have been deleted since it was listed.
-            with suppress(ApiError):
-                for endpoint in neg.endpoints:
-                    state = None if self._who_answers(*endpoint) else Health.UNHEALTHY
-                    self._cloud.set_health(neg.zone, neg.name, endpoint, state)
-
     def handle(self, verb: str, target: str) -> tuple[int, str]:
         path, _, query = target.partition("?")
         try:
@@ -43,9 +34,7 @@ class LoadBalancer:
                 case "GET", [service], _ if service:
                     return self._request(service)
                 case "PUT", [service], [] if service:
-                    self._cloud.create_backend_service(
-                        service, shows_health=True, health_delay=HEALTH_SECONDS
-                    )
+                    self._cloud.create_backend_service(service, shows_health=True, traffic=TIMING)
                     return 200, f"Created backend service {service}."
                 case "PUT", [service, neg], []:
                     return self._add(service, neg, 1.0)
@@ -81,7 +70,7 @@ class LoadBalancer:
 
 @contextmanager
 def serve(load_balancer: LoadBalancer) -> Iterator[str]:
-    """Serves it on loopback and runs its health checks. Yields its URL."""
+    """Serves it on loopback, and yields its URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self) -> None:
@@ -96,12 +85,8 @@ def serve(load_balancer: LoadBalancer) -> Iterator[str]:
         def log_message(self, format: str, *args: object) -> None:
             """The demo's terminal keeps showing the instructions."""
 
-    class Server(ThreadingHTTPServer):
-        def service_actions(self) -> None:
-            load_balancer.check_health()
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(_CHECK_SECONDS,), daemon=True).start()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

@@ -85,7 +85,10 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
     settings_file.write_text(json.dumps(settings, indent=2))
     command = [sys.executable, "-m", "negsync", "run", f"--config={settings_file}"]
     controller = stack.enter_context(Child(command, folder / "negsync.log", _without_settings()))
-    kubelet = stack.enter_context(Kubelet(kube, namespace, all_namespaces=not borrowed))
+    cloud = server.emulator
+    kubelet = stack.enter_context(
+        Kubelet(kube, namespace, all_namespaces=not borrowed, on_answering=cloud.by_hand.set_answering)
+    )
 
     screen.introduce(
         {
@@ -95,7 +98,6 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
             "Controller": f"negsync run, process {controller.pid}",
         }
     )
-    cloud = server.emulator
     return Stage(
         kube, path, context, namespace, lease, cloud, kubelet, controller, settings_file, metrics_address
     )

@@ -1,6 +1,7 @@
 """The demo's steps. Each compares the emulator's NEGs with the Pods, and trusts nothing that negsync says."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Set
 from functools import partial
@@ -15,10 +16,9 @@ from negsync.model.errors import NegsyncError
 from negsync.model.objects import Pod
 from negsync.model.problems import some
 from negsync.sandbox import manifests
-from negsync.sandbox.demo.load_balancer import HEALTH_SECONDS
 from negsync.sandbox.demo.screen import Negs, Screen
 from negsync.sandbox.demo.stage import OPERATION_SECONDS, Stage
-from negsync.sandbox.traffic import Traffic
+from negsync.sandbox.emulator import Timing
 
 # Seconds. A step takes a small part of this.
 PATIENCE = 90.0
@@ -27,6 +27,9 @@ _SERVICE_PORTS = {"http": 80, "https": 443}
 _POD_PORTS = {"http": 8080, "https": 8443}
 _FIRST_REPLICAS, _REPLICAS, _GREEN_REPLICAS = 6, 12, 3
 _PRE_STOP_SECONDS = 8
+# These are shorter than the model's defaults, to keep the tour short.
+_TIMING = Timing(propagation=0.5, health_check=1.0)
+_REQUESTS_PER_SECOND = 100
 
 
 class WrongError(Exception):
@@ -58,9 +61,7 @@ class Story:
             f"  {annotations[keys.NEG]}",
         )
         for neg in exposed.values():
-            self._stage.cloud.by_hand.create_backend_service(
-                neg["name"], shows_health=True, health_delay=HEALTH_SECONDS
-            )
+            self._stage.cloud.by_hand.create_backend_service(neg["name"], shows_health=True, traffic=_TIMING)
         service = manifests.service("web", _SERVICE_PORTS, selector={"app": "web"}, annotations=annotations)
         deployment = manifests.deployment(
             "web",
@@ -87,9 +88,9 @@ class Story:
         self._screen.step(
             "Replace every pod, and drop no traffic",
             "kubectl rollout restart deployment web",
-            f"Here an attach takes {OPERATION_SECONDS:g} s and a health check {HEALTH_SECONDS:g} s."
-            " A new pod waits at",
-            "its readiness gate until the load balancer says HEALTHY; then an old one stops.",
+            f"Here an attach takes {OPERATION_SECONDS:g} s, and {_TIMING.propagation:g} s more to reach the"
+            f" proxies. A health check takes {_TIMING.health_check:g} s.",
+            "A new pod waits at its readiness gate until it is HEALTHY; then an old one stops.",
         )
         old = self._stage.kubelet.alive_ips()
 
@@ -100,8 +101,8 @@ class Story:
 
         restarted = {"kubectl.kubernetes.io/restartedAt": manifests.timestamp()}
         edit = {"template": {"metadata": {"annotations": restarted}}}
-        samples = self._change_under_traffic("Deployment", edit, old, unfinished, fewest=_REPLICAS)
-        self._screen.passed(f"In {samples} samples: always {_REPLICAS} live pods or more, never a dead one")
+        requests = self._change_under_traffic("Deployment", edit, old, unfinished, fewest=_REPLICAS)
+        self._screen.passed(f"{requests}, with always {_REPLICAS} live pods or more")
 
     def swap(self) -> None:
         self._screen.step(
@@ -120,10 +121,10 @@ class Story:
 
         self._wait(starting)
         swapped = partial(self._mismatch, _GREEN_REPLICAS, "green")
-        samples = self._change_under_traffic(
+        requests = self._change_under_traffic(
             "Service", {"selector": {"app": "green"}}, old, swapped, fewest=1
         )
-        self._screen.passed(f"In {samples} samples: no request would have failed")
+        self._screen.passed(requests)
 
     def delete(self) -> None:
         self._screen.step("Delete the Service", "kubectl delete service web")
@@ -146,30 +147,40 @@ class Story:
         unfinished: Callable[[], str | None],
         *,
         fewest: int,
-    ) -> int:
-        """Each port must keep `fewest` live pods, and get no dead one. Returns the number of samples."""
-        stage = self._stage
-        http, https = (
-            Traffic(stage.cloud, stage.kubelet.alive_ips, f"web-{name}") for name in _SERVICE_PORTS
-        )
+    ) -> str:
+        """Each port must keep `fewest` live pods, and lose no request. Returns the count, in words."""
+        cloud, kubelet = self._stage.cloud.by_hand, self._stage.kubelet
+        services = [f"web-{name}" for name in _SERVICE_PORTS]
         shown = None
 
         def follow() -> str | None:
             nonlocal shown
-            found, sample = unfinished(), http.sample()
-            state = (len(sample.live & old), len(sample.live - old), len(sample.dead))
+            found = unfinished()
+            targets = {ip for ip, _ in cloud.serving(services[0])}
+            live = targets & kubelet.alive_ips()
+            state = (len(live & old), len(live - old), len(targets - live))
             if state != shown:
                 self._screen.traffic(sum(map(waits_at_gate, self._pods())), *state)
                 shown = state
             return found
 
         self._screen.traffic_legend()
-        with http, https:
-            self._change(kind, spec)
-            self._show_when(follow)
-        if faults := http.faults(fewest) + https.faults(fewest):
-            raise WrongError("; ".join(faults))
-        return len(http.samples) + len(https.samples)
+        for service in services:
+            cloud.clear_traffic(service)
+        self._change(kind, spec)
+        self._show_when(follow)
+        # The last detach can still lose requests when it reaches the proxies.
+        time.sleep(_TIMING.propagation)
+        follow()
+        counts = [cloud.traffic(service) for service in services]
+        sent = round(sum(each.seconds for each in counts) * _REQUESTS_PER_SECOND)
+        lost = math.ceil(sum(each.lost_seconds for each in counts) * _REQUESTS_PER_SECOND)
+        requests = f"{sent} requests sent, {lost} lost"
+        if lost:
+            raise WrongError(requests)
+        if (live := min(each.fewest_live or 0 for each in counts)) < fewest:
+            raise WrongError(f"a port had only {live} of {fewest} live pods to send to")
+        return requests
 
     def _mismatch(self, replicas: int, app: str = "web") -> str | None:
         pods, negs = self._pods(app), self._negs()

@@ -8,7 +8,7 @@ It does not model:
 
 - More than one project, but for the networks and subnets of a Shared VPC host.
 - Routes, instances, or the endpoints of any but hybrid NEGs. Subnets can be listed, and affect nothing.
-- Load balancers and health checks. Health is a delay, or whatever a test sets.
+- Real load balancers and health checks. Health follows the model in `traffic`, a delay, or what a test sets.
 - `filter` and `orderBy` (refused), `fields` and unknown body fields (ignored), or lists of operations.
 - IAM policies or token scopes. A permission is granted unless it is denied by name.
 - The exact wording of validation errors.
@@ -49,6 +49,7 @@ from negsync.sandbox.emulator.faults import (
 )
 from negsync.sandbox.emulator.server import EmulatorServer
 from negsync.sandbox.emulator.state import Health
+from negsync.sandbox.emulator.traffic import Cut, Loss, Timing, Traffic
 
 __all__ = [
     "Annotations",
@@ -56,6 +57,7 @@ __all__ = [
     "AttachDuringDrain",
     "BadEndpoint",
     "Behaviour",
+    "Cut",
     "Delay",
     "Drain",
     "Emulator",
@@ -68,6 +70,7 @@ __all__ = [
     "InUse",
     "Lists",
     "LoggedRequest",
+    "Loss",
     "Method",
     "NegSnapshot",
     "NotJson",
@@ -77,5 +80,7 @@ __all__ = [
     "Reply",
     "ReplyLost",
     "SlowOperation",
+    "Timing",
+    "Traffic",
     "Transport",
 ]

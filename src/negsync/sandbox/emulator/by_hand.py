@@ -17,6 +17,7 @@ from negsync.sandbox.emulator.errors import Json
 from negsync.sandbox.emulator.resources import backend_services, negs
 from negsync.sandbox.emulator.resources.endpoints import health
 from negsync.sandbox.emulator.state import HYBRID, BackendService, Cloud, Health, link, path_of
+from negsync.sandbox.emulator.traffic import Proxies, Timing, Traffic
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,22 @@ class ByHand:
     def set_health(self, zone: str, name: str, endpoint: Endpoint, state: Health | str | None) -> None:
         """Override an endpoint's health, with no delay, until it is detached or `state` is None."""
         with self._current() as cloud:
-            forced = cloud.neg(zone, name).forced_health
+            neg = cloud.neg(zone, name)
             if state is None:
-                forced.pop(endpoint, None)
+                neg.forced_health.pop(endpoint, None)
             else:
-                forced[endpoint] = Health(state)
+                neg.forced_health[endpoint] = Health(state)
+            cloud.tell_proxies(neg, endpoint)
+
+    def set_answering(self, ip: str, ports: Iterable[int | range]) -> None:
+        """From now on, the address answers requests and health checks at these ports and no others."""
+        with self._current() as cloud:
+            cloud.open_ports[ip] = [
+                range(each, each + 1) if isinstance(each, int) else each for each in ports
+            ]
+            for service in cloud.backend_services.values():
+                if service.proxies:
+                    service.proxies.notice_answers()
 
     def create_backend_service(
         self,
@@ -144,8 +156,14 @@ class ByHand:
         shows_health: bool = False,
         health_delay: float = 0.0,
         initial_health: Health | str = Health.HEALTHY,
+        traffic: Timing | None = None,
     ) -> None:
-        """A new endpoint has no health, and gets no traffic, for `health_delay`, shown or not."""
+        """With `traffic`, health follows `set_answering`, and requests are counted.
+
+        Without it, a new endpoint has no health and gets no traffic for `health_delay`, shown or not.
+        """
+        if traffic and (health_delay or initial_health != Health.HEALTHY):
+            raise ValueError("with the traffic model, health follows set_answering, so give no other health")
         if region and shows_health:
             raise ValueError("a regional backend service never shows health")
         with self._current() as cloud:
@@ -164,8 +182,16 @@ class ByHand:
             }
             if region:
                 fields["region"] = link(f"projects/{cloud.project}/regions/{region}")
+            proxies = Proxies(cloud, traffic) if traffic else None
             service = cloud.backend_services[path] = BackendService(
-                path, region, fields, drain_seconds, shows_health, health_delay, Health(initial_health)
+                path,
+                region,
+                fields,
+                drain_seconds,
+                shows_health,
+                health_delay,
+                Health(initial_health),
+                proxies,
             )
             backend_services.store(cloud, service, fields)
 
@@ -204,6 +230,8 @@ class ByHand:
         """The endpoints that would get new traffic now: healthy, not draining, and with some capacity."""
         with self._current() as cloud:
             target = _service(cloud, service, region)
+            if target.proxies:
+                return target.proxies.targets()
             return {
                 endpoint
                 for neg, backend in backend_services.neg_backends(cloud, target)
@@ -211,6 +239,16 @@ class ByHand:
                 for endpoint in neg.endpoints
                 if health(cloud, target, neg, endpoint) is Health.HEALTHY
             }
+
+    def traffic(self, service: str, *, region: str = "") -> Traffic:
+        """What has happened to the requests since the backend service was made, or `clear_traffic`."""
+        with self._current() as cloud:
+            return _proxies(cloud, service, region).traffic()
+
+    def clear_traffic(self, service: str, *, region: str = "") -> Traffic:
+        """Start the count again, and return the one that ends."""
+        with self._current() as cloud:
+            return _proxies(cloud, service, region).clear_traffic()
 
 
 def _service_path(cloud: Cloud, name: str, region: str) -> str:
@@ -220,6 +258,12 @@ def _service_path(cloud: Cloud, name: str, region: str) -> str:
 
 def _service(cloud: Cloud, name: str, region: str) -> BackendService:
     return cloud.backend_service(_service_path(cloud, name, region))
+
+
+def _proxies(cloud: Cloud, name: str, region: str) -> Proxies:
+    if proxies := _service(cloud, name, region).proxies:
+        return proxies
+    raise ValueError(f"backend service {name} counts no requests; create it with traffic=Timing()")
 
 
 def _snapshot(cloud: Cloud, zone: str, name: str) -> NegSnapshot:

@@ -13,6 +13,7 @@ from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.behaviour import Behaviour, Lists
 from negsync.sandbox.emulator.calls import Endpoint, region_of
 from negsync.sandbox.emulator.errors import Json
+from negsync.sandbox.emulator.traffic import Proxies
 
 HYBRID = "NON_GCP_PRIVATE_IP_PORT"
 _LINK_BASE = "https://www.googleapis.com/compute/v1/"
@@ -61,6 +62,8 @@ class BackendService:
     shows_health: bool
     health_delay: float
     initial_health: Health
+    # The traffic model. Where it is present, it takes the place of the two fields above.
+    proxies: Proxies | None
     open_operations: int = 0
 
 
@@ -80,6 +83,8 @@ class Cloud:
         self.networks: dict[str, str] = {}
         self.subnets: dict[str, Json] = {}
         self.backend_services: dict[str, BackendService] = {}
+        # By IP address, the ports at which something answers.
+        self.open_ports: dict[str, list[range]] = {}
         self._wall_offset = epoch - now
         self._serial = itertools.count(1)
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
@@ -136,11 +141,26 @@ class Cloud:
         if endpoint not in neg.endpoints:
             neg.endpoints[endpoint] = self.now
             self._note_change(neg, endpoint, attached=True)
+        self.tell_proxies(neg, endpoint)
 
     def remove_endpoint(self, neg: Neg, endpoint: Endpoint) -> None:
         if neg.endpoints.pop(endpoint, None) is not None:
             neg.forced_health.pop(endpoint, None)
             self._note_change(neg, endpoint, attached=False)
+        self.tell_proxies(neg, endpoint)
+
+    def tell_proxies(self, neg: Neg, endpoint: Endpoint) -> None:
+        """Must follow every change to whether an endpoint is attached, is draining, or has forced health."""
+        for proxies in filter(None, (self.backend_services[path].proxies for path in neg.holders)):
+            if endpoint in neg.endpoints and endpoint not in neg.draining:
+                forced = neg.forced_health.get(endpoint)
+                proxies.put_endpoint(neg.path, endpoint, None if forced is None else forced is Health.HEALTHY)
+            else:
+                proxies.remove_endpoint(neg.path, endpoint)
+
+    def answers(self, endpoint: Endpoint) -> bool:
+        ip, port = endpoint
+        return any(port in ports for ports in self.open_ports.get(ip, ()))
 
     def readable_endpoints(self, neg: Neg) -> dict[Endpoint, float]:
         """The endpoints as the API shows them, which may be a moment ago."""

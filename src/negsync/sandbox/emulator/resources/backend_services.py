@@ -86,7 +86,8 @@ def merged(cloud: Cloud, service: BackendService, body: Json, *, other_groups_ex
 
 
 def store(cloud: Cloud, service: BackendService, fields: Json) -> None:
-    joined = {neg.path: neg.holders.pop(service.path) for neg, _ in neg_backends(cloud, service)}
+    former = [neg for neg, _ in neg_backends(cloud, service)]
+    joined = {neg.path: neg.holders.pop(service.path) for neg in former}
     service.fields = fields | {"fingerprint": base64.b64encode(int(cloud.new_id()).to_bytes(8)).decode()}
     for neg, _ in neg_backends(cloud, service):
         neg.holders[service.path] = joined.get(neg.path, cloud.now)
@@ -94,6 +95,15 @@ def store(cloud: Cloud, service: BackendService, fields: Json) -> None:
     seconds = fields["connectionDraining"]["drainingTimeoutSec"]
     if seconds != math.ceil(service.drain_seconds):
         service.drain_seconds = seconds
+    if service.proxies:
+        for neg in former:
+            if service.path not in neg.holders:
+                has_endpoints = bool(neg.endpoints or neg.draining)
+                service.proxies.remove_backend(neg.path, service.drain_seconds, has_endpoints=has_endpoints)
+        for neg, backend in neg_backends(cloud, service):
+            service.proxies.put_backend(neg.path, backend)
+            for endpoint in neg.endpoints:
+                cloud.tell_proxies(neg, endpoint)
 
 
 def neg_backends(cloud: Cloud, service: BackendService) -> list[tuple[Neg, Json]]:

@@ -38,9 +38,9 @@ def attach(cloud: Cloud, operations: Operations, call: Call) -> Json:
         # Again, because other operations may have finished since this one was accepted.
         _require_attachable(behaviour, neg, allowed)
         for endpoint in allowed:
-            cloud.add_endpoint(neg, endpoint)
             if behaviour.attach_during_drain == AttachDuringDrain.CANCELS_DRAIN:
                 neg.draining.pop(endpoint, None)
+            cloud.add_endpoint(neg, endpoint)
         if refusal:
             raise refusal
 
@@ -66,6 +66,7 @@ def detach(cloud: Cloud, operations: Operations, call: Call) -> Json:
             if endpoint in neg.endpoints:
                 # A second detach joins the drain that is under way.
                 ends = max(ends, neg.draining.setdefault(endpoint, cloud.now + seconds))
+                cloud.tell_proxies(neg, endpoint)
                 if drain != Drain.LISTED_UNTIL_DRAINED:
                     cloud.remove_endpoint(neg, endpoint)
         if ends > cloud.now:
@@ -110,6 +111,9 @@ def health(cloud: Cloud, service: BackendService, neg: Neg, endpoint: Endpoint) 
         return Health.DRAINING
     if endpoint in neg.forced_health:
         return neg.forced_health[endpoint]
+    if service.proxies:
+        verdict = service.proxies.verdict(neg.path, endpoint)
+        return None if verdict is None else Health.HEALTHY if verdict else Health.UNHEALTHY
     known_since = max(neg.endpoints[endpoint], neg.holders[service.path])
     return service.initial_health if cloud.now >= known_since + service.health_delay else None
 

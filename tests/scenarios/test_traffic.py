@@ -1,125 +1,540 @@
-"""Everyday changes lose no request, although a new endpoint needs 10 s to pass its health check."""
+"""Changes are judged by the requests that they lose and the connections that they cut.
+
+`site.run` fails on either. Each test runs with health shown and not shown, and with the leader kept and
+replaced midway, unless it says why not.
+"""
 
 import pytest
 
 from negsync.model import keys
-from negsync.model.objects import Key, ServicePort
-from negsync.sandbox.emulator import Timing
-from tests.harness.base import A, B
-from tests.harness.scenes import exposing, hold
+from negsync.model.objects import ServicePort
+from negsync.sandbox.emulator import Drain, ErrorKind, HttpError
+from tests.harness import gated
+from tests.harness.base import POD_A, POD_B, A, B, C
+from tests.harness.scenes import (
+    A_LONG_WHILE,
+    EMPTY,
+    FULL,
+    OTHER_UID,
+    SLOW_RETRY,
+    STRANGER,
+    exposing,
+    make_negs,
+    on_8080,
+    status_of,
+    warning,
+)
+from tests.harness.site import DRAIN, MOVE, NODE_PORT, THEIR_POD, Site, joining
 
-SHUTDOWN = 45
+NEW_A, NEW_B = "10.0.0.2", "10.0.1.2"
+PATCH = "patchBackendService"
+SETTLE = 30
+# Several times the default of --handover-timeout.
+STALL = 150
+LONG_DRAIN = 3600
 
-
-class Site:
-    """A Service behind a load balancer. Its pods have no readiness gate, and are ready at once."""
-
-    def __init__(self, world, **settings):
-        self.world, self.cluster = world, world.cluster
-        world.start(**settings)
-        world.cloud.behaviour.operation_latency = 2.0
-
-    def serve(self, annotations=None, **options):
-        annotations = {keys.NEG: exposing("web"), **(annotations or {})}
-        self.cluster.create_service("web", selector={"app": "blue"}, annotations=annotations, **options)
-        self.world.eventually(self.world.status)
-        hold(self.world, shows_health=True, traffic=Timing(health_check=10))
-        self.world.advance(60)
-        self.world.by_hand.clear_traffic("lb")
-
-    def node(self, name, zone, ip, **options):
-        self.world.by_hand.set_answering(ip, [30000])
-        self.cluster.put_node(name, zone, ip, **options)
-
-    def pod(self, name, ip, node="a", app="blue"):
-        self.world.by_hand.set_answering(ip, [8080, 9090])
-        self.cluster.create_pod(name, {"http": 8080, "next": 9090}, ip=ip, labels={"app": app}, nodeName=node)
-
-    def stop(self, name):
-        """The pod goes on answering during its preStop sleep."""
-        (ip,) = self.cluster.edit_pod(name, terminating=True).ips
-        self.world.timeline.later(
-            SHUTDOWN, lambda: (self.world.by_hand.set_answering(ip, []), self.cluster.delete_pod(name))
-        )
-
-    def run(self, seconds):
-        self.world.advance(seconds)
+# Where no health is shown, negsync cannot see that an endpoint fails its health check or gets no traffic.
+only_with_health = pytest.mark.parametrize("health", ["shown"])
+# For tests that time one reaction, or in which a change of leader would make no difference.
+only_one_leader = pytest.mark.parametrize("leader", ["kept"])
+either_owner = pytest.mark.parametrize("joined", [True, False], ids=["joined", "terraform"])
 
 
-def with_two_pods(site, **options):
-    site.node("a", A, "172.16.0.1")
-    site.node("b", B, "172.16.1.1")
-    site.pod("old-a", "10.0.0.1")
-    site.pod("old-b", "10.0.1.1", "b")
+@pytest.fixture(params=["shown", "hidden"])
+def health(request):
+    return request.param
+
+
+@pytest.fixture(params=["kept", "replaced"])
+def leader(request):
+    return request.param
+
+
+@pytest.fixture
+def site(world, health, leader):
+    return Site(world, shows_health=health == "shown", replaces_leader=leader == "replaced")
+
+
+def serve_two_pods(site, **options):
+    site.pod("old-a", POD_A, labels={"tier": "web"})
+    site.pod("old-b", POD_B, "b", labels={"tier": "web"})
     site.serve(**options)
 
 
-def rolling_update(site):
-    with_two_pods(site)
-    for node, ip in (("a", "10.0.0.2"), ("b", "10.0.1.2")):
+def serve_pods(site, count, **options):
+    """Spreads them over both zones, and returns their addresses by zone."""
+    ips = {A: set(), B: set()}
+    for number in range(count):
+        zone, node = ((A, "a"), (B, "b"))[number % 2]
+        ips[zone].add(ip := f"10.0.{number % 2}.{number + 1}")
+        site.pod(f"pod-{number}", ip, node)
+    site.serve(**options)
+    return ips
+
+
+def backends_of(name, zones=(A, B)):
+    return {(zone, name) for zone in zones}
+
+
+def http(port=80, target="http"):
+    return (ServicePort(port, "http", target_port=target),)
+
+
+# Everyday changes. Each makes its change, and returns the endpoints that should get the requests in the end.
+
+
+def rolling_update(site, settings):
+    serve_two_pods(site, settings=settings)
+    for node, ip in (("a", NEW_A), ("b", NEW_B)):
         site.pod(f"new-{node}", ip, node)
         site.stop(f"old-{node}")
-        site.run(3)
-    return {("10.0.0.2", 8080), ("10.0.1.2", 8080)}
+        site.world.advance(1)
+    return on_8080(NEW_A, NEW_B)
 
 
-def selector_swap(site):
-    with_two_pods(site)
-    site.pod("green", "10.0.0.2", app="green")
-    site.cluster.edit_service("web", selector={"app": "green"})
-    return {("10.0.0.2", 8080)}
+def selector_swap(site, settings):
+    serve_two_pods(site, settings=settings)
+    site.pod("green", NEW_A, app="green")
+    site.edit(selector={"app": "green"})
+    return on_8080(NEW_A)
 
 
-def target_port_change(site):
-    with_two_pods(site)
-    site.cluster.edit_service("web", ports=(ServicePort(80, "http", target_port="next"),))
-    return {("10.0.0.1", 9090), ("10.0.1.1", 9090)}
+def target_port_change(site, settings):
+    serve_two_pods(site, settings=settings)
+    site.edit(ports=http(target="next"))
+    return {(POD_A, 9090), (POD_B, 9090)}
 
 
-def change_of_target(site):
-    with_two_pods(site, type="NodePort")
-    site.cluster.annotate("web", {keys.TARGET: "node-port"})
-    return {("172.16.0.1", 30000), ("172.16.1.1", 30000)}
+def change_of_target(site, settings):
+    serve_two_pods(site, settings=settings, type="NodePort")
+    site.edit({keys.TARGET: "node-port"})
+    return {("172.16.0.1", NODE_PORT), ("172.16.1.1", NODE_PORT)}
 
 
-def scale_in(site, *leaving, taint="ToBeDeletedByClusterAutoscaler"):
-    for name, zone, ip in leaving:
-        site.node(name, zone, ip, taints=[{"key": taint, "effect": "NoSchedule"}])
-        site.world.timeline.later(SHUTDOWN, lambda ip=ip: site.world.by_hand.set_answering(ip, []))
-        site.world.timeline.later(SHUTDOWN + 5, lambda name=name: site.world.kube.nodes.remove(Key("", name)))
-
-
-def nodes_are_consolidated(site):
-    with_two_pods(site, type="NodePort", annotations={keys.TARGET: "node-port"})
+def nodes_are_consolidated(site, settings):
+    serve_two_pods(site, settings=settings, type="NodePort", annotations={keys.TARGET: "node-port"})
     site.node("large", A, "172.16.0.2")
-    scale_in(site, ("a", A, "172.16.0.1"), ("b", B, "172.16.1.1"))
-    return {("172.16.0.2", 30000)}
-
-
-def failed_requests(site, expected):
-    site.run(SHUTDOWN + 15)
-    assert site.world.by_hand.serving("lb") == expected
-    return site.world.by_hand.traffic("lb").lost_seconds
+    site.scale_in("a", zone=A, ip="172.16.0.1")
+    site.scale_in("b", zone=B, ip="172.16.1.1")
+    return {("172.16.0.2", NODE_PORT)}
 
 
 CHANGES = [rolling_update, selector_swap, target_port_change, change_of_target, nodes_are_consolidated]
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_no_request_fails(world, change):
-    site = Site(world)
-    assert failed_requests(site, change(site)) == 0
+def test_an_everyday_change_loses_no_request(site, change):
+    expected = change(site, {})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert site.serving() == expected
 
 
+@only_with_health
+@only_one_leader
 @pytest.mark.parametrize("change", CHANGES)
-def test_requests_fail_with_the_handover_turned_off(world, change):
-    site = Site(world, handover_timeout="0s")
-    assert failed_requests(site, change(site)) > 5
+def test_the_same_change_loses_requests_with_the_handover_turned_off(world, site, change):
+    expected = change(site, {"handover_timeout": "0s"})
+    world.advance(STALL)
+    assert site.serving() == expected
+    assert site.traffic().lost_seconds > 2
 
 
-@pytest.mark.parametrize(("taint", "fails"), [("ToBeDeletedByClusterAutoscaler", False), ("unknown", True)])
-def test_a_node_that_is_scaled_in_is_detached_in_time_only_because_of_its_taint(world, taint, fails):
-    site = Site(world)
-    with_two_pods(site, type="NodePort", annotations={keys.TARGET: "node-port"})
-    scale_in(site, ("b", B, "172.16.1.1"), taint=taint)
-    assert (failed_requests(site, {("172.16.0.1", 30000)}) > 0) == fails
+@only_one_leader
+@pytest.mark.parametrize("health", ["hidden"])
+@pytest.mark.parametrize("change", [selector_swap, target_port_change])
+def test_with_no_health_shown_the_old_endpoints_stay_until_the_new_ones_have_settled(site, change):
+    change(site, {})
+    site.run(SETTLE - 1)
+    assert site.detached() == set()
+    site.run(10)
+    assert site.detached() == on_8080(POD_A, POD_B)
+
+
+@only_with_health
+@only_one_leader
+@pytest.mark.parametrize(("taint", "loses"), [("ToBeDeletedByClusterAutoscaler", False), ("unknown", True)])
+def test_a_node_that_is_scaled_in_is_detached_in_time_only_because_of_its_taint(world, site, taint, loses):
+    serve_two_pods(site, type="NodePort", annotations={keys.TARGET: "node-port"})
+    site.scale_in("b", taint, zone=B, ip="172.16.1.1")
+    world.advance(STALL)
+    assert site.serving() == {("172.16.0.1", NODE_PORT)}
+    assert bool(site.traffic().losses) == loses
+
+
+def test_pods_that_are_all_unready_for_a_second_are_not_detached(site):
+    serve_two_pods(site)
+    site.set_ready(["old-a", "old-b"], False)
+    site.replace_leader_midway(after=[0.5])
+    site.run(1)
+    site.set_ready(["old-a", "old-b"], True)
+    site.world.advance(STALL)
+    assert site.detached() == set()
+    site.run(0)
+
+
+# Replacements that do not work.
+
+
+def swap_to_a_failing_pod(site):
+    site.pod("green", NEW_A, app="green", answers=False)
+    site.edit(selector={"app": "green"})
+    return [(NEW_A, 8080)]
+
+
+def mistype_the_target_port(site):
+    site.edit(ports=http(target=8008))
+    return [(POD_A, 8008), (POD_B, 8008)]
+
+
+@only_with_health
+@pytest.mark.parametrize("mistake", [swap_to_a_failing_pod, mistype_the_target_port])
+def test_healthy_endpoints_stay_for_as_long_as_their_replacements_fail(world, site, mistake):
+    serve_two_pods(site)
+    replacements = mistake(site)
+    site.replace_leader_midway()
+    site.run(A_LONG_WHILE)
+    assert site.serving() == on_8080(POD_A, POD_B)
+    assert world.wait_for_reason("HandoverStalled")["status"] == "False"
+
+    for ip, port in replacements:
+        site.by_hand.set_answering(ip, [8080, port])
+    site.run(STALL)
+    assert site.serving() == set(replacements)
+    world.wait_for_reason("Synced")
+
+
+@only_with_health
+def test_an_endpoint_that_has_long_been_unhealthy_is_no_replacement(world, site):
+    serve_two_pods(site)
+    site.pod("green", NEW_A, app="green", labels={"tier": "web"}, answers=False)
+    site.edit(selector={"tier": "web"})
+    site.run(35)
+    assert world.ips() == {A: {POD_A, NEW_A}, B: {POD_B}}
+    site.edit(selector={"app": "green"})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert site.detached() == set()
+    world.wait_for_reason("HandoverStalled")
+
+
+@pytest.mark.parametrize(("health", "proof"), [("shown", "health"), ("hidden", "pods"), ("hidden", "slices")])
+def test_working_endpoints_stay_while_google_refuses_their_replacement(world, site, proof):
+    serve_two_pods(site, settings={"readiness_gates": proof == "pods"})
+    if proof == "slices":
+        site.cluster.create_service("blue", selector={"app": "blue"})
+    world.cloud.behaviour.refused_ips = {NEW_A}
+    site.pod("green", NEW_A, app="green")
+    site.edit(selector={"app": "green"})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert world.ips() == FULL
+    warning(world, "HandoverStalled")
+
+    world.cloud.behaviour.refused_ips = set()
+    site.run(A_LONG_WHILE)
+    assert site.serving() == on_8080(NEW_A)
+
+
+@only_with_health
+def test_a_held_endpoint_that_dies_leaves_at_the_next_reading_of_its_health(world, site):
+    serve_two_pods(site)
+    swap_to_a_failing_pod(site)
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.kill("old-a")
+    # The health check takes 5 s, and a stalled handover reads health every 30 s.
+    world.advance(40)
+    assert site.detached() == on_8080(POD_A)
+
+
+@only_with_health
+def test_a_held_endpoint_whose_pod_turns_unready_leaves_at_once(site):
+    serve_two_pods(site)
+    mistype_the_target_port(site)
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.set_ready(["old-a"], False)
+    site.run(2)
+    assert site.detached() & on_8080(POD_A, POD_B) == on_8080(POD_A)
+    site.run(STALL)
+    assert site.serving() == on_8080(POD_B)
+
+
+@only_with_health
+def test_a_held_address_that_another_pod_takes_leaves_at_once(site):
+    serve_two_pods(site)
+    site.cluster.create_service("other", selector={"app": "other"})
+    swap_to_a_failing_pod(site)
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.kill("old-a")
+    site.pod("stranger", POD_A, app="other")
+    site.run(2)
+    assert site.detached() == on_8080(POD_A)
+
+
+@only_one_leader
+def test_a_port_with_no_replacement_in_sight_is_emptied_after_five_seconds(world, site):
+    serve_two_pods(site)
+    site.edit(selector={"app": "nothing"})
+    site.run(4.5)
+    assert site.detached() == set()
+    site.run(1.5)
+    assert site.detached() == on_8080(POD_A, POD_B)
+    world.wait_for_ips(EMPTY, timeout=DRAIN + 5)
+
+
+def test_a_gate_waits_until_its_zones_neg_has_joined(world, site):
+    site.pod("old-a", POD_A)
+    site.serve(joined=True, settings={"neg_zones": A, "readiness_gates": True})
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
+    site.start(neg_zones=f"{A},{B}")
+    site.pod("new", NEW_B, "b", readiness_gates=[keys.GATE])
+    site.replace_leader_midway()
+    gated.stays_closed(world)
+    assert (world.ips()[B], site.backends()) == ({NEW_B}, {(A, "web")})
+
+    world.cloud.faults.clear()
+    world.eventually(lambda: gated.gate(world).get("status") == "True", timeout=SLOW_RETRY + STALL)
+    assert (NEW_B, 8080) in site.serving()
+    site.cluster.edit_pod("new", ready=True)
+    site.stop("old-a")
+    site.run(STALL)
+    assert site.serving() == on_8080(NEW_B)
+
+
+# Moves to another NEG.
+
+
+@pytest.mark.parametrize(("pods", "at_a_time"), [(1, 1), (2, 1), (5, 2)])
+def test_a_joined_neg_is_renamed_half_at_a_time(world, site, pods, at_a_time):
+    ips = serve_pods(site, pods, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    site.replace_leader_midway()
+    site.run()
+    assert site.traffic().most_duplicated <= at_a_time
+    assert (world.ips("next"), world.ips("web")) == (ips, {})
+    assert (site.backends(), world.status()) == (backends_of("next"), status_of("next"))
+
+
+def test_a_rename_moves_nothing_until_the_new_neg_has_joined(world, site):
+    serve_two_pods(site, joined=True)
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
+    site.edit({keys.NEG: exposing("next")})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert world.ips() == FULL
+
+    world.cloud.faults.clear()
+    site.run()
+    assert site.traffic().most_duplicated <= 1
+    assert (world.ips("next"), site.backends()) == (FULL, backends_of("next"))
+
+
+@either_owner
+def test_pods_that_are_mapped_to_another_zone_move_half_at_a_time(world, site, joined):
+    ips = serve_pods(site, 4, joined=joined, settings={"neg_zones": f"{A},{B},{C}"})
+    site.start(zone_mapping=f"{A}={C},{B}={C}")
+    site.replace_leader_midway()
+    site.run()
+    assert site.traffic().most_duplicated <= 2
+    assert world.ips() == {A: set(), B: set(), C: ips[A] | ips[B]}
+
+
+@only_with_health
+def test_pods_leave_their_zones_neg_only_once_the_new_one_is_a_backend(world, site):
+    serve_two_pods(site)
+    site.start(neg_zones=f"{A},{B},{C}", zone_mapping=f"{A}={C},{B}={C}")
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert site.serving() == on_8080(POD_A, POD_B)
+
+    site.by_hand.put_backend("lb", C, "web")
+    site.run()
+    assert site.traffic().most_duplicated <= 1
+    assert world.ips() == {**EMPTY, C: {POD_A, POD_B}}
+
+
+def test_pods_with_no_zone_stay_when_a_zone_that_sorts_first_is_added(world, site):
+    site.node("nowhere", None, "172.16.9.1")
+    site.pod("old", POD_A, "nowhere")
+    site.serve(settings={"neg_zones": f"{B},{C}"})
+    assert world.ips() == {B: {POD_A}, C: set()}
+    site.start(neg_zones=f"{A},{B},{C}")
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.pod("new", NEW_A, "nowhere")
+    site.run(STALL)
+    assert world.ips() == {A: set(), B: {POD_A, NEW_A}, C: set()}
+
+
+@either_owner
+def test_endpoints_leave_a_retired_zone_once_they_work_elsewhere(world, site, joined):
+    for number, ip in enumerate((POD_B, NEW_B)):
+        site.pod(f"pod-{number}", ip, "b")
+    site.serve(joined=joined)
+    site.start(neg_zones=A)
+    site.replace_leader_midway()
+    site.run()
+    assert world.ips() == {A: {POD_B, NEW_B}} | ({} if joined else {B: set()})
+    assert site.backends() == backends_of("web", [A] if joined else [A, B])
+    assert site.traffic().most_duplicated <= 1
+
+
+def test_a_port_that_is_exposed_while_a_retired_neg_is_held_is_listed(world, site):
+    serve_two_pods(site, ports={"http": 80, "next": 90})
+    site.start(neg_zones=A)
+    world.wait_for_reason("ZoneRetired", timeout=MOVE)
+    site.edit({keys.NEG: {"exposed_ports": {"80": {"name": "web"}, "90": {"name": "next"}}}})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert world.ips("next") == {A: {POD_A, POD_B}}
+    assert world.status()["network_endpoint_groups"] == {"80": "web", "90": "next"}
+
+
+def test_a_neg_follows_a_port_that_was_renumbered_only_in_the_spec(world, site):
+    serve_two_pods(site)
+    site.edit(ports=http(8000))
+    site.replace_leader_midway()
+    site.run(STALL)
+    world.wait_for_reason("PortNotFound")
+    site.pod("new-a", NEW_A)
+    site.stop("old-a")
+    site.run(STALL)
+    assert world.ips() == {A: {NEW_A}, B: {POD_B}}
+
+
+@either_owner
+def test_a_renumbered_port_keeps_the_neg_of_its_given_name(world, site, joined):
+    serve_two_pods(site, joined=joined)
+    exposed = {keys.NEG: {"exposed_ports": {"8000": {"name": "web"}}}}
+    site.edit(exposed | (joining("lb", port=8000) if joined else {}), ports=http(8000))
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert (world.ips(), site.detached()) == (FULL, set())
+    assert world.status()["network_endpoint_groups"] == {"8000": "web"}
+
+
+def test_a_renumbered_port_moves_to_its_new_generated_name(world, site):
+    ips = serve_pods(site, 4, joined=True, annotations={keys.NEG: {"exposed_ports": {"80": {}}}})
+    site.edit({keys.NEG: {"exposed_ports": {"8000": {}}}, **joining("lb", port=8000)}, ports=http(8000))
+    site.replace_leader_midway()
+    site.run()
+    old, new = world.generated_name(), world.generated_name(port=8000)
+    assert site.traffic().most_duplicated <= 2
+    assert (world.ips(new), world.ips(old), site.backends()) == (ips, {}, backends_of(new))
+    assert world.status()["network_endpoint_groups"] == {"8000": new}
+
+
+def test_a_renumbered_ports_former_neg_follows_its_pods_while_terraform_holds_it(world, site):
+    serve_two_pods(site, annotations={keys.NEG: {"exposed_ports": {"80": {}}}})
+    site.edit({keys.NEG: {"exposed_ports": {"8000": {}}}}, ports=http(8000))
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.pod("new-a", NEW_A)
+    site.stop("old-a")
+    site.run(STALL)
+    old, new = world.generated_name(), world.generated_name(port=8000)
+    assert world.ips(old) == world.ips(new) == {A: {NEW_A}, B: {POD_B}}
+
+
+# Ways out of a backend service.
+
+
+@pytest.mark.parametrize(
+    ("drain_seconds", "annotations"),
+    [(DRAIN, joining("lb2")), (DRAIN, {keys.BACKENDS: None}), (LONG_DRAIN, joining("lb2"))],
+    ids=["entry", "annotation", "long-drain"],
+)
+def test_a_backend_service_that_is_no_longer_listed_is_drained_first(world, site, drain_seconds, annotations):
+    site.create_load_balancer("lb2")
+    serve_two_pods(site, joined=True, drain_seconds=drain_seconds, annotations=joining("lb", "lb2"))
+    site.add_another_clusters_backend()
+    site.edit(annotations)
+    site.replace_leader_midway()
+    site.run(drain_seconds + STALL)
+    assert (site.backends(), site.serving()) == ({(A, "theirs")}, on_8080(THEIR_POD))
+    assert (world.ips(), site.detached()) == (FULL, set())
+
+
+def test_negs_that_are_all_of_a_backend_services_backends_are_drained_first(world, site):
+    serve_two_pods(site, joined=True)
+    site.edit({keys.BACKENDS: None})
+    site.replace_leader_midway()
+    world.advance(STALL)
+    assert (site.traffic().cuts, site.backends()) == ((), set())
+
+
+def test_a_sole_backend_cannot_be_drained_and_stays(world, site):
+    site.pod("old-a", POD_A)
+    site.serve(joined=True, settings={"neg_zones": A})
+    site.edit({keys.BACKENDS: None})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert "lb" in warning(world, "BackendServiceError")
+
+    site.add_another_clusters_backend()
+    site.run(STALL)
+    assert site.backends() == {(A, "theirs")}
+
+
+@only_with_health
+@pytest.mark.parametrize("drain", Drain)
+@pytest.mark.parametrize("release", ["withdrawn", "deleted"])
+def test_a_released_neg_stays_a_backend_for_the_whole_of_a_long_drain(world, site, release, drain):
+    """It runs only with health shown because it is slow, and a release does not depend on health."""
+    world.cloud.behaviour.drain = drain
+    serve_two_pods(site, joined=True, drain_seconds=LONG_DRAIN, settings={"drift_period": "2m"})
+    site.add_another_clusters_backend()
+    if release == "deleted":
+        site.cluster.delete_service()
+    else:
+        site.edit({keys.NEG: None, keys.BACKENDS: None})
+    # The second falls after a deleted Service has gone.
+    site.replace_leader_midway(after=[3, 800])
+    site.run(LONG_DRAIN - 1)
+    assert (site.cluster.service() is None) == (release == "deleted")
+    assert site.backends() == backends_of("web") | {(A, "theirs")}
+
+    # A new leader may have to start the draining timeout again.
+    site.run(2 * A_LONG_WHILE)
+    assert (site.backends(), world.ips()) == ({(A, "theirs")}, {})
+
+
+# Taking over from a former cluster.
+
+
+def serve_from_a_former_cluster(site, service):
+    make_negs(site.world, ips={A: {STRANGER}, B: set()}, description=site.world.marker(service, OTHER_UID))
+    site.by_hand.set_answering(STRANGER, [8080])
+    site.create_load_balancer()
+    for zone in (A, B):
+        site.by_hand.put_backend("lb", zone, "web")
+    site.count_requests()
+
+
+@pytest.mark.parametrize("pod", ["starting", "absent"])
+def test_a_former_clusters_endpoints_stay_until_one_of_this_clusters_works(world, site, pod):
+    serve_from_a_former_cluster(site, "web")
+    site.create_service()
+    if pod == "starting":
+        site.pod("new", NEW_B, "b", ready=False, answers=False)
+    site.start(take_over=OTHER_UID)
+    site.replace_leader_midway()
+    site.run(STALL)
+
+    site.pod("new", NEW_B, "b")
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert world.ips() == {A: set(), B: {NEW_B}}
+
+
+def test_a_former_clusters_neg_that_no_service_wants_is_deleted_only_once_it_is_no_backend(world, site):
+    serve_from_a_former_cluster(site, "not-restored-yet")
+    site.start(take_over=OTHER_UID)
+    site.replace_leader_midway()
+    site.run(2 * A_LONG_WHILE)
+
+    site.by_hand.set_backends("lb", [])
+    world.wait_for_ips({}, timeout=A_LONG_WHILE)

@@ -22,7 +22,7 @@ class Rig:
         self.cache = CloudCache(
             config, self.clock, new_metrics(), lambda who, delay=0: self.woken.append(who)
         )
-        self.cache.observe({"web"}, subscriber="subscriber")
+        self.cache.subscribe("subscriber", self.cache.observe({"web"}))
         self.list_zone(0)
         self.cache.endpoints_listed(self.cache.read_started(self.state), {}, set())
         self.woken.clear()
@@ -91,7 +91,7 @@ def test_the_record_of_recent_writes_stays_small_while_the_zone_cannot_be_listed
 
 def test_contents_that_nobody_subscribes_to_are_forgotten(rig):
     rig.write(Verb.ATTACH, POD)
-    rig.cache.observe(set(), subscriber="subscriber")
+    rig.cache.subscribe("subscriber", rig.cache.observe(set()))
     assert (rig.state.endpoints, rig.state.size) == (None, 1)
 
 
@@ -99,7 +99,7 @@ def test_a_lagging_list_does_not_bring_back_a_neg_that_was_just_deleted(rig):
     write = Delete(rig.state.neg)
     assert rig.cache.writes_started("subscriber", rig.state, [Step(write)], more=False)
     rig.cache.write_ended(write, None)
-    rig.cache.observe(frozenset(), subscriber="subscriber")
+    rig.cache.subscribe("subscriber", rig.cache.observe(set()))
     rig.list_zone(0)
     assert rig.state.neg is None
     rig.clock.sleep(6)

@@ -56,7 +56,9 @@ class BaseWorld:
     def status(self, service="web"):
         return json.loads(self.cluster.annotations(service).get(keys.NEG_STATUS, "null"))
 
-    def wait_for_ips(self, expected, name="web", timeout=30):
+    def wait_for_ips(self, expected, name="web", timeout=40):
+        """The default time covers a handover where no health is shown."""
+
         def check():
             assert self.ips(name) == expected
 

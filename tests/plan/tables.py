@@ -68,7 +68,7 @@ def given(service, *negs, ready=(1,), source=None, backends=(), others=None, fla
     settings = build(Settings, {name: (text, name) for name, text in (flags or {}).items()})
     config = ClusterConfig(settings, "prod1", UID, "project", (ZONE,))
     source = PortEndpoints(**{"ready": {ZONE: set(at(*ready))}} | (source or {}))
-    desired = dict.fromkeys((80, 443), DesiredEndpoints.of(source, config, "shop"))
+    desired = dict.fromkeys((80, 443), DesiredEndpoints.of(source, config, "shop", Status()))
     status, by_name = read_status(service.annotations), {}
     observed = ObservedState(
         Coverage(frozenset({ZONE}), project=True, project_tried=True),
@@ -83,7 +83,7 @@ def given(service, *negs, ready=(1,), source=None, backends=(), others=None, fla
         spec=read_spec(service),
         status=status,
         memory=Memory(),
-        desired=desired | {None: DesiredEndpoints.of(PortEndpoints(), config, "shop")},
+        desired=desired | {None: DesiredEndpoints.of(PortEndpoints(), config, "shop", Status())},
         has_ipv4_slices=True,
         others=others or OtherServices(),
         **{"now": NOW, "wall": NOW} | fields,

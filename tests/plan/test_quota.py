@@ -21,6 +21,7 @@ class Shop:
 
     def gets_room(self, name, created):
         self.services.put(asking := service({80: name}, key=Key("shop", name), created=created))
+        self.quota.reserve(asking, self.cache.observe({name}), Memory())
         return not self.quota.without_room(asking, self.cache.observe({name}), Memory())
 
 

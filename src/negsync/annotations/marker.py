@@ -1,4 +1,4 @@
-"""Who made a NEG or a backend. negsync's marker is stored in the cloud, and its form never changes."""
+"""Who made a NEG or a backend. negsync's marker is stored in the cloud, and its fields never change."""
 
 import json
 from dataclasses import dataclass
@@ -18,9 +18,12 @@ class Marker:
     # Empty if the marker is damaged or of a later version, so that it matches no cluster.
     uid: str
     service: Key
+    # In a backend that negsync has drained, the capacity that it had before.
+    capacity: float | None = None
 
     def __str__(self) -> str:
-        fields = {"cluster": self.cluster, "uid": self.uid, "service": str(self.service)}
+        fields: dict[str, object] = {"cluster": self.cluster, "uid": self.uid, "service": str(self.service)}
+        fields |= {} if self.capacity is None else {"capacity": self.capacity}
         return json.dumps({"managed-by": "negsync", "v": _VERSION, **fields}, separators=(",", ":"))
 
 
@@ -34,13 +37,21 @@ def read_marker(description: str) -> Marker | None:
         return None
     service = Key.parse(str(fields.get("service", "")))
     understood = fields.get("v") == _VERSION and all(service)
-    return Marker(str(fields.get("cluster", "")), str(fields.get("uid", "")) if understood else "", service)
+    uid, capacity = str(fields.get("uid", "")) if understood else "", fields.get("capacity")
+    valid = isinstance(capacity, int | float) and 0.1 <= capacity <= 1
+    return Marker(str(fields.get("cluster", "")), uid, service, capacity if valid else None)
 
 
 def own_marker(config: ClusterConfig, description: str) -> Marker | None:
     """The marker, if it is this cluster's, or that of a cluster which this one has taken over."""
     marker = read_marker(description)
     return marker if marker and config.is_own_uid(marker.uid) else None
+
+
+def is_taken_over(config: ClusterConfig, neg: Neg | None) -> bool:
+    """Whether a former cluster made the NEG, and `--take-over` names that cluster."""
+    marker = own_marker(config, neg.description) if neg else None
+    return marker is not None and marker.uid != config.cluster_uid
 
 
 def go_service(neg: Neg) -> Key | None:

@@ -65,6 +65,11 @@ class ServiceSpec:
     def any(self) -> bool:
         return bool(self.ports or self.unresolved or self.broken)
 
+    @property
+    def keeps_ports(self) -> bool:
+        """Whether a port stays exposed although the annotation does not list it."""
+        return self.broken or self.paused or self.protected
+
     def problems(self) -> list[Problem]:
         invalid = (Problem(Reason.INVALID_ANNOTATION, f"{key}: {cause}") for key, cause in self.errors)
         return [*(problem for _, problem in self.refusals), *invalid]
@@ -115,6 +120,18 @@ def is_managed(service: Service) -> bool:
     return annotated or keys.FINALIZER in service.finalizers or service.synced is not None
 
 
+def exposed_ports(service: Service) -> Set[int]:
+    """The ports that have NEGs in use, or that ask for them.
+
+    A Service that is paused or protected, or whose annotation is in error, keeps the ports that it had.
+    """
+    spec = read_spec(service)
+    if service.deleted and not spec.paused:
+        return frozenset()
+    in_use = read_status(service.annotations).in_use() if spec.keeps_ports else ()
+    return {*spec.ports, *(port for port, _ in in_use)}
+
+
 def wanted_names(service: Service, cluster_id: str) -> Set[str]:
     """Every NEG name that the Service has a use for, as far as the object itself tells."""
     return _wanted_names(service, cluster_id) if is_managed(service) else frozenset()
@@ -128,7 +145,7 @@ def _wanted_names(service: Service, cluster_id: str) -> Set[str]:
     if spec.paused or spec.broken or spec.unresolved:
         names = {name for _, name in status.on_record()}
     else:
-        names = {name for port, name in status.in_use() if port in spec.ports or spec.protected}
+        names = {name for port, name in status.in_use() if port in exposed_ports(service)}
     names |= {name or generated_name(cluster_id, service.key, port) for port, name in spec.ports.items()}
     return names | set(filter(None, spec.unresolved.values()))
 

@@ -42,6 +42,13 @@ class Status:
     unlisted: Mapping[NegRef, int] = field(default_factory=dict)
     # By NEG name. An active name that is in `names` needs no stored entry, so usually none is stored.
     bindings: Mapping[str, Binding] = field(default_factory=dict)
+    # The zone of the endpoints whose own zone is not mapped, once it is no longer the first NEG zone.
+    default_zone: str = ""
+
+    @property
+    def zones_in_order(self) -> tuple[str, ...]:
+        """The zones, with the one for endpoints that are not mapped first."""
+        return (self.default_zone, *self.zones)
 
     def __bool__(self) -> bool:
         return bool(self.names or self.joined or self.unlisted or self.bindings)
@@ -57,6 +64,7 @@ class Status:
             self.joined | stored.joined,
             {**stored.unlisted, **self.unlisted},
             {**self.bindings, **stored.bindings, **in_use},
+            self.default_zone if self.names else stored.default_zone,
         )
 
     def on_record(self) -> list[tuple[int, str]]:
@@ -83,10 +91,12 @@ class Status:
         negs = [{**ref._asdict(), "port": port} for ref, port in sorted(self.unlisted.items())]
         implied = {Binding(name, port, Phase.ACTIVE) for port, name in self.names.items()}
         bindings = [each._asdict() for each in sorted({*self.bindings.values()} - implied)]
+        more = {"default_zone": self.default_zone} if self.default_zone else {}
+        unlisted = _compact(negs=negs, bindings=bindings, **more) if negs or bindings or more else None
         return {
             keys.NEG_STATUS: _compact(network_endpoint_groups=groups, zones=self.zones) if groups else None,
             keys.BACKENDS_STATUS: _compact(backend_services=joined) if joined else None,
-            keys.UNLISTED_STATUS: _compact(negs=negs, bindings=bindings) if negs or bindings else None,
+            keys.UNLISTED_STATUS: unlisted,
         }
 
     def changes_to(self, service: Service) -> dict[str, str | None]:
@@ -112,6 +122,7 @@ def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
     zones: list[str] = []
     joined = frozenset[BackendServiceRef]()
     unlisted: dict[NegRef, int] = {}
+    default_zone = ""
     with suppress(*_UNREADABLE):
         stored = json.loads(neg_text)
         zones = sorted(set(filter(_valid, stored.get("zones") or ())))
@@ -124,7 +135,9 @@ def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
         negs = json.loads(unlisted_text)["negs"]
         ports = {NegRef(neg["zone"], neg["name"]): int(neg["port"]) for neg in negs}
         unlisted = {ref: port for ref, port in ports.items() if _valid(*ref)}
-    return Status(names, tuple(zones), joined, unlisted, _bindings(names, unlisted, unlisted_text))
+        default_zone = next(filter(_valid, [json.loads(unlisted_text)["default_zone"]]), "")
+    bindings = _bindings(names, unlisted, unlisted_text)
+    return Status(names, tuple(zones), joined, unlisted, bindings, default_zone)
 
 
 def _bindings(names: Mapping[int, str], unlisted: Mapping[NegRef, int], text: str) -> dict[str, Binding]:

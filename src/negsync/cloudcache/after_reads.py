@@ -1,6 +1,7 @@
 """What the result of a read means for a resource's entry. Each function returns the new entry."""
 
 from collections.abc import Mapping, Set
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -44,14 +45,23 @@ def with_members(
         (listed.update if write.verb is Verb.ATTACH else listed.difference_update)(write.endpoints)
     # A union keeps the objects of its left side, and those are in memory already.
     endpoints = frozenset(each for each in expected if each in listed) | listed
-    if state.unsure and state.reading and state.reading.started >= state.doubted_at + LIST_LAG:
-        state = replace(state, unsure=frozenset())
-    return replace(state, endpoints=endpoints, listed_at=now, freshness=Freshness.FRESH)
+    started = state.reading.started if state.reading else now
+    return replace(
+        state,
+        endpoints=endpoints,
+        first_listed_at=now if state.endpoints is None else state.first_listed_at,
+        listed_at=now,
+        health={each: _shared(states) for each in endpoints if (states := members.get(each))},
+        health_at=started,
+        freshness=Freshness.FRESH,
+        unsure=frozenset() if started >= state.doubted_at + LIST_LAG else state.unsure,
+    )
 
 
-def with_health(state: NegState, members: Mapping[Endpoint, tuple[str, ...]]) -> NegState:
-    health = {endpoint: states for endpoint, states in members.items() if states}
-    return replace(state, health=health, health_at=state.listed_at)
+@lru_cache(maxsize=256)
+def _shared(states: tuple[str, ...]) -> tuple[str, ...]:
+    """Nearly all endpoints have the same health, so one copy of it does for them."""
+    return states
 
 
 def is_drift(before: NegState, after: NegState) -> bool:
@@ -61,7 +71,7 @@ def is_drift(before: NegState, after: NegState) -> bool:
     return bool((before.endpoints ^ after.endpoints).difference(*(each.endpoints for each in before.pending)))
 
 
-def with_backend_service(state: BackendState, service: BackendService | None) -> BackendState:
+def with_backend_service(state: BackendState, service: BackendService | None, now: float) -> BackendState:
     before, found = state.service.negs if state.service else {}, {}
     for neg, entry in service.negs.items() if service else ():
         capacity = capacity_of(entry)
@@ -70,7 +80,9 @@ def with_backend_service(state: BackendState, service: BackendService | None) ->
             found[neg] = capacity
         elif neg in state.capacities_found:
             found[neg] = state.capacities_found[neg]
-    return replace(state, service=service, ever_read=True, freshness=Freshness.FRESH, capacities_found=found)
+    return replace(
+        state.showing(service, now), ever_read=True, freshness=Freshness.FRESH, capacities_found=found
+    )
 
 
 def changed_entries(before: BackendService, after: BackendService) -> set[NegRef]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from negsync.cloudcache import after_reads, after_writes
 from negsync.cloudcache.after_writes import S, doubted
-from negsync.cloudcache.entries import Entries, Wake
+from negsync.cloudcache.entries import Entries, Topic, Wake
 from negsync.compute.errors import holder_of
 from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import (
@@ -81,22 +81,15 @@ class CloudCache:
     ) -> ObservedState:
         """Adds the NEGs that were made for that Service, and the backend services that hold any NEG.
 
-        The subscriber, if one is given, is woken from now on whenever any of this changes.
+        A backend service shows the failed PATCH of that subscriber only.
         """
         entries = self._entries
         with self._lock:
             made = {ref.name for ref in entries.made_for.get(made_for, ())} if made_for else set()
             negs = {name: entries.negs.get(name, {}) for name in names | made}
-            refs = backends | {
-                each.holder for zones in negs.values() for each in zones.values() if each.holder
-            }
-            if subscriber is not None:
-                entries.subscribe(subscriber, {*negs, *refs, *([made_for] if made_for else [])})
-            found = {ref: entries.backend_for(subscriber, ref) for ref in refs if ref in entries.backends}
-            for ref, state in found.items():
-                # The line has no timer, so this is when it skips a subscriber whose plans keep failing.
-                entries.turns[ref].advance(state)
-            return ObservedState(self.coverage, negs, found, made)
+            holders = {each.holder for zones in negs.values() for each in zones.values() if each.holder}
+            found = {ref: entries.backend_for(subscriber, ref) for ref in backends | holders}
+            return ObservedState(self.coverage, negs, found, made, made_for)
 
     def neg(self, ref: NegRef) -> NegState:
         with self._lock:
@@ -120,8 +113,19 @@ class CloudCache:
         with self._lock:
             return any(self._entries.subscribers.get(name, {}).values())
 
+    def subscribe(self, subscriber: Hashable, observed: ObservedState) -> None:
+        """Wakes the subscriber whenever any of that changes, and at once if it has changed already."""
+        topics: set[Topic] = {*observed.negs, *observed.backends, *filter(None, [observed.service])}
+        with self._lock:
+            added = topics - self._entries.topics.get(subscriber, frozenset())
+            self._entries.subscribe(subscriber, topics)
+            names, backends = observed.negs.keys(), observed.backends.keys()
+            if added and self.observe(names, backends, observed.service, subscriber) != observed:
+                self._entries.wake(subscriber)
+
     def planned(self, subscriber: Hashable, plan: Plan, observed: ObservedState) -> None:
         with self._lock:
+            self.subscribe(subscriber, observed)
             for name in observed.negs:
                 self._entries.subscribers[name][subscriber] = name in plan.memory.owned
             for neg in plan.negs:
@@ -212,19 +216,16 @@ class CloudCache:
         begun: NegState,
         members: Mapping[Endpoint, tuple[str, ...]],
         expected: Set[Endpoint],
-        *,
-        health: bool = False,
     ) -> None:
         with self._lock:
             if before := self._still_reading(begun):
                 now, period = self._clock.now(), self.config.settings.resync_period
                 state = after_reads.with_members(before, members, expected, now)
-                state = after_reads.with_health(state, members) if health else state
                 if after_reads.is_drift(before, state):
                     state = self._drifted(state, "endpoints")
                 if now < state.unsettled_until:
                     period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
-                news = health or before.stale or state.endpoints != expected
+                news = before.stale or state.endpoints != expected
                 self._end_read(
                     replace(state, check_at=now + self._clock.jitter(period)), 0.0 if news else _AFTER_NO_NEWS
                 )
@@ -236,7 +237,7 @@ class CloudCache:
                 return
             now, subscribers = self._clock.now(), self._entries.subscribers
             state = replace(
-                after_reads.with_backend_service(before, service),
+                after_reads.with_backend_service(before, service, now),
                 failures={},
                 reading=None,
                 read_at=now,

@@ -3,8 +3,8 @@
 Tasks wait here, and not on a thread, until the rate limit has room and their slots are free. So a task that
 is still waiting can be replaced by a newer or more urgent one.
 
-Reads and writes each have a queue for urgent tasks and one for background tasks, and the reads of readiness
-gates have their own. The queues take turns, as far as the rate limiter lets each. Within a queue the
+Reads and writes each have a queue for urgent tasks and one for background tasks, and the polls for
+health have their own. The queues take turns, as far as the rate limiter lets each. Within a queue the
 namespaces take turns, and within a namespace its Services do. A task that has no slot, or that Google's
 throttling holds back, is passed over.
 """
@@ -37,7 +37,7 @@ _TURN_LASTS = 0.4
 class _QueueId(NamedTuple):
     kind: CallKind
     urgent: bool
-    for_gates: bool
+    poll: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -56,13 +56,13 @@ class Task:
     needs: tuple[Slots, ...] = ()
     # The path of the resource that the task writes to, because Google may throttle that one alone.
     resource: str = ""
-    for_gates: bool = False
+    poll: bool = False
     key: Hashable = None
     queued_at: float = 0.0
 
     @property
     def queue(self) -> _QueueId:
-        return _QueueId(self.kind, self.urgent, self.for_gates)
+        return _QueueId(self.kind, self.urgent, self.poll)
 
     @property
     def path(self) -> Path:

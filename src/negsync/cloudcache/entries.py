@@ -49,7 +49,8 @@ class Entries:
 
     def backend_for(self, subscriber: Hashable, ref: BackendServiceRef) -> BackendState:
         """The entry as that subscriber sees it: with the failure of its own last PATCH, and no other's."""
-        state, failure = self.backend(ref), self.turns[ref].failures.get(subscriber)
+        state = self.backend(ref)
+        failure = self.turns[ref].failures.get(subscriber) if ref in self.turns else None
         return replace(state, failures={**state.failures, Verb.PATCH: failure}) if failure else state
 
     def get(self, ref: Resource) -> ResourceState:
@@ -147,6 +148,8 @@ def _without_contents(state: NegState) -> NegState:
         size=state.size if state.endpoints is None else len(state.endpoints),
         freshness=Freshness.UNCONFIRMED if state.unconfirmed else Freshness.FRESH,
         endpoints=None,
+        health={},
+        health_at=LONG_AGO,
         reading=None,
         batches={},
         drifts=(),

@@ -33,15 +33,12 @@ class Executor:
         scheduler: Scheduler,
         clock: Clock,
         metrics: Metrics,
-        *,
-        read_health: bool = False,
     ) -> None:
-        """Writes are made only while `term` lasts. With `read_health`, lists ask for health too."""
+        """Writes are made only while `term` lasts."""
         self.dispatcher = Dispatcher(compute, scheduler, clock, metrics)
         self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
         self._cache = cache
         self._metrics = metrics
-        self._read_health = read_health
         # Routine reads are not in a hurry, so they leave most threads, and the CPU, to the rest.
         self._routine_readers = Slots(8)
 
@@ -63,7 +60,7 @@ class Executor:
     def forget(self, subscriber: Hashable) -> None:
         """Drops the subscriber's waiting tasks, and its subscription. Writes in flight run to their end."""
         self.dispatcher.cancel(subscriber)
-        self._cache.observe(frozenset(), subscriber=subscriber)
+        self._cache.subscribe(subscriber, ObservedState())
 
     def read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
         def begin() -> Work | None:
@@ -71,9 +68,10 @@ class Executor:
             return partial(self._read, begun, read) if begun else None
 
         threads = (self.dispatcher.readers, *([] if read.urgent else [self._routine_readers]))
-        return Task(
+        task = Task(
             ("read", seen.ref), origin.service, scope_of(seen.ref), "read", read.urgent, begin, threads
         )
+        return replace(task, poll=read.poll)
 
     def _read(self, begun: ResourceState, read: Read, compute: Compute) -> None:
         cache = self._cache
@@ -81,9 +79,7 @@ class Executor:
             if isinstance(begun, BackendState):
                 cache.backend_service_read(begun, compute.get_backend_service(begun.ref))
             elif isinstance(begun, NegState) and begun.neg and not begun.unconfirmed:
-                health = read.health or self._read_health
-                members = compute.list_endpoints(begun.neg, health=health)
-                cache.endpoints_listed(begun, members, read.expected, health=health)
+                cache.endpoints_listed(begun, compute.list_endpoints(begun.neg), read.expected)
             elif isinstance(begun, NegState):
                 cache.neg_read(begun, compute.get_neg(begun.ref))
         except CloudError as error:

@@ -104,16 +104,16 @@ class Writer:
         if self._cache.writes_started(origin.subscriber, seen, taken, more=len(taken) < len(steps)):
             now = self._clock.now()
             writes = [_Running(origin, step.write, origin.since(step.write) or now, now) for step in taken]
-            return partial(self._send_all, plan, seen, writes)
+            return partial(self._send_all, plan, writes)
         for each in (each for step in taken for each in self._slots_for(step.write)):
             each.give_back(*holder)
         return None
 
-    def _send_all(self, plan: Plan, seen: ResourceState, writes: list[_Running], compute: Compute) -> None:
+    def _send_all(self, plan: Plan, writes: list[_Running], compute: Compute) -> None:
         for running in writes:
             origin, write, finish = running.origin, running.write, partial(self._finish, running)
             try:
-                running.audit = audit_fields(plan, seen, write)
+                running.audit = audit_fields(plan, write)
                 if isinstance(write, Delete):
                     self._confirm(write, compute)
                 operation = compute.send(write, partial(self._is_allowed, origin, write))

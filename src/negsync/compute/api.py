@@ -123,10 +123,10 @@ class Compute:
         drain = found.connection_draining.draining_timeout_sec
         return BackendService(found.fingerprint, tuple(found.backends), drain)
 
-    def list_endpoints(self, neg: Neg, *, health: bool = False) -> dict[Endpoint, tuple[str, ...]]:
+    def list_endpoints(self, neg: Neg) -> dict[Endpoint, tuple[str, ...]]:
         """Each endpoint, with the health states that load balancers show for it."""
         path = path_of(neg.ref) + "/listNetworkEndpoints"
-        body = {"healthStatus": "SHOW" if health else "SKIP"}
+        body = {"healthStatus": "SHOW"}
         members = {}
         for page in self._pages("listEndpoints", wire.EndpointPage, "POST", path, body=body):
             members.update(page.members(neg.default_port))

@@ -1,5 +1,6 @@
 """The settings, with what had to be looked up: which cluster, which project, which zones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,10 +44,15 @@ class ClusterConfig:
     def is_own_uid(self, uid: str) -> bool:
         return uid == self.cluster_uid or uid in self.settings.take_over
 
-    def zone_for(self, kubernetes_zone: str) -> str:
+    def zone_for(self, kubernetes_zone: str, earlier: Sequence[str] = ()) -> str:
         mapping = self.settings.zone_mapping
         zone = mapping.get(kubernetes_zone) if mapping else kubernetes_zone
-        return zone if zone and zone in self.zones else self.settings.default_neg_zone or self.zones[0]
+        return zone if zone and zone in self.zones else self.default_zone(earlier)
+
+    def default_zone(self, earlier: Sequence[str] = ()) -> str:
+        """A Service keeps to its `earlier` zones, because a zone that was added may be no backend yet."""
+        still_configured = (zone for zone in earlier if zone in self.zones)
+        return self.settings.default_neg_zone or next(still_configured, self.zones[0])
 
     def link(self, ref: NegRef) -> str:
         path = f"projects/{self.project}/zones/{ref.zone}/networkEndpointGroups/{ref.name}"

@@ -1,20 +1,24 @@
-"""Gathers the planner's input from the caches. The controller and the commands share this, so they agree."""
+"""Gathers the planner's input from the caches. The controller and the commands share this, so they agree.
 
-from collections.abc import Hashable, Set
+Gathering changes nothing, so a plan can be made at any time, and thrown away.
+"""
+
+from collections.abc import Mapping, Set
+from functools import partial
 
 from negsync.annotations.marker import go_service, read_marker
 from negsync.annotations.names import generated_name
-from negsync.annotations.spec import ServiceSpec, is_managed, read_spec, wanted_names
+from negsync.annotations.spec import is_managed, read_spec, wanted_names
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
 from negsync.controllers.quota import NegQuota
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
-from negsync.model.cloud import Neg
+from negsync.model.cloud import Endpoint, Neg
 from negsync.model.objects import Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
-from negsync.plan.endpoints.handover import held_addresses
+from negsync.plan.endpoints.transitions import unlisted_ips
 from negsync.plan.inputs import Context, OtherServices, ServiceInput
 from negsync.plan.lifecycle.orphans import Orphan, collectable
 from negsync.plan.observed import ObservedState
@@ -45,11 +49,23 @@ class Inputs:
     def wanted_names(self, service: Service) -> Set[str]:
         return wanted_names(service, self.config.cluster_id)
 
+    def reserve_quota(self, service: Service, memory: Memory) -> None:
+        """Comes before a plan that may be carried out, and gives its new NEG names what room there is."""
+        if self.config.settings.max_negs_per_namespace is not None:
+            status = memory.status.over(read_status(service.annotations))
+            self.quota.reserve(service, self._observe(service, status, gated=False), memory)
+
     def for_service(
-        self, service: Service, memory: Memory, now: float, *, changed: bool = False, subscribe: bool = True
+        self,
+        service: Service,
+        memory: Memory,
+        now: float,
+        *,
+        changed: bool = False,
+        awaited: Mapping[Endpoint, float] | None = None,
     ) -> ServiceInput:
         spec, status = read_spec(service), memory.status.over(read_status(service.annotations))
-        observed = self._observe(service, spec, status, service.key if subscribe else None)
+        observed = self._observe(service, status, gated=bool(awaited))
         negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
         others = self._other_services(service, observed, negs)
         target = spec.target or memory.target
@@ -58,8 +74,12 @@ class Inputs:
         if not others.synced:
             unknown = "the Services cannot be read from the Kubernetes API"
         # The other ports matter only for a NEG that is kept unasked, or whose owner or port is unclear.
-        every_port = spec.broken or spec.protected or any(map(go_service, negs))
+        lost = not all(
+            map(service.find_port, (*spec.ports, *(each.port for each in status.bindings.values())))
+        )
+        every_port = spec.keeps_ports or lost or any(map(go_service, negs))
         ports = {port.port for port in service.ports if every_port or port.port in spec.ports}
+        desired = partial(self._desired, snapshot, status, bool(target), unknown)
         return ServiceInput(
             config=self.config,
             observed=observed,
@@ -69,9 +89,10 @@ class Inputs:
             spec=spec,
             status=status,
             memory=memory,
-            desired={port: self._desired(snapshot, port, bool(target), unknown) for port in (*ports, None)},
+            desired={port: desired(port) for port in (*ports, None)},
             has_ipv4_slices=bool(snapshot.slices),
-            address_owners=self.watcher.owners_of(held_addresses(memory.histories.values())),
+            address_owners={ip: self.watcher.owners_of(ip) for ip in unlisted_ips(memory.tables)},
+            awaited=awaited or {},
             others=others,
             wall=self._clock.wall(),
             without_room=self.quota.without_room(service, observed, memory),
@@ -91,15 +112,13 @@ class Inputs:
         ]
         return not orphan.is_wanted(self.config, related)
 
-    def _observe(
-        self, service: Service, spec: ServiceSpec, status: Status, subscriber: Hashable
-    ) -> ObservedState:
-        config, key = self.config, service.key
-        if spec.paused or config.excludes(key.namespace):
-            return self.cache.observe(frozenset(), subscriber=subscriber)
+    def _observe(self, service: Service, status: Status, gated: bool) -> ObservedState:
+        config, key, spec = self.config, service.key, read_spec(service)
+        if (spec.paused and not gated) or config.excludes(key.namespace):
+            return self.cache.observe(frozenset())
         names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
         backends = status.joined | {each.service for each in spec.backends.memberships}
-        return self.cache.observe(names | status.bindings.keys(), backends, key, subscriber)
+        return self.cache.observe(names | status.bindings.keys(), backends, key, subscriber=key)
 
     def _other_services(self, service: Service, observed: ObservedState, negs: list[Neg]) -> OtherServices:
         services = self.watcher.services
@@ -115,7 +134,7 @@ class Inputs:
         )
 
     def _desired(
-        self, snapshot: Snapshot, port: int | None, has_target: bool, unknown: str | None
+        self, snapshot: Snapshot, status: Status, has_target: bool, unknown: str | None, port: int | None
     ) -> DesiredEndpoints:
         source = (
             snapshot.port(snapshot.service.find_port(port) if port else None)
@@ -123,7 +142,7 @@ class Inputs:
             else PortEndpoints()
         )
         source.unknown = unknown or source.unknown
-        return DesiredEndpoints.of(source, self.config, snapshot.service.key.namespace)
+        return DesiredEndpoints.of(source, self.config, snapshot.service.key.namespace, status)
 
 
 def for_orphan(cache: CloudCache, orphan: Orphan, now: float) -> Context:

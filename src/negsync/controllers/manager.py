@@ -10,6 +10,7 @@ from negsync.cloudcache.inventory import Inventory
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.controllers.gates.reconciler import Gates
+from negsync.controllers.gates.waits import Waits
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.gauges import export_services
@@ -49,8 +50,9 @@ class Manager:
         metrics: Metrics,
     ) -> None:
         settings, backoff_cap = config.settings, config.settings.reconcile_requeue_delay_seconds
-        services = WorkQueue[Key](
-            "service", clock, metrics, backoff_cap, lambda key: key.namespace, settings.workers
+        services, pods = (
+            WorkQueue[Key](name, clock, metrics, backoff_cap, lambda key: key.namespace, settings.workers)
+            for name in ("service", "gate")
         )
         orphans = WorkQueue[Orphan](
             "orphan", clock, metrics, backoff_cap, lambda each: each.owner.namespace, 1
@@ -70,7 +72,8 @@ class Manager:
         triggers = Triggers(inputs, services, clock)
         inventory = Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all)
         reporter = Reporter(settings, patches, events, inventory.stalled, term, scheduler, clock)
-        reconciler = Reconciler(inputs, triggers, executor, reporter, clock)
+        waits = Waits(services.add, pods.add)
+        reconciler = Reconciler(inputs, triggers, executor, reporter, waits, clock)
         collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
         # Each controller's workers, with how many threads they get.
         self.workers: list[tuple[Workers[Any], int]] = [
@@ -80,7 +83,7 @@ class Manager:
         self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
         self._stops.append(IgnoredAnnotations(config, watcher.services, events, scheduler).stop)
         if settings.readiness_gates and not settings.dry_run:
-            gates = Gates(watcher, cache, executor.dispatcher, patches, term, scheduler, clock, metrics)
+            gates = Gates(config, watcher, waits, pods, patches, term, clock, metrics)
             self.workers.append((gates.workers, settings.workers))
             self._stops.append(gates.stop)
 

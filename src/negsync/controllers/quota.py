@@ -36,14 +36,18 @@ class NegQuota:
 
     def without_room(self, service: Service, observed: ObservedState, memory: Memory) -> Set[str]:
         """Those of the observed names that do not exist, and that the Service must not create."""
-        limit, namespace = self._config.settings.max_negs_per_namespace, service.key.namespace
-        if limit is None:
+        if self._config.settings.max_negs_per_namespace is None:
             return frozenset()
-        absent = {name for name, zones in observed.negs.items() if not self._exists(zones.values())}
-        if not absent:
-            return absent
-        # A name that the last plan wrote keeps its room, so that it is created again after drift.
-        kept = set(filter(self._cache.is_owned, absent & memory.owned))
+        absent, kept = self._absent(observed, memory)
+        with self._lock:
+            return absent - kept - self._counted.get(service.key.namespace, set())
+
+    def reserve(self, service: Service, observed: ObservedState, memory: Memory) -> None:
+        """Gives the names that the Service asks for what room its namespace has."""
+        limit, namespace = self._config.settings.max_negs_per_namespace, service.key.namespace
+        absent, kept = self._absent(observed, memory)
+        if limit is None or not absent:
+            return
         new = absent.intersection(requested_names(self._config, service).values())
         coverage = observed.coverage
         listed = coverage.zones.union(coverage.errors).issuperset(self._config.zones)
@@ -53,7 +57,6 @@ class NegQuota:
                 self._share_out(namespace, limit)
             if not new <= self._counted[namespace]:
                 self._waiting[namespace].add(service.key)
-            return absent - self._counted[namespace]
 
     def to_wake(self, old: Service, new: Service | None) -> Set[Key]:
         """The waiting Services for which this change of another may have freed room."""
@@ -63,6 +66,11 @@ class NegQuota:
             return frozenset()
         with self._lock:
             return self._waiting.pop(old.key.namespace, set())
+
+    def _absent(self, observed: ObservedState, memory: Memory) -> tuple[set[str], set[str]]:
+        """Also returns those that the last plan wrote. They keep their room, so that drift is repaired."""
+        absent = {name for name, zones in observed.negs.items() if not self._exists(zones.values())}
+        return absent, set(filter(self._cache.is_owned, absent & memory.owned))
 
     def _share_out(self, namespace: str, limit: int) -> None:
         counted = self._counted[namespace] = self._still_counting(namespace)

@@ -106,8 +106,17 @@ def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Membe
     }
 
 
+def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> set[Endpoint]:
+    """Those of the addresses that are listed in both, but for different pods."""
+    old = {key: view for key, view in before.items() if view is not after.get(key)}
+    new = {key: view for key, view in after.items() if view is not before.get(key)}
+    were = find_members(old, addresses)
+    are = find_members(new, were.keys())
+    return {address for address, member in are.items() if member.entry.pod != were[address].entry.pod}
+
+
 @once_per_version
-def pods_by_ip(slice: Slice) -> Mapping[str, str]:
-    """The names of the slice's pods. A terminating pod is left out, as its address may have a new owner."""
+def pods_by_ip(slice: Slice) -> Mapping[str, SliceEndpoint]:
+    """A terminating pod is left out, because its address may have a new owner."""
     live = (each for each in slice.endpoints if each.pod and not each.terminating)
-    return {ip: each.pod for each in live for ip in each.addresses}
+    return {ip: each for each in live for ip in each.addresses}

@@ -26,6 +26,8 @@ class PortEndpoints:
     # Every address of the port, ready or not, with the pod or the Node behind it.
     listed: dict[Key | None, SliceView] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
+    # Whether the slices list any pod that is not terminating, even one that is unready or lacks the port.
+    has_pods: bool = False
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.
     unknown: str | None = None
     # Readiness gates are on and the Pods cannot be read, so every unready pod is doubtful.
@@ -69,6 +71,7 @@ class Snapshot:
         for slice in self.slices:
             if port is not None:
                 self._collect(slice, port.name, found)
+                found.has_pods = found.has_pods or any(not each.terminating for each in slice.endpoints)
             for name in self._former_port_names(slice):
                 lagging = PortEndpoints()
                 self._collect(slice, name, lagging)

@@ -177,7 +177,7 @@ class HostPortSnapshot(Snapshot):
                 found.serving.add(host)
             elif address in pod_side.doubtful:
                 found.doubtful.add(host)
-        found.listed = self._listed(pod_side, port)
+        found.listed, found.has_pods = self._listed(pod_side, port), pod_side.has_pods
         if port and found.skipped and not (found.unknown or found.ready or found.starting):
             found.unusable = (
                 f"no ready pod has a hostPort for port {port.port}; set one on the container port"

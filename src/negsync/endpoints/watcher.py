@@ -1,14 +1,14 @@
 """Takes snapshots of Services, and says whose snapshot may have changed."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 from msgspec import structs
 
 from negsync.endpoints.addresses import by_service, pods_by_ip
 from negsync.endpoints.nodes import node_selector_of, why_left_out
-from negsync.endpoints.readiness import is_finished
+from negsync.endpoints.readiness import Readiness, is_finished, is_ready, readiness_of
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
@@ -88,20 +88,29 @@ class Watcher:
             )
         ]
 
-    def owners_of(self, ips: Set[str]) -> dict[str, set[Key]]:
-        """The pods that have each IP, as far as any Service's slices, or the watched pods, tell."""
-        owners: dict[str, set[Key]] = {ip: set() for ip in ips}
-        for slice in self.slices.all() if ips else ():
-            pods = pods_by_ip(slice)
-            for ip in pods.keys() & ips:
-                owners[ip].add(Key(slice.key.namespace, pods[ip]))
-        for ip in ips if self._gated_pods else ():
-            holders = self.pods.lookup(_by_ip, ip)
-            owners[ip].update(pod.key for pod in holders)
-            # The pods on a Node's own network share its IP.
-            if any(pod.host_network for pod in holders):
-                owners[ip].clear()
-        return owners
+    def owners_of(self, ip: str) -> dict[Key, bool]:
+        """The pods that have the IP, and whether each is ready, by any Service's slices or the pod cache."""
+        owners = {
+            Key(slice.key.namespace, entry.pod): readiness_of(entry) is Readiness.READY
+            for slice in self.slices.lookup(_by_subnet, _subnet(ip))
+            if (entry := pods_by_ip(slice).get(ip))
+        }
+        pods = self.pods.lookup(_by_ip, ip) if self._gated_pods else []
+        owners |= {pod.key: is_ready(pod) for pod in pods}
+        # The pods on a Node's own network share its IP.
+        return {} if any(pod.host_network for pod in pods) else owners
+
+    def subscribe_to_ips(self, subscriber: Callable[[Iterable[str]], None]) -> list[Callable[[], None]]:
+        """`subscriber` gets the IPs whose owners may have changed. Returns the functions that unsubscribe."""
+
+        def on_slice(*slices: Slice | None) -> None:
+            entries = (entry for each in slices if each for entry in each.endpoints)
+            subscriber(ip for entry in entries for ip in entry.addresses)
+
+        def on_pod(*pods: Pod | None) -> None:
+            subscriber(ip for pod in pods if pod for ip in pod.ips)
+
+        return [self.slices.subscribe(on_slice), *([self.pods.subscribe(on_pod)] if self._gated_pods else [])]
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """`subscriber` is called on an informer's thread, and must not block. Returns a function to stop."""
@@ -174,6 +183,15 @@ def _by_selector(service: Service) -> list[Hashable]:
     if service.selector:
         return [(service.key.namespace, *min(service.selector.items()))]
     return [service.key.namespace] if service.key_for(keys.NEG) in service.annotations else []
+
+
+def _subnet(ip: str) -> str:
+    return ip.rpartition(".")[0]
+
+
+def _by_subnet(slice: Slice) -> set[str]:
+    """An index by the /24 finds only a few slices, and takes far less memory than one by the address."""
+    return {_subnet(ip) for each in slice.endpoints if each.pod for ip in each.addresses}
 
 
 def _by_ip(pod: Pod) -> tuple[str, ...]:

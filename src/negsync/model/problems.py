@@ -30,6 +30,7 @@ class Reason(StrEnum):
     CLOUD_ERROR = "CloudError"
     PORT_NOT_FOUND = "PortNotFound"
     ENDPOINTS_UNKNOWN = "EndpointsUnknown"
+    HANDOVER_STALLED = "HandoverStalled"
     ENDPOINTS_REFUSED = "EndpointsRefused"
     TOO_MANY_ENDPOINTS = "TooManyEndpoints"
     BACKEND_SERVICE = "BackendServiceError"

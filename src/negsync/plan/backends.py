@@ -1,16 +1,16 @@
 """Plans the membership of NEGs in backend services.
 
 Only entries that carry this cluster's marker are ever changed or removed. The other sub-planners say which
-NEGs should `Join` and `Leave`, and `plan_backends` turns that into one PATCH for each backend service.
+NEGs should `Join`, `Drain` and `Leave`, and `plan_backends` makes that one PATCH for each backend service.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from negsync.annotations.backends import Membership
-from negsync.annotations.marker import Marker, own_marker
+from negsync.annotations.marker import Marker, own_marker, read_marker
 from negsync.config.cluster import ClusterConfig
 from negsync.model import keys
 from negsync.model.cloud import (
@@ -28,15 +28,9 @@ from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.calls import after_backoff, read, when_due
 from negsync.plan.inputs import Context
 from negsync.plan.observed import BackendState
-from negsync.plan.result import Difference, Intent, Item, Join, Leave, Read, Step
+from negsync.plan.result import Difference, Drain, Intent, Item, Join, Leave, Read, Step
 
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
-
-
-class _Replaced(Leave, frozen=True):
-    """The NEG leaves only together with the joins of the membership's other NEGs."""
-
-    membership: Membership
 
 
 @dataclass
@@ -44,6 +38,7 @@ class Edits:
     """One Service's changes to one backend service, less the joins that Google would refuse."""
 
     joins: dict[NegRef, Join] = field(default_factory=dict)
+    drains: set[NegRef] = field(default_factory=set)
     leaves: set[NegRef] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
 
@@ -62,11 +57,17 @@ class BackendView:
         return self.state.service.backends if self.state.service else ()
 
     @property
-    def settled(self) -> bool:
+    def unread(self) -> bool:
         """One that negsync may not read is not waited for. A refused delete shows whether it holds a NEG."""
         failure = self.state.failures.get(Verb.READ)
-        forbidden = not self.state.ever_read and failure is not None and failure.lasting
-        return not self.state.pending and (forbidden or not self.state.stale)
+        return not self.state.ever_read and not (failure and failure.lasting)
+
+    @property
+    def settled(self) -> bool:
+        return not (self.state.pending or self.unread or (self.state.stale and self.state.ever_read))
+
+    def is_draining(self, neg: NegRef) -> bool:
+        return neg in self.ours and _saved_capacity(self.ours[neg]) is not None
 
     def may_hold(self, neg: NegRef) -> bool:
         """Whether negsync has yet to take the NEG out of this backend service, or cannot tell yet."""
@@ -80,30 +81,25 @@ class BackendView:
     def edits(self, items: Iterable[Item]) -> Edits:
         """What these items put into this backend service, and what they take out."""
         ref, edits = self.state.ref, Edits()
-        by_membership: dict[Membership, list[Join | _Replaced]] = {}
+        by_membership: dict[Membership, dict[NegRef, Join]] = {}
         for item in items:
-            if isinstance(item, Join | _Replaced):
-                if item.membership.service == ref and ref.reaches(item.neg.zone):
-                    by_membership.setdefault(item.membership, []).append(item)
+            if isinstance(item, Join) and item.membership.service == ref and ref.reaches(item.neg.zone):
+                by_membership.setdefault(item.membership, {})[item.neg] = item
             elif isinstance(item, Leave) and item.backend_service == ref and item.neg in self.ours:
-                edits.leaves.add(item.neg)
-        for membership, changes in by_membership.items():
-            self._admit(membership, changes, edits)
+                (edits.drains if isinstance(item, Drain) else edits.leaves).add(item.neg)
+        for joins in by_membership.values():
+            self._admit(joins, edits)
         return edits
 
-    def _admit(self, membership: Membership, changes: Sequence[Join | _Replaced], edits: Edits) -> None:
-        """A port's NEGs join all together or not at all, and in that case the NEGs they replace stay."""
-        joins = {each.neg: each for each in changes if isinstance(each, Join)}
-        replaced = {each.neg for each in changes} - joins.keys()
-        added = len({*edits.joins, *joins} - self.negs.keys()) - len(edits.leaves | replaced)
+    def _admit(self, joins: Mapping[NegRef, Join], edits: Edits) -> None:
+        """A port's NEGs join all together or not at all."""
+        added = len({*edits.joins, *joins} - self.negs.keys()) - len(edits.leaves)
         new = joins.keys() - self.negs.keys()
         if new and (obstacle := self._obstacle(added)):
             message = f"NEG {some({neg.name for neg in new})} cannot join {self.state.ref}: {obstacle}"
             edits.problems.append(Problem(Reason.BACKEND_SERVICE, message))
-            edits.joins |= {each.neg: Join(membership, each.neg) for each in changes if each.neg not in new}
-        else:
-            edits.joins |= joins
-            edits.leaves |= replaced
+            joins = {neg: each for neg, each in joins.items() if neg not in new}
+        edits.joins |= joins
 
     def _obstacle(self, added: int) -> str | None:
         if self.state.service and self.state.service.has_instance_groups:
@@ -137,22 +133,13 @@ def view_backends(
     return views
 
 
-def place(
-    view: BackendView,
-    membership: Membership,
-    current: Sequence[NegRef],
-    outgoing: Sequence[NegRef],
-    filled: bool,
-) -> list[Item]:
-    """Puts one port's `current` NEGs in the place of its `outgoing` ones, once they are `filled`."""
-    replaced = [neg for neg in outgoing if neg in view.ours]
-    if replaced and not filled:
-        return [Join(membership, neg) for neg in (*current, *outgoing) if neg in view.ours]
-    # A replacement must not undo a traffic shift that was made by hand.
-    capacities = {neg.zone: capacity_of(view.ours[neg]) for neg in replaced}
+def join(
+    view: BackendView, membership: Membership, current: Sequence[NegRef], outgoing: Sequence[NegRef]
+) -> list[Join]:
+    """A NEG that replaces another gets its capacity, so that a traffic shift made by hand is not undone."""
+    capacities = {neg.zone: _own_capacity(view.ours[neg]) for neg in outgoing if neg in view.ours}
     any_zone = next(iter(capacities.values()), None)
-    joins = [Join(membership, neg, capacities.get(neg.zone, any_zone)) for neg in current]
-    return [*joins, *(_Replaced(view.state.ref, neg, membership) for neg in replaced)]
+    return [Join(membership, neg, capacities.get(neg.zone, any_zone)) for neg in current]
 
 
 def that_can_be_left(
@@ -232,10 +219,12 @@ def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Ite
     # By the link of each entry's group. None removes the entry.
     changes: dict[str, Backend | None] = {}
     for neg, entry in view.ours.items():
-        if neg in joins and (wanted := _configured(entry, joins[neg].membership, neg.zone)) is not entry:
+        if neg in joins:
+            wanted: Backend | None = _configured(_undrained(entry), joins[neg].membership, neg.zone)
+        else:
+            wanted = None if neg in edits.leaves else _drained(entry) if neg in edits.drains else entry
+        if wanted is not entry:
             changes[entry["group"]] = wanted
-        elif neg in edits.leaves and neg not in joins:
-            changes[entry["group"]] = None
     new = [_new(context.config, owner, joins[neg]) for neg in sorted(joins.keys() - view.negs.keys())]
     if changes or new:
         kept = (changes.get(entry.get("group", ""), entry) for entry in view.backends)
@@ -243,6 +232,34 @@ def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Ite
         yield from (Intent(state.ref, Verb.PATCH, result), Difference(state.ref, {Verb.PATCH}))
         step = Step(Patch(state.ref, state.service, result), record_first=bool(joins))
         yield from after_backoff(context, state, Verb.PATCH, [step] if view.settled else [])
+
+
+def _saved_capacity(entry: Backend) -> float | None:
+    marker = read_marker(str(entry.get("description")))
+    return marker.capacity if marker else None
+
+
+def _own_capacity(entry: Backend) -> float:
+    saved = _saved_capacity(entry)
+    return capacity_of(entry) if saved is None else saved
+
+
+def _drained(entry: Backend) -> Backend:
+    """The marker saves the capacity, so that even another leader can give it back if the NEG is to stay."""
+    if not capacity_of(entry):
+        return entry
+    return _with_capacity(entry, 0.0, saved=capacity_of(entry))
+
+
+def _undrained(entry: Backend) -> Backend:
+    saved = _saved_capacity(entry)
+    return entry if saved is None else _with_capacity(entry, capacity_of(entry) or saved, saved=None)
+
+
+def _with_capacity(entry: Backend, capacity: float, saved: float | None) -> Backend:
+    marker = read_marker(entry["description"])
+    assert marker is not None
+    return {**entry, "capacityScaler": capacity, "description": str(replace(marker, capacity=saved))}
 
 
 def _new(config: ClusterConfig, owner: Key, join: Join) -> Backend:

@@ -70,8 +70,7 @@ def refresh_contents(
     """Lists the NEG's endpoints if they are unknown, in doubt, or due for a routine check."""
     doubted = state.freshness >= Freshness.SUSPECT
     if state.endpoints is None or doubted:
-        # A NEG that is likely to be wrong may need a handover, and asking for health now saves a list.
-        request = Read(state.ref, urgent or doubted or context.changed, expected, health=urgent)
+        request = Read(state.ref, urgent or doubted or context.changed, expected)
         return read(context, state, request, first=state.endpoints is None)
     return when_due(context, state.check_at, read(context, state, Read(state.ref, False, expected)))
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from negsync.annotations.spec import ServiceSpec
 from negsync.annotations.status import Status
 from negsync.config.cluster import ClusterConfig
 from negsync.model import keys
+from negsync.model.cloud import Endpoint, NegRef
 from negsync.model.objects import Key, Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.table import NegRows
 from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory
 
@@ -49,8 +52,10 @@ class ServiceInput(Context):
     # By port number. The key None stands for a port that the Service lacks.
     desired: Mapping[int | None, DesiredEndpoints]
     has_ipv4_slices: bool
-    # The pods that now have each IP that the last plan was holding in a handover.
-    address_owners: Mapping[str, Set[Key]] = field(default_factory=dict)
+    # The pods that now have each IP that the last plan was holding, and whether each of them is ready.
+    address_owners: Mapping[str, Mapping[Key, bool]] = field(default_factory=dict)
+    # The endpoints of the pods that wait at their readiness gate, each with when its wait began.
+    awaited: Mapping[Endpoint, float] = field(default_factory=dict)
     others: OtherServices
     # Unix time, to compare with the Service's deletion timestamp.
     wall: float
@@ -60,6 +65,22 @@ class ServiceInput(Context):
     @property
     def protected(self) -> bool:
         return self.spec.protected and not self.service.deleted
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the NEGs are only looked at, for the sake of readiness gates."""
+        return self.spec.paused or not self.config.in_shard(self.service)
+
+    @cached_property
+    def last_rows(self) -> Mapping[NegRef, NegRows]:
+        """They are found by their NEG, because its port may have been renumbered since."""
+        return {ref: rows for table in self.memory.tables.values() for ref, rows in table.negs.items()}
+
+    @cached_property
+    def ready_ips(self) -> Set[str]:
+        """The IPs that are wanted on any port."""
+        groups = (group for desired in self.desired.values() for group in desired.by_zone.values())
+        return {each.ip for group in groups for each in group}
 
     @property
     def has_finalizer(self) -> bool:

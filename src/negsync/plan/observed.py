@@ -7,6 +7,7 @@ from collections.abc import Mapping, Set
 from enum import IntEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from negsync.model.cloud import (
     BackendService,
@@ -17,8 +18,10 @@ from negsync.model.cloud import (
     Resource,
     Verb,
     Write,
+    capacity_of,
 )
 from negsync.model.errors import CloudError
+from negsync.model.objects import Key
 
 NEVER = float("inf")
 LONG_AGO = float("-inf")
@@ -110,8 +113,10 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     size: int = 0
     # None until the NEG has been listed.
     endpoints: frozenset[Endpoint] | None = None
+    # When the first list ended, and when the last one did.
+    first_listed_at: float = LONG_AGO
     listed_at: float = LONG_AGO
-    # What load balancers showed for each endpoint in the last list that asked for that, and when it ended.
+    # What load balancers showed for each endpoint in the last list, and when that list began.
     health: Mapping[Endpoint, tuple[str, ...]] = {}
     health_at: float = LONG_AGO
     batches: Mapping[Verb, BatchState] = {}
@@ -139,12 +144,25 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     def contents_known(self) -> bool:
         return self.endpoints is not None and not self.stale
 
+    @property
+    def occupied(self) -> bool:
+        return bool(self.size if self.endpoints is None else self.endpoints)
+
     def batch(self, verb: Verb) -> BatchState:
         return self.batches.get(verb) or BatchState()
 
     def in_flight(self, verb: Verb, accepted_by: float = NEVER) -> frozenset[Endpoint]:
         batches = (each.endpoints for each in self.operations(verb) if each.accepted <= accepted_by)
         return frozenset[Endpoint]().union(*batches)
+
+    def contents(self) -> frozenset[Endpoint]:
+        """The endpoints that are attached, even if they are draining, or that are being attached."""
+        attached = self.endpoints or frozenset()
+        return attached | self.in_flight(Verb.ATTACH) if self.pending else attached
+
+    def arriving(self) -> frozenset[Endpoint]:
+        """The endpoints that will be attached once the writes in flight have ended."""
+        return self.staying() | self.in_flight(Verb.ATTACH)
 
     def staying(self) -> frozenset[Endpoint]:
         """The endpoints that are known to be attached, and that are not being detached."""
@@ -156,7 +174,8 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         if self.unconfirmed or self.operations(Verb.DELETE):
             return frozenset()
         # A list that lags may still show an endpoint that was detached, and that is now wanted again.
-        return self.staying() - self.in_flight(Verb.ATTACH) - self.unsure
+        doubtful = self.in_flight(Verb.ATTACH) | self.unsure
+        return self.staying() - doubtful if doubtful else self.staying()
 
 
 class BackendState(ResourceState, frozen=True, kw_only=True):
@@ -165,11 +184,24 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
     # None if the backend service does not exist, or has not been read.
     service: BackendService | None = None
     ever_read: bool = False
+    # Since when each NEG has been seen to be a backend, and since when with capacity 0.
+    joined_at: Mapping[NegRef, float] = {}
+    idle_since: Mapping[NegRef, float] = {}
     # The capacity that the latest PATCH gave each NEG, whether or not that PATCH was applied.
     capacities_sent: Mapping[NegRef, float] = {}
     # Capacities that a read found and that no PATCH of this process explains, so someone may have set them
     # by hand. Each is kept until the NEG's Service has accepted it, or has undone it and said so.
     capacities_found: Mapping[NegRef, float] = {}
+
+    def showing(self, service: BackendService | None, now: float) -> "BackendState":
+        entries = service.negs if service else {}
+        idle = (neg for neg, entry in entries.items() if not capacity_of(entry))
+        return replace(
+            self,
+            service=service,
+            joined_at={neg: self.joined_at.get(neg, now) for neg in entries},
+            idle_since={neg: self.idle_since.get(neg, now) for neg in idle},
+        )
 
 
 class Coverage(Struct, frozen=True):
@@ -190,6 +222,7 @@ class ObservedState(Struct, frozen=True):
     backends: Mapping[BackendServiceRef, BackendState] = {}
     # The names of the NEGs that either controller made, in any cluster, for the Service being planned.
     made_for_service: Set[str] = frozenset()
+    service: Key | None = None
 
     def neg(self, ref: NegRef) -> NegState:
         return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)

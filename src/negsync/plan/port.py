@@ -7,26 +7,31 @@ from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker
 from negsync.model.cloud import Create, Delete, Neg, NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
-from negsync.plan.backends import BackendView, place
+from negsync.plan.backends import BackendView, join
 from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
-from negsync.plan.endpoints.handover import hand_over
-from negsync.plan.endpoints.problems import report_departures, report_unknown
+from negsync.plan.endpoints.health import plan_health_reads
+from negsync.plan.endpoints.holds import has_moved, next_deadline
+from negsync.plan.endpoints.moves import wanted_for_now
+from negsync.plan.endpoints.port_input import PortInput
+from negsync.plan.endpoints.problems import report_endpoints
+from negsync.plan.endpoints.table import Phase, Table
+from negsync.plan.endpoints.transitions import next_table, unlisted_ips
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.lifecycle.protection import kept_in, spared
-from negsync.plan.lifecycle.release import holder_name
+from negsync.plan.lifecycle.protection import kept_in
+from negsync.plan.lifecycle.release import drain_and_leave, holder_name
 from negsync.plan.limits import refusal, report_out_of_range
-from negsync.plan.observed import NegState
+from negsync.plan.observed import NEVER, NegState
 from negsync.plan.ownership import NegOwnership
-from negsync.plan.result import Difference, Item, Leave, NegPlan, Role
-
-_RETIRED = "its NEG is in a zone that is no longer configured, and may still be in use"
+from negsync.plan.result import Difference, Item, Join, NegPlan, Requeue, Role
 
 
 @dataclass(frozen=True)
 class Port:
     number: int
+    # The name of the Service port that is followed, if that is known.
+    name: str | None
     desired: DesiredEndpoints
     # None while it cannot be told which name the port has.
     active: NegOwnership | None
@@ -51,39 +56,64 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
     yield from report_out_of_range(given, port.number, port.desired, port.names)
     if source.why_empty:
         yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
+    endpoints = _port_input(given, port, backends)
+    table = next_table(endpoints)
+    yield from (table, *plan_health_reads(endpoints, table), *report_endpoints(endpoints, table))
+    # The owners of held addresses are looked up between plans, so a new hold is planned again at once.
+    looked_up = unlisted_ips({port.number: table}) <= given.address_owners.keys()
+    yield Requeue(next_deadline(table, given.now) if looked_up else given.now)
     for owner in port.names:
-        yield from _keep_in_sync(given, port, owner)
+        yield from _keep_in_sync(endpoints, table, owner, active=owner is port.active)
         yield from _report_conflicts(owner, replaced=owner is not port.active)
     if port.active is None:
         return
     if port.valid and not source.unusable:
         yield from _create(given, port, port.active)
-    yield from _switch_over(given, port, port.active, backends)
+    yield from _switch_over(endpoints, table, port, port.active, backends)
 
 
-def _keep_in_sync(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:
-    desired, active = port.desired, owner is port.active
-    history, waits = hand_over(given, owner.name, desired, owner.held)
-    yield from (history, *waits, *report_unknown(desired))
-    yield from report_departures(given, port.number, desired, owner.held, history)
+def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]) -> PortInput:
+    names = tuple(owner.name for owner in port.names)
+    states = {state.ref: state for owner in port.names for state in owner.held.values()}
+    asked = {membership.service for membership in port.memberships}
+    views = [view for view in backends if view.state.ref in asked and port.active]
+    active = [ref for ref in states if views and ref.name == names[0] and ref.zone in given.config.zones]
+    former = [ref for ref in states if views and ref.name != names[0]]
+    sharing = {ref.name for ref in former for view in views if ref in view.ours or view.unread}
+    complete = len(active) == len(given.config.zones) and all(view.has_taken(active) for view in views)
+    moving_from = sharing if complete else frozenset()
+    return PortInput(
+        given=given,
+        number=port.number,
+        port_name=port.name,
+        desired=port.desired,
+        names=names,
+        states=states,
+        wanted=wanted_for_now(port.desired, states, names, sharing, moving_from),
+        joined_at={ref: _joined_at(views, ref) for ref in active},
+        moving_from=moving_from,
+    )
+
+
+def _joined_at(views: Sequence[BackendView], neg: NegRef) -> float:
+    """A NEG in a zone that none of the backend services can reach never counts as joined."""
+    times = (view.state.joined_at.get(neg, NEVER) for view in views if view.state.ref.reaches(neg.zone))
+    return max(times, default=NEVER)
+
+
+def _keep_in_sync(port: PortInput, table: Table, owner: NegOwnership, active: bool) -> Iterator[Item]:
+    given = port.given
     for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
-        ref, wanted, conflict = NegRef(zone, owner.name), desired.in_zone(zone), owner.conflicts.get(zone)
-        if desired.barred:
-            wanted -= desired.barred - given.observed.neg(ref).staying()
+        ref, conflict = NegRef(zone, owner.name), owner.conflicts.get(zone)
+        wanted = port.desired.attachable(given.observed.neg(ref))
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
-        held = {}
         if state := owner.held.get(zone):
-            surplus = desired.surplus(state)
-            held = {each: history.held[each] for each in history.held.keys() & surplus}
-            held |= spared(given, port.number, surplus)
-            held |= dict.fromkeys(desired.kept_in_retired_zone(state), _RETIRED)
-            yield from plan_endpoints(
-                given, state, wanted, frozenset() if desired.partial else surplus - held.keys()
-            )
+            draining = {row.address for row in table.negs[ref].rows.values() if row.phase is Phase.DRAINING}
+            yield from plan_endpoints(given, state, port.wanted[ref], draining & (state.endpoints or set()))
         elif active and (zone not in owner.undecided or given.changed):
             yield Difference(ref, wanted)
         why_not = conflict.message if conflict else None
-        yield NegPlan(ref, port.number, role, wanted, why_not, zone in owner.borrowed, held)
+        yield NegPlan(ref, port.number, role, wanted, why_not, zone in owner.borrowed)
 
 
 def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:
@@ -111,15 +141,17 @@ def _create(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[It
 
 
 def _switch_over(
-    given: ServiceInput, port: Port, active: NegOwnership, backends: Sequence[BackendView]
+    endpoints: PortInput, table: Table, port: Port, active: NegOwnership, backends: Sequence[BackendView]
 ) -> Iterator[Item]:
     """Moves backend services to the active NEGs, and deletes the NEGs that those replace."""
-    serving = [state.ref for zone, state in active.held.items() if zone in given.config.zones]
+    given = endpoints.given
+    serving = [state for zone, state in active.held.items() if zone in given.config.zones]
     outgoing = [state for owner in port.names for state in _outgoing(given, owner, active)]
     filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
     # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
     if backends and not _is_being_created(given, active):
-        yield from _join(given, port, backends, serving, [state.ref for state in outgoing], filled)
+        moved = filled and all(_has_moved(endpoints, table, state) for state in outgoing)
+        yield from _join(given, port, backends, serving, outgoing, moved)
     for owner in port.names if outgoing else ():
         yield from _retire(given, owner, active, backends, filled)
 
@@ -139,22 +171,37 @@ def _join(
     given: ServiceInput,
     port: Port,
     backends: Sequence[BackendView],
-    serving: list[NegRef],
-    outgoing: list[NegRef],
-    filled: bool,
+    serving: list[NegState],
+    outgoing: list[NegState],
+    moved: bool,
 ) -> Iterator[Item]:
+    """`moved` says that every endpoint of the outgoing NEGs works in the serving ones."""
     wanted = {membership.service: membership for membership in port.memberships}
+    current, former = [state.ref for state in serving], [state.ref for state in outgoing]
     # The NEGs leave one backend service only once they are in all the others,
     # or a typo would leave them in none.
-    all_joined = all(view.has_taken(serving) for view in backends if view.state.ref in wanted)
+    all_joined = all(view.has_taken(current) for view in backends if view.state.ref in wanted)
     for view in backends:
         if membership := wanted.get(view.state.ref):
-            yield from place(view, membership, serving, outgoing, filled)
+            yield from join(view, membership, current, former)
+            # A drain that has begun goes on, or every new pod would start it again.
+            if view.has_taken(current) and (moved or any(map(view.is_draining, former))):
+                yield from drain_and_leave(given, view, outgoing)
+            else:
+                yield from (Join(membership, neg) for neg in former if neg in view.ours)
         elif port.exclusive and (given.protected or given.spec.unread_backends):
-            if not view.ours.keys().isdisjoint((*serving, *outgoing)):
+            if not view.ours.keys().isdisjoint((*current, *former)):
                 yield kept_in(given, view.state.ref, port.number)
         elif port.exclusive and all_joined:
-            yield from (Leave(view.state.ref, neg) for neg in (*serving, *outgoing))
+            yield from drain_and_leave(given, view, [*serving, *outgoing])
+
+
+def _has_moved(port: PortInput, table: Table, state: NegState) -> bool:
+    rows = filter(None, (table.row(state.ref, address) for address in state.staying()))
+    return all(
+        has_moved(port, table, row, NegRef(port.desired.zone_of(row.address) or "", port.names[0]))
+        for row in rows
+    )
 
 
 def _is_filled(

@@ -9,53 +9,52 @@ from negsync.annotations.status import read_status
 from negsync.model.cloud import Create, Delete, Patch, Verb, Write
 from negsync.plan.inputs import Context, ServiceInput
 from negsync.plan.lifecycle.orphans import Orphan, plan_orphan
-from negsync.plan.observed import NegState, ObservedState
+from negsync.plan.observed import NEVER, NegState, ObservedState
 from negsync.plan.result import Memory, Plan
 from negsync.plan.service import plan_service
 
 # Enough to create, fill, swap the backend, and delete zone by zone.
 _MAX_ROUNDS = 40
+_LONGER_THAN_ANY_WAIT = 7200.0
 
 
 def preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
-    def replan(observed: ObservedState, memory: Memory) -> Plan:
+    def replan(context: Context, memory: Memory) -> Plan:
         status = memory.status.over(read_status(given.service.annotations))
-        histories = {name: each.without_waits() for name, each in memory.histories.items()}
-        memory = dataclasses.replace(memory, histories=histories)
-        return plan_service(dataclasses.replace(given, observed=observed, memory=memory, status=status))
+        return plan_service(dataclasses.replace(given, **vars(context), memory=memory, status=status))
 
-    return _play(plan, given.observed, replan)
+    return _play(plan, given, replan)
 
 
 def preview_orphan(context: Context, orphan: Orphan, plan: Plan) -> list[Write]:
-    def replan(observed: ObservedState, memory: Memory) -> Plan:
-        return plan_orphan(dataclasses.replace(context, observed=observed), orphan)
-
-    return _play(plan, context.observed, replan)
+    return _play(plan, context, lambda later, memory: plan_orphan(later, orphan))
 
 
-def _play(
-    plan: Plan, observed: ObservedState, replan: Callable[[ObservedState, Memory], Plan]
-) -> list[Write]:
-    """Every write, in order, if each of them succeeds. In reality, a backend service may refuse a delete."""
-    writes: list[Write] = []
-    idle = False
+def _play(plan: Plan, first: Context, replan: Callable[[Context, Memory], Plan]) -> list[Write]:
+    """Every write, in order, if each of them succeeds and every new endpoint works.
+
+    In reality, a backend service may refuse a delete.
+    """
+    settings = dataclasses.replace(first.config.settings, handover_timeout=0.0)
+    config = dataclasses.replace(first.config, settings=settings)
+    writes, observed, now, idle = list[Write](), first.observed, first.now, False
     for _ in range(_MAX_ROUNDS):
-        # A round with no write may only have begun a handover, whose wait the next round skips.
-        if not plan.steps and (idle or not any(neg.held for neg in plan.negs)):
+        # A round with no write may only have begun a wait, which the next round skips.
+        if not plan.steps and (idle or plan.requeue_at == NEVER):
             break
         idle = not plan.steps
         for step in plan.steps:
             writes.append(step.write)
-            observed = _after(observed, step.write)
-        plan = replan(observed, plan.memory)
+            observed = _after(observed, step.write, now)
+        now += _LONGER_THAN_ANY_WAIT
+        plan = replan(Context(config=config, observed=observed, now=now), plan.memory)
     return writes
 
 
-def _after(observed: ObservedState, write: Write) -> ObservedState:
+def _after(observed: ObservedState, write: Write, now: float) -> ObservedState:
     if isinstance(write, Patch):
         service = dataclasses.replace(write.before, backends=write.backends)
-        patched = replace(observed.backend(write.resource), service=service)
+        patched = observed.backend(write.resource).showing(service, now)
         return replace(observed, backends={**observed.backends, write.resource: patched})
     zone, name = write.resource
     state = observed.neg(write.resource)

@@ -22,8 +22,8 @@ from negsync.model.cloud import (
     Write,
 )
 from negsync.model.problems import Notice, Problem
-from negsync.plan.endpoints.history import History
-from negsync.plan.observed import NEVER
+from negsync.plan.endpoints.table import NegRows, Table
+from negsync.plan.observed import NEVER, NegState
 
 
 class Step(Struct, frozen=True):
@@ -41,7 +41,8 @@ class Read(Struct, frozen=True):
     urgent: bool
     # What the NEG should hold. The cache keeps these objects instead of equal copies, to save memory.
     expected: Set[Endpoint] = frozenset()
-    health: bool = False
+    # Only the NEG's health is wanted, so a late answer is no trouble for the Service.
+    poll: bool = False
 
 
 class Intent(Struct, frozen=True):
@@ -77,6 +78,10 @@ class Leave(Struct, frozen=True):
     neg: NegRef
 
 
+class Drain(Leave, frozen=True):
+    """Sets the NEG's capacity to 0, so that it can leave later without cutting a connection."""
+
+
 class Flag(Enum):
     # A first read is under way, so the plan may not have found every problem.
     INCOMPLETE = auto()
@@ -106,14 +111,10 @@ class NegPlan(Struct, frozen=True):
     # Why negsync leaves the NEG alone.
     conflict: str | None = None
     borrowed: bool = False
-    # The endpoints that stay attached for now although they are not wanted, each with the reason.
-    held: Mapping[Endpoint, str] = {}
 
 
 # `plan_backends` turns the joins and leaves into steps.
-Item = (
-    Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave | History
-)
+Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave | Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +124,8 @@ class Memory:
     status: Status = field(default_factory=Status)
     # The NEG names that the Service writes, or is about to create.
     owned: Set[str] = frozenset()
-    histories: Mapping[str, History] = field(default_factory=dict)
+    # By port. A port that is being released keeps its last table, so that the audit log can name its pods.
+    tables: Mapping[int, Table] = field(default_factory=dict)
     # The last target that was not in error.
     target: str | None = None
     # When the finalizer's timeout began, once the Service is being deleted.
@@ -162,8 +164,8 @@ class Plan:
         reads: dict[Resource, Read] = {}
         for each in found[Read]:
             other = reads.get(each.resource, each)
-            urgent, health = each.urgent or other.urgent, each.health or other.health
-            reads[each.resource] = Read(each.resource, urgent, each.expected or other.expected, health)
+            urgent, poll = each.urgent or other.urgent, each.poll and other.poll
+            reads[each.resource] = Read(each.resource, urgent, each.expected or other.expected, poll)
         return cls(
             tuple(found[Step]),
             tuple(reads.values()),
@@ -179,6 +181,11 @@ class Plan:
             finalizer,
             active,
         )
+
+    def rows_of(self, neg: NegPlan) -> NegRows:
+        """The NEG's part of the endpoint table. A NEG that is missing, or is not ours, has no rows."""
+        table = self.memory.tables.get(neg.port) or Table(neg.port)
+        return table.negs.get(neg.ref) or NegRows(NegState(ref=neg.ref), {})
 
     def permits(self, write: Write) -> bool:
         """Whether a write from an earlier plan is still right."""

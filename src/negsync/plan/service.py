@@ -17,21 +17,21 @@ from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.backends import BackendView, joined, plan_backends, that_can_be_left, view_backends
 from negsync.plan.calls import confirm_negs, refresh_contents
 from negsync.plan.checks import check_annotations, check_ports, check_zones, reason_to_stop
-from negsync.plan.endpoints.history import History
+from negsync.plan.endpoints.table import Table
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.bindings import advance, recorded_bindings
 from negsync.plan.lifecycle.protection import report_unexposed
 from negsync.plan.lifecycle.recovery import recover
 from negsync.plan.lifecycle.release import plan_release
+from negsync.plan.lifecycle.renumbering import followed_port, renumber
 from negsync.plan.limits import refused_names
 from negsync.plan.observed import NEVER
 from negsync.plan.ownership import NegOwnership, resolve_ownership
 from negsync.plan.port import Port, plan_port
+from negsync.plan.read_only import plan_read_only
 from negsync.plan.result import Flag, Intent, Item, Memory, NegPlan, Plan, Requeue, Role, Step
 from negsync.plan.status import Bound, next_status
 
-# The share of the finalizer's time that may be spent draining. The rest is for leaving and deleting.
-_DRAIN_SHARE = 0.7
 # Even if the finalizer's time ran out while negsync was down, the release gets this long.
 _LEAST_TIME_TO_RELEASE = 60.0
 
@@ -42,20 +42,21 @@ def plan_service(given: ServiceInput) -> Plan:
     memory = replace(given.memory, status=given.status)
     items = list(check_annotations(given))
     if stop := reason_to_stop(given):
-        items.append(stop)
+        items += (stop, *plan_read_only(given))
     elif active or finalizer or given.status or memory.owned or given.protected:
-        planned, memory, finalizer = _plan_negs(given, deleted_at)
+        planned, memory, finalizer = _plan_negs(given)
         items += planned
     active |= (finalizer or given.protected) and any(type(item) is Problem for item in items)
 
     # The API server takes no new finalizer on an object that is being deleted.
     if service.deleted and (finalizer := finalizer and given.has_finalizer):
         items, finalizer = _limit_finalizer(given, items, memory, deleted_at)
-    memory = replace(memory, target=spec.target or memory.target, deleted_at=deleted_at)
+    tables = {**memory.tables, **{item.port: item for item in items if type(item) is Table}}
+    memory = replace(memory, tables=tables, target=spec.target or memory.target, deleted_at=deleted_at)
     return Plan.of(items, memory, finalizer=finalizer, active=active)
 
 
-def _plan_negs(given: ServiceInput, deleted_at: float) -> tuple[list[Item], Memory, bool]:
+def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
     """Returns the items, the status to store, and whether the Service needs the finalizer."""
     bound, items, recovering = _bind(given)
     items += (*check_zones(given), *confirm_negs(given))
@@ -67,7 +68,7 @@ def _plan_negs(given: ServiceInput, deleted_at: float) -> tuple[list[Item], Memo
     )
     backends = view_backends(given, given.service.key, refs)
     items += (*refusals, *_plan_ports(given, bound, memberships, backends, exclusive=not refusals))
-    releases, finished = _plan_releases(given, bound, backends, items, deleted_at)
+    releases, finished = _plan_releases(given, bound, backends, items)
     items += releases
     items += plan_backends(given, given.service.key, backends, tuple(items))
 
@@ -91,7 +92,10 @@ def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
     bindings += (each.binding for each in lost if each.binding)
     recovering = any(each.undecided for each in lost)
     refused = refused_names(given, owners)
-    bindings = advance(given, bindings, owners, refused, recovering=recovering)
+    # While it is not known whether a port was renumbered or removed, no binding moves on.
+    if (renumbered := renumber(given, bindings, owners)) is not None:
+        bindings = advance(given, renumbered, owners, refused, recovering=recovering)
+    recovering |= renumbered is None
     to_read = [*(each.to_read for each in lost), *(owner.to_read for owner in owners.values())]
     reads = (refresh_contents(given, state, urgent=True) for states in to_read for state in states)
     problems = filter(None, (*(each.problem for each in lost), *report_unexposed(given, bindings)))
@@ -119,12 +123,13 @@ def _plan_ports(
             by_port[binding.port][binding.phase].append(owner)
     for number, names in sorted(by_port.items()):
         # A port that is kept only because an exposed port name is unresolved has no endpoints.
-        follows = number in spec.ports or spec.broken or spec.protected
-        desired = given.desired_for(number) if follows else given.desired[None]
+        follows = number in spec.ports or spec.keeps_ports
+        name, desired = followed_port(given, number, [*names[Phase.ACTIVE], *names[Phase.REPLACED]])
+        desired = desired if follows else given.desired[None]
         valid = supported and not spec.broken and number in spec.ports and bool(service.find_port(number))
         active, replaced = next(iter(names[Phase.ACTIVE]), None), names[Phase.REPLACED]
         port = Port(
-            number, desired, active, replaced, memberships.get(number, ()), valid, valid and exclusive
+            number, name, desired, active, replaced, memberships.get(number, ()), valid, valid and exclusive
         )
         yield from plan_port(given, port, backends)
 
@@ -134,7 +139,6 @@ def _plan_releases(
     bound: Sequence[Bound],
     backends: Sequence[BackendView],
     planned: Sequence[Item],
-    deleted_at: float,
 ) -> tuple[list[Item], set[str]]:
     """Also returns the names whose release has finished, as far as the Service is concerned."""
     releasing = [(binding, owner) for binding, owner in bound if binding.phase is Phase.RELEASING]
@@ -143,10 +147,9 @@ def _plan_releases(
     if not unfinished:
         return [], finished
     leavable, notices = that_can_be_left(backends, {each.name for each in unfinished}, planned)
-    leave_by = deleted_at + given.config.settings.finalizer_timeout * _DRAIN_SHARE
     items: list[Item] = [*notices]
     for binding, owner in unfinished.items():
-        items += (release := list(_plan_release(given, binding, owner, leavable, leave_by)))
+        items += (release := list(_plan_release(given, binding, owner, leavable)))
         if Flag.RELEASE_PENDING not in release:
             finished.add(binding.name)
     return items, finished
@@ -157,7 +160,6 @@ def _plan_release(
     binding: Binding,
     owner: NegOwnership,
     backends: Sequence[BackendView],
-    leave_by: float,
 ) -> Iterator[Item]:
     spec, name = given.spec, binding.name
     # While the Services cannot be read, or the annotation is unclear, someone may want the NEGs after all.
@@ -165,7 +167,7 @@ def _plan_release(
     if unclear or not given.others.synced:
         yield Flag.RELEASE_PENDING
     else:
-        yield from plan_release(given, owner, backends, leave_by)
+        yield from plan_release(given, owner, backends)
     for zone, state in owner.held.items():
         yield NegPlan(state.ref, binding.port, Role.RELEASED, borrowed=zone in owner.borrowed)
     if owner.conflicts and not owner.anothers and name in given.status.names.values():
@@ -200,13 +202,13 @@ def _remember(
         joined=joined(backends, items, names, given.status.joined),
         bindings={each.name: each for each, owner in bound if _is_worth_storing(given, each, owner, owned)},
     )
-    return replace(given.memory, status=status, owned=owned, histories=_histories(given, names, items))
-
-
-def _histories(given: ServiceInput, names: Set[str], items: Sequence[Item]) -> dict[str, History]:
-    """A name that is being released keeps its last history, so that the audit log can name its pods."""
-    kept = {name: each for name, each in given.memory.histories.items() if name in names}
-    return kept | {item.name: item for item in items if type(item) is History}
+    releasing = {binding.name for binding, _ in written if binding.phase is Phase.RELEASING}
+    tables = {
+        port: table
+        for port, table in given.memory.tables.items()
+        if table.negs and all(ref.name in releasing for ref in table.negs)
+    }
+    return replace(given.memory, status=status, owned=owned, tables=tables)
 
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:
@@ -254,11 +256,12 @@ def _memberships(given: ServiceInput) -> tuple[dict[int, list[Membership]], list
     refusals = []
     for membership in spec.backends.memberships if spec.any and not service.deleted else ():
         port, name = service.find_port(membership.port), membership.service.name
+        number = port.port if port else membership.port
         if not given.config.settings.allow_backend_service.cover(namespace, name):
             grant = how_to_add(f"{namespace}={name}", "--allow-backend-service")
             refusals.append(f"joining backend service {name} is not allowed; {grant}")
-        elif port and (port.port in spec.ports or spec.broken):
-            by_port.setdefault(port.port, []).append(membership)
+        elif number in spec.ports or (port and spec.broken):
+            by_port.setdefault(int(number), []).append(membership)
         else:
             refusals.append(
                 f"{service.key_for(keys.BACKENDS)} names port {membership.port}, which is not exposed"
@@ -280,6 +283,10 @@ def _limit_finalizer(
     if given.now < deadline:
         return [*items, Requeue(deadline)], True
     left = some({*memory.status.names.values(), *memory.owned}, most=20) or "any NEG it had"
-    notice = Notice(Reason.LEFT_BEHIND, f"--finalizer-timeout has passed, and left as they are: {left}")
+    notice = Notice(
+        Reason.LEFT_BEHIND,
+        f"--finalizer-timeout has passed, and left as they are: {left}; the garbage collector goes on with"
+        " those that negsync made, and any other has to be taken out of its backend services by hand",
+    )
     # An incomplete plan is not reported, and this is the last chance to report anything.
     return [*(item for item in items if item is not Flag.INCOMPLETE), notice], False

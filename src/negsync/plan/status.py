@@ -30,9 +30,15 @@ def next_status(given: ServiceInput, bound: Sequence[Bound], creating: Set[NegRe
         zones |= set.intersection(*(set(owner.held) for owner in kept.values()))
     elif entering:
         zones = set(max(entering.values(), key=lambda owner: len(owner.held)).held)
+    for owner in entering.values():
+        # A zone that is no longer configured gets no new NEG, so it must not keep a name off the list.
+        if zones - owner.held.keys() <= zones - set(given.config.zones) and zones & owner.held.keys():
+            zones &= owner.held.keys()
     names = {port: owner.name for port, owner in kept.items()}
     names |= {port: owner.name for port, owner in entering.items() if zones <= owner.held.keys()}
-    status = Status(names, tuple(sorted(zones))) if names else Status()
+    default_zone = given.config.default_zone(given.status.zones_in_order)
+    default_zone = "" if default_zone == given.config.default_zone() else default_zone
+    status = Status(names, tuple(sorted(zones)), default_zone=default_zone) if names else Status()
     return replace(status, unlisted=_unlisted(given, bound, status))
 
 

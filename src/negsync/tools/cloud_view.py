@@ -56,7 +56,7 @@ class CloudView:
     def executor(self, term: Term) -> Executor:
         assert self.compute
         clock, metrics = self.process.clock, self.process.metrics
-        return Executor(self.cache, self.compute, term, self._scheduler, clock, metrics, read_health=True)
+        return Executor(self.cache, self.compute, term, self._scheduler, clock, metrics)
 
     def unchecked(self) -> list[str]:
         return self.gaps or list(filter(None, [self.project_gap]))

@@ -30,13 +30,14 @@ from negsync.tools.cloud_view import CloudView, Planner
 
 # Stands in for a zone or a cluster ID that could not be looked up.
 UNKNOWN = "unknown"
-# These problems show only when a write is tried.
+# These problems show only when a write is tried, or when time has passed.
 _SEEN_BY_WRITING = (
     Reason.PERMISSION_DENIED,
     Reason.QUOTA_EXCEEDED,
     Reason.CLOUD_ERROR,
     Reason.ENDPOINTS_REFUSED,
     Reason.SECOND_WRITER,
+    Reason.HANDOVER_STALLED,
 )
 
 
@@ -113,6 +114,7 @@ class ClusterView:
 
     def planner(self, service: Service) -> Planner:
         def plan(memory: Memory, now: float) -> tuple[ObservedState, Plan]:
+            self.inputs.reserve_quota(service, memory)
             given = self.inputs.for_service(service, memory, now)
             return given.observed, plan_service(given)
 
@@ -120,9 +122,7 @@ class ClusterView:
 
     def plan(self, service: Service) -> Plan:
         """From what has been read so far."""
-        return plan_service(
-            self.inputs.for_service(service, Memory(), self.cloud.process.clock.now(), subscribe=False)
-        )
+        return self.planner(service)(Memory(), self.cloud.process.clock.now())[1]
 
     def plans(self, services: Iterable[Service]) -> dict[Key, Plan]:
         return self.cloud.settle({service.key: self.planner(service) for service in services})

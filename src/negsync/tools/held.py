@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from negsync.model.problems import some
-from negsync.plan.result import NegPlan
+from negsync.plan.result import NegPlan, Plan
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,9 @@ class Held:
         return f"{self.resource} keeps {some(self.endpoints)} for now: {self.reason}"
 
 
-def held_in(neg: NegPlan) -> list[Held]:
+def held_in(plan: Plan, neg: NegPlan) -> list[Held]:
     by_reason = defaultdict(list)
-    for endpoint, reason in sorted(neg.held.items()):
-        by_reason[reason].append(str(endpoint))
+    for endpoint, row in sorted(plan.rows_of(neg).rows.items()):
+        if row.hold:
+            by_reason[row.hold.reason].append(str(endpoint))
     return [Held(str(neg.ref), endpoints, reason) for reason, endpoints in by_reason.items()]

@@ -10,6 +10,7 @@ from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason, some
+from negsync.plan.endpoints.table import Cause
 from negsync.plan.observed import NEVER
 from negsync.plan.result import Memory, NegPlan, Plan, Role
 from negsync.tools.cluster_view import UNKNOWN, ClusterView, Connection, view_cluster
@@ -161,7 +162,7 @@ def _lacks_settings(view: ClusterView, service: Service) -> bool:
 
 def _ports(view: ClusterView, service: Service) -> list[NegStatus]:
     """One row for each exposed port, from what the Service and its EndpointSlices say."""
-    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now(), subscribe=False)
+    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())
     rows = []
     for port, name in sorted(given.spec.ports.items()):
         name = name or given.status.names.get(port, UNKNOWN)
@@ -204,7 +205,7 @@ def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> Neg
         None if contents is None else len(contents),
         dict(sorted(health.items())),
         "; ".join(troubles),
-        held_in(neg),
+        held_in(plan, neg),
     )
 
 
@@ -213,12 +214,11 @@ def _endpoint_troubles(
 ) -> list[str]:
     healths = view.cloud.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
-    # A command cannot tell how long a handover has lasted, so one that has a time limit is not in sync yet.
-    if history := plan.memory.histories.get(neg.ref.name):
-        timed = {
-            address for address, each in history.departures.items() if each.since != NEVER and not each.wanted
-        }
-        pending |= timed & neg.held.keys()
+    # A command cannot tell how long a handover has lasted, so one that is meant to end is not in sync yet.
+    held = (row for row in plan.rows_of(neg).rows.values() if row.hold and row.cause is not Cause.MOVED)
+    pending |= {
+        row.address for row in held if row.awaits_replacement or (row.hold and row.hold.limit != NEVER)
+    }
     draining = {each for each, states in healths.items() if "DRAINING" in states}
     unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
     found = {

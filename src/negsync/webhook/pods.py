@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from negsync.annotations.spec import ServiceSpec, read_spec
-from negsync.annotations.status import read_status
+from negsync.annotations.spec import ServiceSpec, exposed_ports, read_spec
 from negsync.config.cluster import ClusterConfig
 from negsync.kube.decode.objects import Raw, decode_pod
 from negsync.kube.decode.wire import Wire
@@ -63,10 +62,10 @@ def patch_pod(
     pod = msgspec.structs.replace(decode_pod(raw), key=Key(namespace, ""))
     written = msgspec.json.decode(raw, type=_WirePod).spec
     exposing = [
-        (spec, ports)
+        (read_spec(service), ports)
         for service in services
         if service.selects(pod) and config.in_shard(service)
-        if (ports := _exposed_ports(service, spec := read_spec(service), pod))
+        if (ports := _exposed_ports(service, pod))
     ]
     patch = []
     if config.settings.readiness_gates and not pod.gate and _gate_can_open(pod, exposing):
@@ -76,18 +75,14 @@ def patch_pod(
     return patch
 
 
-def _exposed_ports(service: Service, spec: ServiceSpec, pod: Pod) -> list[ServicePort]:
+def _exposed_ports(service: Service, pod: Pod) -> list[ServicePort]:
     """The Service's ports that have a NEG, or ask for one, and that lead to the pod."""
-    if service.deleted or service.type == "ExternalName" or not service.ipv4:
+    if service.type == "ExternalName" or not service.ipv4:
         return []
-    numbers = set(spec.ports)
-    # In these states, the Service keeps NEGs that its annotation does not name.
-    if spec.broken or spec.paused or spec.protected:
-        numbers |= read_status(service.annotations).names.keys()
     named = {(each.name, each.protocol) for each in pod.ports}
     return [
         port
-        for port in filter(None, map(service.find_port, numbers))
+        for port in filter(None, map(service.find_port, exposed_ports(service)))
         if isinstance(port.target_port, int) or (port.target_port, port.protocol) in named
     ]
 

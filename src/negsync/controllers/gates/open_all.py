@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from negsync.controllers.gates.wait import Outcome
+from negsync.controllers.gates.decision import Outcome
 from negsync.endpoints.readiness import waits_at_gate
 from negsync.kube.client import KubeClient
 from negsync.kube.patches import Patches

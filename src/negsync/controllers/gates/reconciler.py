@@ -1,7 +1,7 @@
 """Opens the readiness gates of waiting pods, during one term as the leader.
 
-It reads the NEGs for itself, because another shard may be the one that fills them. Only waiting pods cost
-anything: each is reconciled again when it or its Services change, or its own entry in a slice or a NEG does.
+Only waiting pods cost anything: each is reconciled again when it or its Services change, or its own entry in
+a slice or in an endpoint table does.
 """
 
 from collections import defaultdict
@@ -11,22 +11,20 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from negsync.annotations.spec import is_managed
-from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher
-from negsync.controllers.gates.health_polls import HealthPolls
-from negsync.controllers.gates.places import places_of
-from negsync.controllers.gates.wait import CONTAINERS_NOT_READY, GateDecision, Outcome, Wait, timed_out
+from negsync.config.cluster import ClusterConfig
+from negsync.controllers.gates import decision
+from negsync.controllers.gates.decision import GateDecision, Outcome, Wait, Waiting
+from negsync.controllers.gates.pod_ports import ports_of
+from negsync.controllers.gates.waits import Waits
 from negsync.endpoints.readiness import waits_at_gate
 from negsync.endpoints.watcher import Watcher, only_explained
 from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
-from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.model.errors import KubeError
 from negsync.model.objects import Condition, Key, Pod, Service, Slice
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
-from negsync.runtime.scheduler import Scheduler
 from negsync.runtime.store import ALL_NAMESPACES
 from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
@@ -40,41 +38,36 @@ class _Record:
     subject: tuple[str, Condition]
     # Unix time.
     ready_at: float
-    wait: Wait
+    # When this process saw that, and since when no NEG should hold the pod. These are monotonic.
+    began: float
+    unheld_since: float | None = None
     # What this process last wrote. The cache lags behind it, and another shard may word things otherwise.
     said: GateDecision | None = None
 
 
 class Gates:
-    """It starts no thread itself: the caller runs the workers, and owns the scheduler."""
+    """It starts no thread itself: the caller runs the workers."""
 
     def __init__(
         self,
+        config: ClusterConfig,
         watcher: Watcher,
-        cache: CloudCache,
-        dispatcher: Dispatcher,
+        waits: Waits,
+        queue: WorkQueue[Key],
         patches: Patches,
         term: Term,
-        scheduler: Scheduler,
         clock: Clock,
         metrics: Metrics,
     ) -> None:
+        self._config = config
+        self._settings = config.settings
         self._watcher = watcher
-        self._cache = cache
-        self._settings = settings = cache.config.settings
+        self._waits = waits
+        self._queue = queue
         self._patches = patches
         self._term = term
         self._clock = clock
         self._metrics = metrics
-        self._queue = WorkQueue[Key](
-            "gate",
-            clock,
-            metrics,
-            settings.reconcile_requeue_delay_seconds,
-            lambda key: key.namespace,
-            settings.workers,
-        )
-        self._polls = HealthPolls(dispatcher, settings, scheduler, clock, self._queue.add)
         # Only the worker that holds a key touches its record.
         self._records: dict[Key, _Record] = {}
         self.workers = Workers(self._queue, self.reconcile, clock, metrics)
@@ -84,9 +77,9 @@ class Gates:
             watcher.services.subscribe(self._on_service, self._wake_namespace),
             watcher.slices.subscribe(self._on_slice, self._wake_namespace),
         ]
-        metrics.gates_waiting.source = lambda: [((key,), len(each)) for key, each in self._waits().items()]
+        metrics.gates_waiting.source = lambda: [((key,), len(each)) for key, each in self._waited().items()]
         metrics.gate_longest_wait.source = lambda: [
-            ((key,), max(each)) for key, each in self._waits().items()
+            ((key,), max(each)) for key, each in self._waited().items()
         ]
         self._wake_namespace()
 
@@ -102,69 +95,81 @@ class Gates:
         pod = watcher.pods.get(key)
         if pod is None or not waits_at_gate(pod):
             self._records.pop(key, None)
-            self._polls.wait_on(key, ())
+            self._waits.replace(key, ())
             return None
         record = self._record_of(pod)
         if not synced or not pod.containers_ready.holds or (record.said and record.said.opens):
-            self._polls.wait_on(key, ())
+            self._waits.replace(key, ())
             # An unready container speaks for itself. Only an explanation that is out of date is replaced.
             if synced and not pod.containers_ready.holds and pod.gate and pod.gate.reason:
-                self._explain(pod, record, CONTAINERS_NOT_READY)
+                self._explain(pod, record, decision.CONTAINERS_NOT_READY)
             return None
 
-        decision, again = self._decide(pod, record)
-        if decision.opens:
-            self._open(pod, record, decision)
+        decided, again = self._decide(pod, record)
+        if decided.opens:
+            self._open(pod, record, decided)
+            self._waits.replace(key, ())
             return None
-        self._explain(pod, record, decision)
+        self._explain(pod, record, decided)
         return again
 
     def _record_of(self, pod: Pod) -> _Record:
         subject = (pod.uid, pod.containers_ready)
         record = self._records.get(pod.key)
         if record is None or record.subject != subject:
-            wait = Wait(self._clock.now(), self._settings.gate_settle, self._is_detaching)
             ready_at = min(pod.containers_ready.since or float("inf"), self._clock.wall())
-            record = self._records[pod.key] = _Record(subject, ready_at, wait)
+            record = self._records[pod.key] = _Record(subject, ready_at, self._clock.now())
         return record
 
     def _decide(self, pod: Pod, record: _Record) -> tuple[GateDecision, float | None]:
         """Also returns the seconds after which time alone changes the decision."""
-        places = places_of(pod, self._watcher.services_of(pod), self._watcher.snapshot, self._cache.config)
-        behind = pod.other_closed_gates if places else ()
-        readings = self._polls.wait_on(pod.key, () if behind else places)
-        now, wait = self._clock.now(), record.wait
-        decision = wait.decide_behind(behind) if behind else wait.decide(places, readings, now)
-        if not wait.counts_time:
-            self._polls.wake_only_on_change(pod.key)
-        delays = [] if wait.unheld_until is None else [wait.unheld_until - now]
-        if self._settings.gate_timeout is not None and not decision.opens:
+        now, delays = self._clock.now(), []
+        # Behind another gate the pod is wanted in no NEG, so what was read until then does not count.
+        if record.said and record.said.reason is Waiting.OTHER_GATE:
+            record.began = now
+        waits = self._waits_of(pod, record.began)
+        self._waits.replace(pod.key, () if pod.other_closed_gates else waits)
+        record.unheld_since = None if waits else record.unheld_since or now
+        if record.unheld_since is not None:
+            delays.append(left := record.unheld_since + self._settings.gate_settle - now)
+            decided = decision.NO_NEG_SO_FAR if left > 0 else decision.NO_NEG
+        elif pod.other_closed_gates:
+            decided = decision.behind(pod.other_closed_gates)
+        else:
+            tables = [(wait, self._waits.tables(wait.service).get(wait.port)) for wait in waits]
+            decided = decision.decide(tables, now)
+        if self._settings.gate_timeout is not None and not decided.opens:
             left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
             if left <= 0:
-                return timed_out(decision), None
+                return decision.timed_out(decided), None
             delays.append(left)
-        return decision, min(delays, default=None)
+        return decided, min(delays, default=None)
 
-    def _is_detaching(self, ref: NegRef, endpoint: Endpoint) -> bool:
-        return any(endpoint in each.endpoints for each in self._cache.neg(ref).operations(Verb.DETACH))
+    def _waits_of(self, pod: Pod, began: float) -> list[Wait]:
+        services = () if self._config.excludes(pod.key.namespace) else self._watcher.services_of(pod)
+        return [
+            Wait(service.key, port, endpoint, began)
+            for service in sorted(services, key=lambda service: service.key)
+            for port, endpoint in ports_of(pod, service, self._watcher, self._waits.tables(service.key))
+        ]
 
-    def _open(self, pod: Pod, record: _Record, decision: GateDecision) -> None:
+    def _open(self, pod: Pod, record: _Record, decided: GateDecision) -> None:
         if not self._term.held():
             return
         now = self._clock.wall()
-        if self._patches.open_gate(pod, Condition(True, decision.reason, decision.message, now)):
-            self._metrics.gate_wait.labels(decision.reason).observe(max(0.0, now - record.ready_at))
-            report = log.warning if decision.reason is Outcome.TIMED_OUT else log.info
-            report("Opened a readiness gate", pod=str(pod.key), reason=str(decision.reason))
-        record.said = decision
+        if self._patches.open_gate(pod, Condition(True, decided.reason, decided.message, now)):
+            self._metrics.gate_wait.labels(decided.reason).observe(max(0.0, now - record.ready_at))
+            report = log.warning if decided.reason is Outcome.TIMED_OUT else log.info
+            report("Opened a readiness gate", pod=str(pod.key), reason=str(decided.reason))
+        record.said = decided
 
-    def _explain(self, pod: Pod, record: _Record, decision: GateDecision) -> None:
+    def _explain(self, pod: Pod, record: _Record, decided: GateDecision) -> None:
         gate = pod.gate or Condition(False)
-        if (decision.provisional and (gate.reason or record.said)) or not self._term.held():
+        if (decided.provisional and (gate.reason or record.said)) or not self._term.held():
             return
         before = record.said or gate
-        if (before.reason, before.message) != (decision.reason, decision.message):
-            condition = Condition(False, decision.reason, decision.message, gate.since or self._clock.wall())
+        if (before.reason, before.message) != (decided.reason, decided.message):
+            condition = Condition(False, decided.reason, decided.message, gate.since or self._clock.wall())
             try:
                 self._patches.explain_gate(pod, condition)
             except KubeError as error:
@@ -173,9 +178,9 @@ class Gates:
                 # The change that got in first may be to a field that is not cached, and then wakes no one.
                 self._queue.add_after(pod.key, _CONFLICT_PAUSE)
                 return
-        record.said = decision
+        record.said = decided
 
-    def _waits(self) -> dict[str, list[float]]:
+    def _waited(self) -> dict[str, list[float]]:
         """By namespace, how long each pod whose containers are ready has waited."""
         waits = defaultdict(list)
         now = self._clock.wall()

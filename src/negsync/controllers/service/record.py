@@ -69,7 +69,7 @@ class Record:
             for resource, found in plan.differences.items()
             for before in [self.differences.get(resource, {})]
         }
-        reads = ((read.resource, read.urgent) for read in plan.reads)
+        reads = ((read.resource, read.urgent) for read in plan.reads if not read.poll)
         self.reads = {each: self.reads.get(each, now) for each in reads}
         undecided = plan.undecided or (plan.incomplete and not plan.reads)
         self.undecided_since = min(self.undecided_since, now) if undecided else NEVER

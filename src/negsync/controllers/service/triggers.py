@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
 
 from negsync.controllers.inputs import Inputs
@@ -35,11 +35,15 @@ class Triggers:
         self._generations = itertools.count()
         # Has an entry for each Service that is queued for a change, or that the reconciler remembers.
         self._triggers: dict[Key, Trigger] = {}
+        # The IPs that each Service holds after they left its slices, and the Services that hold each IP.
+        self._held_ips: dict[Key, Set[str]] = {}
+        self._holders: dict[str, set[Key]] = {}
 
     def subscribe(self) -> list[Callable[[], None]]:
         """Returns the functions that unsubscribe."""
         watcher = self._inputs.watcher
-        return [watcher.services.subscribe(self._on_service), watcher.subscribe(self._on_endpoints)]
+        stops = [watcher.services.subscribe(self._on_service), watcher.subscribe(self._on_endpoints)]
+        return [*stops, *watcher.subscribe_to_ips(self._on_ips)]
 
     def queue_all(self) -> None:
         for service in self._inputs.services():
@@ -55,9 +59,29 @@ class Triggers:
         latest = self._triggers.get(key)
         return latest is not None and latest.generation == trigger.generation
 
+    def watch_ips(self, key: Key, ips: Set[str]) -> None:
+        """Replaces the IPs for which the Service is queued when their owner changes."""
+        with self._lock:
+            before = self._held_ips.pop(key, frozenset())
+            for ip in before - ips:
+                self._holders[ip].remove(key)
+                if not self._holders[ip]:
+                    del self._holders[ip]
+            for ip in ips - before:
+                self._holders.setdefault(ip, set()).add(key)
+            if ips:
+                self._held_ips[key] = ips
+
     def forget(self, key: Key) -> None:
+        self.watch_ips(key, frozenset())
         with self._lock:
             self._triggers.pop(key, None)
+
+    def _on_ips(self, ips: Iterable[str]) -> None:
+        with self._lock:
+            holders = {key for ip in ips for key in self._holders.get(ip, ())} if self._holders else set()
+        for key in sorted(holders):
+            self._queue.add(key)
 
     def _on_endpoints(self, key: Key | None) -> None:
         if key is None:

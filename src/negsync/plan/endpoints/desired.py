@@ -1,8 +1,9 @@
-"""The desired state: which endpoints belong in which zone's NEG, and which attached ones do not."""
+"""The desired state: which endpoints belong in which zone's NEG."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from negsync.annotations.status import Status
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.snapshot import PortEndpoints
 from negsync.model.cloud import Endpoint
@@ -21,7 +22,9 @@ class DesiredEndpoints:
     excluded: Collection[str]
 
     @classmethod
-    def of(cls, source: PortEndpoints, config: ClusterConfig, namespace: str) -> "DesiredEndpoints":
+    def of(
+        cls, source: PortEndpoints, config: ClusterConfig, namespace: str, status: Status
+    ) -> "DesiredEndpoints":
         by_zone = dict.fromkeys(config.zones, frozenset[Endpoint]())
         barred, excluded = _out_of_range(source, config, namespace), config.settings.exclude_zones
         # Leaving a failing zone must not take a port's last ready endpoints with it.
@@ -29,7 +32,7 @@ class DesiredEndpoints:
             excluded = ()
         for kubernetes_zone, endpoints in (*source.ready.items(), *source.starting.items()):
             if kubernetes_zone not in excluded:
-                by_zone[config.zone_for(kubernetes_zone)] |= endpoints
+                by_zone[config.zone_for(kubernetes_zone, status.zones_in_order)] |= endpoints
         for index, zone in enumerate(config.zones):
             for earlier in config.zones[:index]:
                 by_zone[zone] -= by_zone[earlier]
@@ -39,6 +42,15 @@ class DesiredEndpoints:
     def any_ready(self) -> bool:
         """Whether a ready endpoint may be attached."""
         return not all(endpoints <= self.barred for endpoints in self.source.ready.values())
+
+    @property
+    def any_wanted(self) -> bool:
+        return any(self.by_zone.values())
+
+    @property
+    def expects_endpoints(self) -> bool:
+        """Whether a replacement is in sight, even if it is not ready or lacks the target port."""
+        return self.any_wanted or self.source.has_pods
 
     @property
     def partial(self) -> bool:
@@ -54,16 +66,13 @@ class DesiredEndpoints:
     def port_numbers(self) -> set[int]:
         return {endpoint.port for wanted in self.by_zone.values() for endpoint in wanted}
 
-    def surplus(self, state: NegState) -> Set[Endpoint]:
-        """What one NEG holds and should not. `handover.py` decides when each of these may go."""
-        unwanted = (state.endpoints or frozenset()) - self.in_zone(state.ref.zone) - self.source.doubtful
-        return unwanted - self.kept_in_retired_zone(state)
+    def is_starting(self, endpoint: Endpoint) -> bool:
+        return any(endpoint in each for each in self.source.starting.values())
 
-    def kept_in_retired_zone(self, state: NegState) -> Set[Endpoint]:
-        """A NEG whose zone is no longer configured may still be in use, so it loses no desired endpoint."""
-        if state.ref.zone in self.by_zone:
-            return frozenset()
-        return {each for each in state.endpoints or () if self.zone_of(each)}
+    def attachable(self, state: NegState) -> frozenset[Endpoint]:
+        """What that NEG should hold in the end. A barred endpoint stays if it is attached already."""
+        wanted = self.in_zone(state.ref.zone)
+        return wanted - (self.barred - state.staying()) if self.barred else wanted
 
 
 def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> frozenset[Endpoint]:

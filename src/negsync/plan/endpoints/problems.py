@@ -1,16 +1,35 @@
-"""What a Service is told about one port's endpoints: that they are not fully known, or that none is left."""
+"""What a Service is told about one port's endpoints: that they are not fully known, stalled, or all gone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from negsync.endpoints.readiness import Readiness, readiness_of
+from negsync.model import keys
 from negsync.model.problems import Notice, Problem, Reason
 from negsync.plan.endpoints.desired import DesiredEndpoints
-from negsync.plan.endpoints.history import Cause, History
-from negsync.plan.inputs import ServiceInput
-from negsync.plan.observed import NegState
+from negsync.plan.endpoints.port_input import PortInput
+from negsync.plan.endpoints.table import Cause, Obstacle, Phase, Table
+from negsync.plan.observed import NEVER
+
+# The furthest that any replacement has come explains a stall, so the later stages come first.
+_WHY_STALLED = {
+    Obstacle.HEALTH: "the load balancer shows none as HEALTHY; check the Service's targetPort, the health"
+    " check and the firewall, and that the NEG of their zone is a backend",
+    Obstacle.SETTLE: "they keep changing before --gate-settle has passed",
+    Obstacle.READING: "their health cannot be read",
+    Obstacle.JOIN: f"their NEG is not in every backend service that {keys.BACKENDS} names",
+    Obstacle.DRAIN: "their addresses are still draining",
+    Obstacle.ATTACH: "none could be attached",
+    None: "none is ready, or has the Service's targetPort, in a zone that has the NEG",
+}
 
 
-def report_unknown(desired: DesiredEndpoints) -> Iterator[Problem]:
+def report_endpoints(port: PortInput, table: Table) -> Iterator[Problem]:
+    yield from _report_unknown(port.desired)
+    yield from _report_stall(port, table)
+    yield from _report_departures(port, table)
+
+
+def _report_unknown(desired: DesiredEndpoints) -> Iterator[Problem]:
     """This is a problem even with nothing to detach, because the next change would go unseen."""
     if desired.source.unknown:
         yield _unknown(f"nothing is detached, because {desired.source.unknown}")
@@ -22,36 +41,46 @@ def report_unknown(desired: DesiredEndpoints) -> Iterator[Problem]:
         )
 
 
-def report_departures(
-    given: ServiceInput,
-    port: int,
-    desired: DesiredEndpoints,
-    states: Mapping[str, NegState],
-    history: History,
-) -> Iterator[Problem]:
-    source = desired.source
+def _report_stall(port: PortInput, table: Table) -> Iterator[Problem]:
+    synced = port.given.service.synced
+    # A new leader's time limits start afresh, and the condition must not turn True meanwhile.
+    reported = synced is not None and synced.reason == Reason.HANDOVER_STALLED
+    if not any(row.stalled or (reported and row.awaits_replacement) for row in table.rows(Phase.HELD)):
+        return
+    obstacles = {None, *(row.obstacle for row in table.rows(Phase.ATTACHING, Phase.WARMING))}
+    why = next(text for obstacle, text in _WHY_STALLED.items() if obstacle in obstacles)
+    yield Problem(
+        Reason.HANDOVER_STALLED,
+        f"port {port.number} keeps its old endpoints, because their replacements do not work: {why};"
+        " correct that or undo the change, or to end the wait, stop the old pods",
+    )
+
+
+def _report_departures(port: PortInput, table: Table) -> Iterator[Problem]:
+    given, desired, source = port.given, port.desired, port.desired.source
     # The snapshot of node ports says by itself why no Node is eligible.
     if desired.partial or source.gates_unknown or given.spec.target == "node-port":
         return
-    kept = (source.doubtful & state.staying() for state in states.values() if source.doubtful)
-    if any(desired.zone_of(address) is None for addresses in kept for address in addresses):
+    held = (row.address for row in table.rows(Phase.HELD))
+    if any(address in source.doubtful and not desired.zone_of(address) for address in held):
         yield _unknown(
-            f"port {port} keeps endpoints that an EndpointSlice lists under a port name"
+            f"port {port.number} keeps endpoints that an EndpointSlice lists under a port name"
             " that the Service lacks; correct the name in one of the two"
         )
-    elif given.service.find_port(port) and not any(desired.by_zone.values()) and _has_lost_any(history):
-        yield Notice(Reason.NO_ENDPOINTS, f"port {port} has no ready endpoint left: {_why_empty(desired)}")
+    elif desired is not given.desired[None] and not desired.any_wanted and _has_lost_any(table):
+        message = f"port {port.number} has no ready endpoint left: {_why_empty(desired)}"
+        yield Notice(Reason.NO_ENDPOINTS, message)
 
 
 def _unknown(message: str) -> Problem:
     return Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
 
 
-def _has_lost_any(history: History) -> bool:
-    """An endpoint that is held after it has left the slices may yet be replaced, or be listed again."""
-    causes = {address: each.cause for address, each in history.departures.items()}
-    may_return = any(causes[address] is Cause.REMOVED for address in history.held)
-    return not may_return and any(cause is not Cause.DRIFT for cause in causes.values())
+def _has_lost_any(table: Table) -> bool:
+    """An endpoint that is held only for a while may yet be replaced, or come back."""
+    if any(row.hold and (row.hold.limit != NEVER or not row.listed) for row in table.rows(Phase.HELD)):
+        return False
+    return any(row.cause is not Cause.DRIFT for row in table.rows(Phase.HELD, Phase.DRAINING))
 
 
 def _why_empty(desired: DesiredEndpoints) -> str:

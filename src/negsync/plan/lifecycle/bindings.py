@@ -49,12 +49,7 @@ def recorded_bindings(given: ServiceInput) -> list[Binding]:
         # A NEG with no marker is known only from the annotation if the status has been lost.
         for port, name in asked_names(given).items():
             bindings.setdefault(name, Binding(name, port, Phase.ACTIVE))
-    # A port that is exposed by its name keeps its NEG when its number changes, if that is unambiguous.
-    bound = {each.port for each in bindings.values() if each.port and _may_stand(given, each)}
-    old = [port for port in bound if port not in given.spec.ports and not service.find_port(port)]
-    new = [port for port in given.spec.by_name if port not in bound]
-    renumbered = {old[0]: new[0]} if len(old) == len(new) == 1 else {}
-    return [each._replace(port=renumbered.get(each.port, each.port)) for each in bindings.values()]
+    return list(bindings.values())
 
 
 def advance(
@@ -68,6 +63,10 @@ def advance(
     """Moves each binding through the table. While a lost name may yet be found, no name is generated."""
     # A rename to a name that a limit refuses does not begin, so the port keeps the name that it has.
     explicit = {port: name for port, name in given.spec.ports.items() if name and name not in refused}
+    # A renumbered port is on its way to the name that is generated for its new number.
+    explicit |= {
+        port: name for port, name in asked_names(given).items() if _is_replacing(bindings, name, port)
+    }
     names = {} if given.service.deleted else _names_by_port(given, bindings, owners, explicit, recovering)
     exposed = {name: port for port, name in names.items() if name}
     known = {name: Binding(name, port, Phase.ACTIVE) for name, port in exposed.items()}
@@ -83,6 +82,11 @@ def advance(
         if next_phase := TRANSITIONS[phase, event]:
             advanced.append(Binding(name, exposed.get(name, port), next_phase))
     return advanced
+
+
+def _is_replacing(bindings: list[Binding], name: str, port: int) -> bool:
+    phases = {each.phase for each in bindings if each.port == port}
+    return Binding(name, port, Phase.ACTIVE) in bindings and Phase.REPLACED in phases
 
 
 def _names_by_port(
@@ -115,8 +119,7 @@ def _is_usable(owner: NegOwnership, listed: bool) -> bool:
 
 def _may_stand(given: ServiceInput, binding: Binding) -> bool:
     """Whether a port with no name in the annotation may keep this one."""
-    still_named = (*given.status.names.values(), *given.spec.unresolved.values())
-    return binding.phase is not Phase.RELEASING or binding.name in still_named
+    return binding.phase is not Phase.RELEASING or binding.name in given.spec.unresolved.values()
 
 
 def _may_be_exposed(given: ServiceInput, binding: Binding) -> bool:
@@ -125,5 +128,4 @@ def _may_be_exposed(given: ServiceInput, binding: Binding) -> bool:
     Nor does a protected Service.
     """
     unresolved = given.spec.unresolved.values()
-    protected = given.protected and binding.phase is not Phase.RELEASING
-    return protected or given.spec.broken or binding.name in unresolved or None in unresolved
+    return given.spec.keeps_ports or binding.name in unresolved or None in unresolved

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from negsync.annotations.marker import own_marker
+from negsync.annotations.marker import is_taken_over, own_marker
 from negsync.annotations.spec import wanted_names, wants
 from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import HYBRID
@@ -56,8 +56,9 @@ def plan_orphan(context: Context, orphan: Orphan) -> Plan:
     leavable, notices = that_can_be_left(views, {orphan.name}, [])
     items: list[Item] = [*confirm_negs(context), *notices]
     items += (NegPlan(state.ref, 0, Role.RELEASED) for state in states)
-    items += plan_release(
-        context, NegOwnership(orphan.name, {each.ref.zone: each for each in states}), leavable
-    )
+    # A former cluster's pods may still be serving, and its Service may have yet to be restored here.
+    may_empty = not any(is_taken_over(context.config, state.neg) for state in states)
+    owner = NegOwnership(orphan.name, {each.ref.zone: each for each in states})
+    items += plan_release(context, owner, leavable, may_empty=may_empty)
     items += plan_backends(context, orphan.owner, views, tuple(items))
     return Plan.of(items, Memory(), finalizer=False, active=False)

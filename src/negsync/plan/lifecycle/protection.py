@@ -1,10 +1,10 @@
 """What `negsync.dev/protected` holds back, and how the Service is told."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 
 from negsync.annotations.status import Binding, Phase
 from negsync.model import keys
-from negsync.model.cloud import BackendServiceRef, Endpoint
+from negsync.model.cloud import BackendServiceRef
 from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
 from negsync.plan.inputs import ServiceInput
@@ -31,20 +31,6 @@ def kept_in(given: ServiceInput, backend_service: BackendServiceRef, port: int) 
             f"{cause}, because {unread} is not read; {undo}, or to leave it, remove {unread}",
         )
     return _held_back(cause, undo)
-
-
-def spared(given: ServiceInput, port: int, surplus: Set[Endpoint]) -> dict[Endpoint, str]:
-    """What stays attached to a port that the Service has lost: the pods that are ready on another port.
-
-    Emptying the NEG would do the same harm as releasing it. A node port is not spared, because Kubernetes
-    may give its number to another Service.
-    """
-    if not given.protected or given.spec.target != "pod" or given.service.find_port(port):
-        return {}
-    ready = (desired.in_zone(zone) for desired in given.desired.values() for zone in given.config.zones)
-    ips = {each.ip for endpoints in ready for each in endpoints}
-    reason = "the Service has lost the port, but it is protected and the pod is still ready"
-    return {each: reason for each in surplus if each.ip in ips}
 
 
 def _held_back(cause: str, undo: str) -> Problem:

@@ -81,7 +81,7 @@ def _ports(given: ServiceInput) -> list[int]:
 
 def _occupied(owner: NegOwnership) -> list[NegState]:
     # Ownership was decided from the listed endpoints, so a newer size must not count. It may be a twin's.
-    return [each for each in owner.held.values() if (each.size if each.endpoints is None else each.endpoints)]
+    return [each for each in owner.held.values() if each.occupied]
 
 
 def _is_marked(given: ServiceInput, name: str) -> bool | None:

@@ -19,13 +19,17 @@ def run_releases(
     """Keeps the latest plan of each release in `plans`, so that an interrupted caller has them too."""
     clock, executor = cloud.process.clock, cloud.executor(term)
     deadline = clock.now() + cloud.config.settings.finalizer_timeout
-    busy, leaving = list(planners), set[Hashable]()
-    while busy and clock.now() < deadline:
+    busy, leaving, drain = list(planners), set[Hashable](), 0.0
+    # The time that a backend service needs to drain comes on top of the limit.
+    while busy and clock.now() < deadline + drain:
         if not term.held():
             raise NegsyncError("the Lease was lost, so the release has stopped; run this again")
         for subscriber in list(busy):
             observed, plan = planners[subscriber](plans[subscriber].memory, now := clock.now())
             plans[subscriber] = plan
+            drain = max(
+                [drain, *(each.service.drain_seconds for each in observed.backends.values() if each.service)]
+            )
             executor.execute(Origin(subscriber, EVERYONE), observed, plan, plan.steps)
             if any(step.write.verb is Verb.PATCH for step in plan.steps):
                 leaving.add(subscriber)

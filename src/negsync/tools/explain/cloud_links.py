@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from negsync.annotations.spec import read_spec
-from negsync.annotations.status import read_status
 from negsync.model import keys
 from negsync.model.cloud import Backend, BackendServiceRef, Endpoint, NegRef
 from negsync.model.problems import Reason, some
@@ -34,7 +33,7 @@ class CloudLinks:
         assert cluster.address and isinstance(cluster.number, int)
         self._view = cluster.view
         self._cloud = cluster.view.cloud
-        self._service = service = cluster.service
+        self._service = cluster.service
         self._address = cluster.address
         self._kubernetes_zone = cluster.kubernetes_zone
         self._all_backends = all_backends
@@ -42,7 +41,8 @@ class CloudLinks:
         self._negs = [
             neg for neg in self._plan.negs if neg.port == cluster.number and neg.role is not Role.RELEASED
         ]
-        self._listed_name = read_status(service.annotations).names.get(cluster.number)
+        self._status = cluster.shared.status
+        self._listed_name = self._status.names.get(cluster.number)
 
     @cached_property
     def _neg(self) -> NegPlan:
@@ -66,7 +66,7 @@ class CloudLinks:
         config, own = self._view.config, self._kubernetes_zone
         if not (self._cloud.compute or config.settings.configured_zones):
             raise UncheckedError("the controller's zones are not known")
-        zone = config.zone_for(own)
+        zone = config.zone_for(own, self._status.zones_in_order)
         if (config.settings.zone_mapping.get(own) if config.settings.zone_mapping else own) == zone:
             words = zone if own == zone else f"{own} maps to {zone}"
         else:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from negsync.annotations.spec import read_spec
+from negsync.annotations.spec import exposed_ports, read_spec
 from negsync.annotations.status import read_status
 from negsync.endpoints.nodes import LeftOut
 from negsync.model.cloud import Endpoint
@@ -46,10 +46,10 @@ class ServiceView:
         self.view = view
         self.service = service
         self.spec = read_spec(service)
-        # The ports that are no longer exposed, but whose NEGs go on serving because the Service is protected.
-        in_use = read_status(service.annotations).in_use() if self.spec.protected else []
-        self.kept = set() if self.spec.broken else {port for port, _ in in_use} - self.spec.ports.keys()
-        self.ports = sorted({*self.spec.ports, *self.kept})
+        self.status = read_status(service.annotations)
+        self.ports = sorted(exposed_ports(service) | self.spec.ports.keys())
+        # The ports that are no longer in the annotation, but whose NEGs go on serving.
+        self.kept = set() if self.spec.broken else set(self.ports) - self.spec.ports.keys()
         self.target = self.spec.target or "pod"
         # Someone who may read only one namespace cannot list the Nodes.
         self.nodes_forbidden = False
@@ -82,8 +82,11 @@ class ServiceView:
         if not self._is_planned:
             return None
         ips = {self.view.config.settings.address_map.translate(ip) for ip in pod.ips} if pod else set()
-        held = (each for neg in self.plan.negs if neg.port == port for each in neg.held.items())
-        return next((why for each, why in held if each == address or (not address and each.ip in ips)), None)
+        rows = (
+            row for neg in self.plan.negs if neg.port == port for row in self.plan.rows_of(neg).rows.values()
+        )
+        own = (row for row in rows if row.address == address or (not address and row.address.ip in ips))
+        return next((row.hold.reason for row in own if row.hold), None)
 
     @cached_property
     def _is_planned(self) -> bool:
@@ -111,6 +114,6 @@ class ServiceView:
             entries_at[address].append((entry, slice))
             addresses_of[entry].append(address)
         desired = DesiredEndpoints.of(
-            self.snapshot.port(port), self.view.config, self.snapshot.service.key.namespace
+            self.snapshot.port(port), self.view.config, self.snapshot.service.key.namespace, self.status
         )
         return PortView(desired, dict(entries_at), dict(addresses_of), self.snapshot.node_members(port))

@@ -71,7 +71,7 @@ def plan_report(view: ClusterView) -> PlanReport:
     for service in services:
         plan = plans[service.key]
         found.writes += service_writes(view, service, plan)
-        found.held += (held for neg in plan.negs for held in held_in(neg))
+        found.held += (held for neg in plan.negs for held in held_in(plan, neg))
         found.unmanaged += _unmanaged(service.key, plan)
         # Conflicts are among the unmanaged NEGs.
         found.problems += _of(

@@ -1,0 +1,55 @@
+"""Connects the gates with the Service controller, which keeps the endpoint tables and reads health."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+from negsync.controllers.gates.decision import Wait, decide
+from negsync.model.cloud import Endpoint
+from negsync.model.objects import Key
+from negsync.plan.endpoints.table import Table
+
+
+class Waits:
+    def __init__(self, wake_service: Callable[[Key], None], wake_pod: Callable[[Key], None]) -> None:
+        self._wake_service = wake_service
+        self._wake_pod = wake_pod
+        self._lock = threading.Lock()
+        self._tables: dict[Key, Mapping[int, Table]] = {}
+        self._by_pod: dict[Key, Sequence[Wait]] = {}
+        self._by_service: dict[Key, dict[tuple[Key, Wait], None]] = {}
+
+    def tables(self, service: Key) -> Mapping[int, Table]:
+        return self._tables.get(service, {})
+
+    def awaited(self, service: Key) -> dict[Endpoint, float]:
+        """The Service's endpoints for which a pod waits, each with when that began."""
+        with self._lock:
+            waits = self._by_service.get(service, ())
+            return {wait.endpoint: wait.began for _, wait in waits if wait.endpoint}
+
+    def replace(self, pod: Key, waits: Sequence[Wait]) -> None:
+        """From now on, the pod is woken when a table has news for one of these waits."""
+        with self._lock:
+            before = self._by_pod.pop(pod, ())
+            for wait in before:
+                del self._by_service[wait.service][pod, wait]
+                if not self._by_service[wait.service]:
+                    del self._by_service[wait.service]
+            for wait in waits:
+                self._by_service.setdefault(wait.service, {})[pod, wait] = None
+                self._by_pod[pod] = waits
+        for wait in waits:
+            if wait.endpoint and wait not in before:
+                self._wake_service(wait.service)
+
+    def publish(self, service: Key, tables: Mapping[int, Table], now: float) -> None:
+        with self._lock:
+            before, waits = self.tables(service), list(self._by_service.get(service, ()))
+            if tables:
+                self._tables[service] = tables
+            else:
+                self._tables.pop(service, None)
+        for pod, wait in waits:
+            old, new = (decide([(wait, each.get(wait.port))], now) for each in (before, tables))
+            if old != new:
+                self._wake_pod(pod)

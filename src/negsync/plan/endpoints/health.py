@@ -1,0 +1,110 @@
+"""The one health poller. It lists a NEG only while a gate, a handover or a move waits for its endpoints."""
+
+from collections.abc import Iterator, Mapping
+
+from negsync.model.cloud import NegRef
+from negsync.plan.calls import read, when_due
+from negsync.plan.endpoints.port_input import PortInput
+from negsync.plan.endpoints.table import NegRows, Obstacle, Phase, Row, Table
+from negsync.plan.endpoints.transitions import settles_at
+from negsync.plan.observed import LONG_AGO, NEVER
+from negsync.plan.result import Item, Read, Requeue
+
+_FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
+# The time between two readings grows to this share of the time that has been waited.
+_BACKOFF = 0.1
+
+
+def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
+    for name in port.names:
+        negs = {ref: neg for ref, neg in table.negs.items() if ref.name == name}
+        warming = [row for row in table.rows(Phase.WARMING) if row.neg.name == name]
+        held = [row for row in table.rows(Phase.HELD) if row.awaits_replacement]
+        held = [row for row in held if name in (row.neg.name, (port.destination(row) or row.neg).name)]
+        if waits := _waits(port, table, name, warming, held):
+            due, urgent = _while_waiting(port, table, negs, waits, warming), True
+        elif held:
+            due, urgent = _while_stalled(negs), False
+        else:
+            due, urgent = _first_proof(port, table, negs, warming), False
+        for ref, time in due.items():
+            request = read(port.given, negs[ref].state, Read(ref, urgent, poll=True))
+            yield from when_due(port.given, time, request)
+        if held or port.moving_from:
+            times = (settles_at(port, negs[row.neg], row) for row in warming)
+            yield Requeue(min((time for time in times if time > port.given.now), default=NEVER))
+
+
+def _waits(
+    port: PortInput, table: Table, name: str, warming: list[Row], held: list[Row]
+) -> dict[NegRef, float]:
+    """The NEGs of that name for which someone is waiting, each with when the latest wait began."""
+    given, began = port.given, list[tuple[NegRef, float]]()
+    of_name = [ref for ref in table.negs if ref.name == name]
+    for address, since in given.awaited.items():
+        rows = [row for row in table.wanted_rows(address) if row.neg.name == name]
+        began += [(row.neg, max(since, row.since)) for row in rows if row.phase is not Phase.ATTACHING]
+        # Only a list shows that another process has attached the pod.
+        if given.read_only and not rows and port.desired.zone_of(address):
+            began += [(ref, since) for ref in of_name]
+    handovers = [max(row.policies.values()) for row in held if not row.stalled]
+    if handovers or (port.moving_from and not held and name == port.names[0]):
+        since = max(handovers, default=LONG_AGO)
+        began += [(row.neg, max(since, row.since)) for row in warming if row.obstacle is not Obstacle.JOIN]
+        # The other NEGs are read once, to learn whether their endpoints are known to work.
+        unread = (ref for ref in of_name if table.negs[ref].state.health_at < since)
+        began += [(ref, since) for ref in unread if table.negs[ref].state.occupied]
+    return dict(sorted(began, key=lambda each: each[1]))
+
+
+def _while_waiting(
+    port: PortInput,
+    table: Table,
+    negs: Mapping[NegRef, NegRows],
+    waits: Mapping[NegRef, float],
+    warming: list[Row],
+) -> dict[NegRef, float]:
+    # A short --gate-settle would mean little between slow readings.
+    shortest = min(_USUAL, max(_FASTEST, port.given.config.settings.gate_settle / 4))
+    latest, due = max(waits.values()), {}
+    by_health = next(iter(negs)).name in table.by_health
+    quiet = not by_health and any(map(_has_settled_endpoint, negs.values()))
+    gated = [settles_at(port, negs[row.neg], row) for row in warming if row.address in port.given.awaited]
+    for ref, neg in negs.items():
+        state, since = neg.state, waits.get(ref, latest)
+        if ref not in waits and (by_health or not state.occupied):
+            # A long wait may be for health that is no longer shown anywhere.
+            due[ref] = max(state.read_at, since) + SLOWEST if state.health else NEVER
+            continue
+        period = min(SLOWEST, max(shortest, (state.read_at - since) * _BACKOFF))
+        due[ref] = state.read_at + period
+        if quiet and state.health_at >= max(since, neg.joined_at) and not port.given.read_only:
+            # Older endpoints show no health, so there is nothing to see until a gated pod has settled.
+            settled = min((time for time in gated if time > state.health_at), default=NEVER)
+            due[ref] = max(state.read_at + shortest, min(settled, state.read_at + SLOWEST))
+    return due
+
+
+def _has_settled_endpoint(neg: NegRows) -> bool:
+    return neg.any_working or any(row.worked for row in neg.rows.values())
+
+
+def _while_stalled(negs: Mapping[NegRef, NegRows]) -> dict[NegRef, float]:
+    """The zones take turns, so that a stalled handover costs one reading in each period."""
+    states = [neg.state for neg in negs.values() if neg.state.occupied or neg.state.health]
+    if not states:
+        return {}
+    oldest = min(states, key=lambda state: state.read_at)
+    return {oldest.ref: max(state.read_at for state in states) + SLOWEST}
+
+
+def _first_proof(
+    port: PortInput, table: Table, negs: Mapping[NegRef, NegRows], warming: list[Row]
+) -> dict[NegRef, float]:
+    """Reads a port that has no working endpoint once, so that its next change need not wait for that."""
+    unread = [row for row in warming if row.obstacle is Obstacle.READING]
+    if not unread or unread[0].neg.name in table.working_names or port.given.read_only:
+        return {}
+    since = max(max(row.since, negs[row.neg].joined_at) for row in unread)
+    stale = (ref for ref, neg in negs.items() if neg.state.occupied and neg.state.health_at < since)
+    return dict.fromkeys(stale, min(settles_at(port, negs[row.neg], row) for row in unread))

@@ -1,0 +1,182 @@
+"""Why an endpoint that is no longer wanted stays attached, and for how long.
+
+Each policy looks at one leaving row of the table, and returns a `Hold` or None. The endpoint stays while any
+policy holds it, and the first such policy gives the reason that users see. A hold's time limit runs from
+when its policy began to apply, so a policy needs no clock and no memory.
+
+To add a policy, write a function like those below, add it to `POLICIES`, and add its cases to
+`tests/plan/test_holds.py`.
+"""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from negsync.annotations.marker import is_taken_over
+from negsync.model.cloud import NegRef, Verb
+from negsync.plan.endpoints.port_input import PortInput
+from negsync.plan.endpoints.table import Cause, Hold, NegRows, Phase, Row, Table
+from negsync.plan.observed import NEVER
+
+# Slices are deleted and written one at a time, and a kubelet that restarts reports its pods as unready.
+# Both last only a moment.
+GRACE = 5.0
+
+
+def endpoints_unknown(port: PortInput, table: Table, row: Row) -> Hold | None:
+    if port.desired.partial or row.address in port.desired.source.doubtful:
+        return Hold("the Service's endpoints are not fully known")
+    return None
+
+
+def protected_port(port: PortInput, table: Table, row: Row) -> Hold | None:
+    """Emptying the NEG would do the same harm as releasing it.
+
+    A node port is not kept, because Kubernetes may give its number to another Service.
+    """
+    given = port.given
+    lost = given.protected and given.spec.target == "pod" and port.desired is given.desired[None]
+    if lost and row.address.ip in given.ready_ips:
+        return Hold("the Service has lost the port, but it is protected and the pod is still ready")
+    return None
+
+
+def waiting_to_move(port: PortInput, table: Table, row: Row) -> Hold | None:
+    destination = port.destination(row)
+    if destination and destination in port.wanted and row.address not in port.wanted[destination]:
+        return Hold("it moves to its new NEG once the endpoints before it have")
+    return None
+
+
+def moving(port: PortInput, table: Table, row: Row) -> Hold | None:
+    destination = port.destination(row)
+    if destination is None or waiting_to_move(port, table, row) or has_moved(port, table, row, destination):
+        return None
+    return Hold("it does not work in its new NEG yet", stalls_after=_timeout(port, table, destination.name))
+
+
+def last_terminating(port: PortInput, table: Table, row: Row) -> Hold | None:
+    if row.address not in port.desired.source.serving or row.cause is Cause.REASSIGNED:
+        return None
+    if row.neg.name in port.names_with_ready_attached:
+        return None
+    return Hold("its pod is terminating but still serves, and no ready pod is attached")
+
+
+def failing_open(port: PortInput, table: Table, row: Row) -> Hold | None:
+    if port.given.spec.fail_open and row.listed and not port.desired.any_ready:
+        return Hold("no endpoint is ready, and the Service fails open")
+    return None
+
+
+def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
+    """This cluster cannot see the other's pods, so it has to assume that they are running."""
+    if row.member or not _needs_replacement(port, table, row) or table.is_unhealthy(row):
+        return None
+    if not is_taken_over(port.given.config, port.states[row.neg].neg):
+        return None
+    reason = "it is the former cluster's, and no endpoint of this cluster works yet"
+    return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))
+
+
+def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None:
+    """One replacement is enough: this prevents having no working endpoint, not having too few."""
+    if not _needs_replacement(port, table, row) or not port.desired.expects_endpoints:
+        return None
+    pod_is_ready = row.cause is not Cause.NOT_READY if row.listed else port.pod_is_ready(row)
+    if table.is_unhealthy(row) and not pod_is_ready:
+        return None
+    timeout = _timeout(port, table, row.neg.name)
+    limit = NEVER if pod_is_ready or "HEALTHY" in table.health(row) else timeout
+    return Hold("no replacement has been seen to work yet", limit, stalls_after=timeout)
+
+
+def among_the_last(port: PortInput, table: Table, row: Row) -> Hold | None:
+    unready = row.listed and row.cause is Cause.NOT_READY
+    if not (row.answers or unready) or endpoints_unknown(port, table, row):
+        return None
+    # Pods that turned unready together come back one by one, and the first must not end the others' wait.
+    if port.desired.any_wanted and not (unready and among_the_last.__name__ in row.policies):
+        return None
+    limit = min(GRACE, port.given.config.settings.handover_timeout)
+    return Hold("it was among the last, and may come back or be replaced", limit)
+
+
+def slice_deleted(port: PortInput, table: Table, row: Row) -> Hold | None:
+    slice = row.member.slice if row.member and row.cause is not Cause.REASSIGNED else None
+    if slice and slice not in port.desired.source.listed:
+        return Hold("its EndpointSlice was deleted, and may be written again", GRACE)
+    return None
+
+
+POLICIES: tuple[Callable[[PortInput, Table, Row], Hold | None], ...] = (
+    endpoints_unknown,
+    protected_port,
+    waiting_to_move,
+    moving,
+    last_terminating,
+    failing_open,
+    former_cluster,
+    awaiting_replacement,
+    among_the_last,
+    slice_deleted,
+)
+
+
+def has_moved(port: PortInput, table: Table, row: Row, destination: NegRef) -> bool:
+    """Whether the endpoint is as useful in `destination` as it is in the row's NEG."""
+    there = table.row(destination, row.address)
+    if there is None or there.phase is not Phase.WARMING:
+        return there is not None and there.phase is Phase.WORKING
+    return table.is_unhealthy(row) or not port.given.config.settings.handover_timeout
+
+
+def _needs_replacement(port: PortInput, table: Table, row: Row) -> bool:
+    """Each name of a rename may have its own load balancer, so each needs its own working endpoint."""
+    handover = port.given.config.settings.handover_timeout > 0
+    serves = row.answers and "DRAINING" not in table.health(row)
+    return handover and serves and row.neg.name not in table.working_names
+
+
+def _timeout(port: PortInput, table: Table, name: str) -> float:
+    """A replacement that only has to settle is sure to work soon, so its time is added."""
+    settings = port.given.config.settings
+    return settings.handover_timeout + settings.gate_settle * (name in table.settling_names)
+
+
+def apply_holds(port: PortInput, table: Table) -> dict[NegRef, NegRows]:
+    """Returns the table's rows, with each leaving one either HELD or DRAINING."""
+    negs = {}
+    for ref, neg in table.negs.items():
+        rows = dict(neg.rows)
+        # A detach can be called off until the cloud has accepted it.
+        detached = neg.state.in_flight(Verb.DETACH, accepted_by=port.given.now)
+        for address, row in neg.rows.items():
+            if row.leaving:
+                can_stay = address in (neg.state.endpoints or ()) and address not in detached
+                rows[address] = _apply(port, table, row, can_stay)
+        negs[ref] = replace(neg, rows=rows)
+    return negs
+
+
+def _apply(port: PortInput, table: Table, row: Row, can_stay: bool) -> Row:
+    now = port.given.now
+    holds = {each.__name__: hold for each in POLICIES if can_stay and (hold := each(port, table, row))}
+    began = {name: row.policies.get(name, now) for name in holds}
+    for name, hold in holds.items():
+        if now < began[name] + hold.limit:
+            stalled = began[name] + hold.stalls_after <= now
+            return replace(row, phase=Phase.HELD, hold=hold, stalled=stalled, policies=began)
+    return replace(row, phase=Phase.DRAINING, hold=None, stalled=False, policies=began)
+
+
+def next_deadline(table: Table, now: float) -> float:
+    """The earliest time at which a hold may end or stall."""
+    times = (
+        began + seconds
+        for row in table.rows(Phase.HELD)
+        for began in row.policies.values()
+        if row.hold
+        for seconds in (row.hold.limit, row.hold.stalls_after)
+    )
+    return min((time for time in times if time > now), default=NEVER)

@@ -1,0 +1,59 @@
+"""What the table of one port is worked out from."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from negsync.model.cloud import Endpoint, NegRef
+from negsync.model.objects import Key
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.table import Row
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.observed import NegState
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortInput:
+    given: ServiceInput
+    number: int
+    # The name of the Service port that is followed, if that is known.
+    port_name: str | None
+    desired: DesiredEndpoints
+    # The port's NEG names, with the active one first, and those of their zonal NEGs that exist.
+    names: tuple[str, ...]
+    states: Mapping[NegRef, NegState]
+    # What each NEG should hold for now. In a move, that is not yet everything.
+    wanted: Mapping[NegRef, Set[Endpoint]]
+    # Since when each NEG has been in all of its backend services, or NEVER. One that is absent joins none.
+    joined_at: Mapping[NegRef, float] = field(default_factory=dict)
+    # The former names whose endpoints are moving to the active name, under a backend service of both.
+    moving_from: Set[str] = frozenset()
+
+    def destination(self, row: Row) -> NegRef | None:
+        """The NEG to which a leaving endpoint moves. None if it is wanted nowhere."""
+        if (zone := self.desired.zone_of(row.address)) is None:
+            return None
+        same_name = NegRef(zone, row.neg.name)
+        stays = row.neg.name not in self.moving_from or row.address in self.wanted.get(same_name, ())
+        return same_name if stays else NegRef(zone, self.names[0])
+
+    def pod_is_ready(self, row: Row) -> bool | None:
+        """For an endpoint that has left the slices. None if its pod is not known to have the IP."""
+        return max((ready for pod, ready in self._owners(row) if self._is_own(row, pod)), default=None)
+
+    def is_reassigned(self, row: Row) -> bool:
+        return not all(self._is_own(row, pod) for pod, _ in self._owners(row))
+
+    def _owners(self, row: Row) -> list[tuple[Key, bool]]:
+        return [each for ip in row.pod_ips for each in self.given.address_owners.get(ip, {}).items()]
+
+    def _is_own(self, row: Row, pod: Key) -> bool:
+        """A new leader does not know whose the address was, so any pod of the namespace may be its own."""
+        same_namespace = pod.namespace == self.given.service.key.namespace
+        return same_namespace and (row.member is None or row.member.entry.pod == pod.name)
+
+    @cached_property
+    def names_with_ready_attached(self) -> Set[str]:
+        ready = self.desired.source.ready.values()
+        attached = {ref: state.surely_attached() & self.wanted[ref] for ref, state in self.states.items()}
+        return {ref.name for ref, each in attached.items() if not all(map(each.isdisjoint, ready))}

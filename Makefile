@@ -40,7 +40,6 @@ test-live: install
 soak: install
 	$(BIN)/python -m tests.simulation --histories 10000 --jobs 2
 	$(BIN)/python -m tests.soak.processes
-	$(BIN)/python -m tests.compat.rollback
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

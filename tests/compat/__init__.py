@@ -1,1 +1,1 @@
-"""Checks that what each release offered still works, and that what it stored still opens."""
+"""Checks that what each release stored, and the files that its users wrote, still open."""

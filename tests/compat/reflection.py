@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from negsync.model import keys
 from negsync.sandbox import manifests
-from negsync.sandbox.processes import Child, reserved_port
+from negsync.sandbox.processes import Child
 from tests.compat.stored import portable
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
@@ -52,25 +52,22 @@ class Reflection:
         return slices
 
     @contextmanager
-    def running(self, env=None):
-        """Yields the address of its probes and metrics."""
-        with reserved_port() as port:
-            address = f"127.0.0.1:{port}"
-            flags = {
-                "cluster-id": "edge1",
-                "source-kubeconfig": self._kubeconfig,
-                "target-kubeconfig": self._kubeconfig,
-                "namespaces": self.edge.namespace,
-                "namespace-map": f"{self.edge.namespace}={self.hub.namespace}",
-                "address-map": "10.244.0.0/16=100.64.0.0/16",
-                "leader-elect": "false",
-                "metrics-bind-address": address,
-                "health-probe-bind-address": address,
-            }
-            command = [sys.executable, "-m", "negsync", "reflect", *(f"--{k}={v}" for k, v in flags.items())]
-            with Child(command, self._folder / "reflect.log", env) as child:
-                try:
-                    yield address
-                finally:
-                    # Shown when a test fails.
-                    print(child.log.read_text(), end="")
+    def running(self):
+        flags = {
+            "cluster-id": "edge1",
+            "source-kubeconfig": self._kubeconfig,
+            "target-kubeconfig": self._kubeconfig,
+            "namespaces": self.edge.namespace,
+            "namespace-map": f"{self.edge.namespace}={self.hub.namespace}",
+            "address-map": "10.244.0.0/16=100.64.0.0/16",
+            "leader-elect": "false",
+            "metrics-bind-address": "0",
+            "health-probe-bind-address": "0",
+        }
+        command = [sys.executable, "-m", "negsync", "reflect", *(f"--{k}={v}" for k, v in flags.items())]
+        with Child(command, self._folder / "reflect.log") as child:
+            try:
+                yield
+            finally:
+                # Shown when a test fails.
+                print(child.log.read_text(), end="")

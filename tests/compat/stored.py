@@ -6,7 +6,7 @@ from negsync.model import keys
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, A, B, C
 
-SETTINGS = {"allow_adopt": "*=borrowed*", "allow_backend_service": "*=joined*"}
+SETTINGS = {"allow_adopt": "*=borrowed*", "allow_backend_service": "*=joined*", "read_gke_annotations": True}
 # Each backend service, with its region.
 BACKEND_SERVICES = {"terraform": "", "joined": "", "joined-regional": "us-central1"}
 FULL, EMPTY = {A: {POD_A}, B: {POD_B}}, {A: set(), B: set()}
@@ -25,11 +25,11 @@ def exposing(name):
     return {"exposed_ports": {"80": {"name": name}}}
 
 
-def build(world, start):
-    """`start` takes settings and returns a controller. None is running when this returns."""
+def build(world):
+    """No controller is running when this returns."""
     cluster, by_hand = world.cluster, world.by_hand
     _create_backend_services(world)
-    controller = start(**SETTINGS, neg_zones=f"{A},{B},{C}")
+    controller = world.start(**SETTINGS, neg_zones=f"{A},{B},{C}")
     world.web("retired", endpoints=[(POD_A, A), (POD_B, B), ("10.0.2.1", C)])
     world.wait_for_ips(FULL | {C: {"10.0.2.1"}}, "retired")
     world.wait_for_reason("Synced", "retired")
@@ -46,14 +46,16 @@ def build(world, start):
         world.web(name)
     world.web("joined", annotations={keys.BACKENDS: {"backend_services": {"80": _JOINS}}})
     world.web("generated", {"exposed_ports": {"80": {}}})
+    cluster.put_slice("gke", [(POD_A, A), (POD_B, B)])
+    cluster.create_service("gke", annotations={keys.GKE_NEG: exposing("gke")})
     two_ports = {"exposed_ports": {"80": {"name": "kept-port"}, "443": {"name": "dropped-port"}}}
     cluster.put_slice("two-ports", [(POD_A, A), (POD_B, B)], {"http": 8080, "https": 8443})
     cluster.create_service("two-ports", {"http": 80, "https": 443}, annotations={keys.NEG: two_ports})
 
-    controller = start(**SETTINGS)
+    controller = world.start(**SETTINGS)
     world.wait_for_reason("ZoneRetired", "retired")
     eventually(lambda: "10.0.2.1" in world.ips("retired")[A])
-    for name in [*named, "joined", "generated", "two-ports"]:
+    for name in [*named, "joined", "generated", "gke", "two-ports"]:
         world.wait_for_reason("Synced", name)
         for neg in eventually(lambda name=name: world.status(name))["network_endpoint_groups"].values():
             world.wait_for_ips(FULL, neg)

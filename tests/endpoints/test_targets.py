@@ -68,3 +68,14 @@ def test_a_target_whose_objects_cannot_be_read_is_partial_knowledge(target, kind
     found = Watcher(sources, AddressMap()).snapshot(service, target).port(service.ports[0])
     assert f"the {kind} cannot be read" in found.unknown
     assert not found.unusable
+
+
+def test_host_port_leaves_out_a_terminating_pod_whose_address_another_pod_has(world):
+    for name, host in (("new", HOST_A), ("old", HOST_B)):
+        world.cluster.create_pod(name, ip=POD_A, **with_host_port(30080))
+        world.cluster.set_pod_status(name, hostIP=host)
+    pods = [endpoint(POD_A, A, pod="new"), endpoint(POD_A, B, pod="old", ready=False, terminating=True)]
+    world.web(endpoints=pods, annotations={keys.TARGET: "host-port"})
+    world.start()
+    world.wait_for_reason("Synced")
+    wait_for_endpoints(world, {A: {(HOST_A, 30080)}, B: set()})

@@ -113,3 +113,11 @@ def test_a_label_of_someone_elses_is_no_change_but_one_that_left_the_source_is()
     (stored,) = reflected(source(labels={"app": "web"}))
     assert is_current(replace(stored, labels={**stored.labels, "added": "by-policy"}), stored)
     assert not is_current(stored, reflected(source())[0])
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["new pod first", "new pod last"])
+def test_an_address_is_reflected_as_its_new_pod_has_it(order):
+    new = SliceEndpoint(("10.244.1.5",), False, False, False)
+    old = SliceEndpoint(("10.244.1.5",), False, True, True)
+    (made,) = reflected(source([new, old][::order]))
+    assert made.endpoints == (new,)

@@ -1,12 +1,12 @@
 """Reads the addresses out of one slice, for one port name."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from sys import intern
 from typing import NamedTuple
 
-from negsync.endpoints.readiness import Readiness, readiness_of
+from negsync.endpoints.readiness import Readiness, precedence, readiness_of
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Key, Slice, SliceEndpoint, once_per_version
@@ -63,19 +63,25 @@ class SliceView:
     # Those that are unready or terminating.
     others: Mapping[Endpoint, SliceEndpoint]
     skipped: tuple[str, ...] = ()
+    # The unready or terminating entries that `others` leaves out, because another there has their address.
+    displaced: Sequence[tuple[Endpoint, SliceEndpoint]] = ()
 
     @classmethod
     def of(
         cls, entries: Iterable[tuple[Endpoint, SliceEndpoint]], skipped: Iterable[str] = ()
     ) -> "SliceView":
         ready: dict[str, dict[Endpoint, SliceEndpoint]] = {}
-        others = {}
+        others: dict[Endpoint, SliceEndpoint] = {}
+        displaced = []
         for address, entry in entries:
-            if readiness_of(entry) is Readiness.READY:
-                ready.setdefault(entry.zone, {})[address] = entry
-            else:
-                others[address] = entry
-        return cls(ready, others, tuple(skipped))
+            into = ready.setdefault(entry.zone, {}) if readiness_of(entry) is Readiness.READY else others
+            if (rival := into.get(address)) is None:
+                into[address] = entry
+                continue
+            into[address], loser = sorted((rival, entry), key=precedence)
+            if into is others:
+                displaced.append((address, loser))
+        return cls(ready, others, tuple(skipped), tuple(displaced))
 
 
 # By the slice's key. Addresses that come from no slice, as those of Nodes do, are under None.
@@ -94,16 +100,16 @@ def view_of(slice: Slice, port_name: str, address_map: AddressMap) -> SliceView:
 
 
 def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Member]:
-    """Where each address is listed. If an address is listed twice, an entry that is ready wins."""
+    """Where each address is listed. If an address is listed twice, `precedence` decides."""
     if not addresses:
         return {}
-    others = [(key, view.others) for key, view in views.items()]
-    ready = [(key, entries) for key, view in views.items() for entries in view.ready.values()]
-    return {
-        address: Member(entries[address], key)
-        for key, entries in (*others, *ready)
-        for address in entries.keys() & addresses
-    }
+    found: dict[Endpoint, Member] = {}
+    for key, view in views.items():
+        for entries in (view.others, *view.ready.values()):
+            for address in entries.keys() & addresses:
+                if address not in found or precedence(entries[address]) < precedence(found[address].entry):
+                    found[address] = Member(entries[address], key)
+    return found
 
 
 def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> set[Endpoint]:
@@ -119,4 +125,4 @@ def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> s
 def pods_by_ip(slice: Slice) -> Mapping[str, SliceEndpoint]:
     """A terminating pod is left out, because its address may have a new owner."""
     live = (each for each in slice.endpoints if each.pod and not each.terminating)
-    return {ip: each for each in live for ip in each.addresses}
+    return {ip: each for each in sorted(live, key=precedence, reverse=True) for ip in each.addresses}

@@ -14,6 +14,9 @@ class Readiness(Enum):
     GONE = auto()
 
 
+_PRECEDENCE = (Readiness.READY, Readiness.UNREADY, Readiness.SERVING, Readiness.GONE)
+
+
 def readiness_of(endpoint: SliceEndpoint) -> Readiness:
     ready = endpoint.ready is not False
     if not endpoint.terminating:
@@ -21,6 +24,14 @@ def readiness_of(endpoint: SliceEndpoint) -> Readiness:
     # With publishNotReadyAddresses, a terminating pod is still marked as ready.
     serving = ready if endpoint.serving is None else endpoint.serving
     return Readiness.SERVING if serving else Readiness.GONE
+
+
+def precedence(endpoint: SliceEndpoint) -> tuple[int, str]:
+    """Of the entries that list one address, the lowest has it. The pod's name only breaks a tie.
+
+    A new pod can get the address of a terminating one, and slices list the two in any order.
+    """
+    return _PRECEDENCE.index(readiness_of(endpoint)), endpoint.pod
 
 
 def is_finished(pod: Pod) -> bool:

@@ -109,7 +109,7 @@ class Snapshot:
         for zone, addresses in view.ready.items():
             found.ready[zone].update(addresses)
         found.skipped += view.skipped
-        for address, endpoint in view.others.items():
+        for address, endpoint in (*view.others.items(), *view.displaced):
             if (readiness := readiness_of(endpoint)) is Readiness.SERVING:
                 found.serving.add(address)
             # An unready pod may only be waiting for its readiness gate.

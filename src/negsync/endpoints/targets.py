@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from negsync.endpoints.addresses import SliceView, members, usable_ip
 from negsync.endpoints.nodes import LeftOut, why_left_out
@@ -167,7 +168,9 @@ class HostPortSnapshot(Snapshot):
         ready = set[Endpoint]().union(*pod_side.ready.values())
         attachable = ready.union(*pod_side.starting.values())
         for each, address, endpoint in self._members_of_every_port():
-            wanted = port is not None and each.name == port.name and address in attachable
+            # A terminating pod's address may be attachable because a pod on another Node has it now.
+            of_port = port is not None and each.name == port.name
+            wanted = of_port and address in attachable and not endpoint.terminating
             host = self._host_side(address, endpoint, each.protocol, found if wanted else PortEndpoints())
             if host is None:
                 continue
@@ -191,10 +194,10 @@ class HostPortSnapshot(Snapshot):
 
     def _listed(self, pod_side: PortEndpoints, port: ServicePort | None) -> dict[Key | None, SliceView]:
         def on_hosts(view: SliceView) -> Iterator[tuple[Endpoint, SliceEndpoint]]:
-            for entries in (*view.ready.values(), view.others):
-                for address, entry in entries.items():
-                    if port and (host := self._host_side(address, entry, port.protocol, PortEndpoints())):
-                        yield host, entry
+            groups = (each.items() for each in (*view.ready.values(), view.others))
+            for address, entry in chain(*groups, view.displaced):
+                if port and (host := self._host_side(address, entry, port.protocol, PortEndpoints())):
+                    yield host, entry
 
         return {key: SliceView.of(on_hosts(view)) for key, view in pod_side.listed.items()}
 

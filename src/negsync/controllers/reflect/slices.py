@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from negsync.controllers.reflect.settings import ReflectSettings
 from negsync.endpoints.addresses import usable_ip
-from negsync.endpoints.readiness import Readiness, readiness_of
+from negsync.endpoints.readiness import precedence
 from negsync.kube.decode.objects import SERVICE_NAME_LABEL
 from negsync.model import keys
 from negsync.model.objects import Key, Service, Slice, SliceEndpoint
@@ -131,8 +131,7 @@ def _translated(source: Slice, settings: ReflectSettings) -> dict[tuple[str, ...
         addresses = each.addresses
         if source.address_type == "IPv4":
             addresses = tuple(map(settings.address_map.translate, _usable(addresses)))
-        # A new pod can have the address of an old pod that is still listed as terminating.
-        superseded = addresses in found and readiness_of(each) is not Readiness.READY
+        superseded = addresses in found and precedence(found[addresses]) <= precedence(each)
         if addresses and each.node not in settings.skip_node and not superseded:
             # The source's Node names, pod names and zone hints would mean other things in the hub.
             found[addresses] = replace(each, addresses=addresses, node="", pod="", zone_hints=())

@@ -9,7 +9,7 @@ from negsync.annotations.spec import read_spec
 from negsync.compute.api import may_use_negs_of
 from negsync.endpoints.library.pods import pods_at
 from negsync.endpoints.nodes import LeftOut
-from negsync.endpoints.readiness import is_finished
+from negsync.endpoints.readiness import is_finished, precedence
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
 from negsync.model.errors import CloudError, NegsyncError
@@ -162,8 +162,7 @@ class Explainer:
         if address in view.nodes_at:
             node = self._watcher.nodes.get(Key("", view.nodes_at[address][0]))
             return ClusterLinks(shared, port.port, node=node, address=address)
-        # An address may pass to a new pod while the old one is still terminating.
-        entry, _ = min(view.entries_at[address], key=lambda each: bool(each[0].terminating))
+        entry = min((each for each, _ in view.entries_at[address]), key=precedence)
         pod = self._watcher.pods.get(Key(shared.service.key.namespace, entry.pod)) if entry.pod else None
         return ClusterLinks(
             shared, port.port, pod if pod and lists_pod(entry, pod) else None, address=address

@@ -113,19 +113,24 @@ def wait_until_read(controller, *services):
         eventually(lambda name=name: controller.metric("negsync_service_synced", service=name) == 1)
 
 
-def test_negsync_replaces_the_go_controller_with_no_write_and_no_new_permission(tmp_path):
+def test_negsync_replaces_the_go_controller_with_no_cloud_write_and_no_new_permission(tmp_path):
     with world_in_own_cluster(tmp_path, "shop") as (world, access):
         world.cloud.behaviour.denied_permissions = NOT_IN_ITS_ROLE
         kubeconfig = grant_its_rbac(world, access)
         leave_behind(world, "web", '{\n  "exposed_ports": {\n    "80": {"name": "web"},\n  },\n}')
         leave_behind(world, "wiped")
         wipe(world, "wiped")
-        version = world.cluster.service()["metadata"]["resourceVersion"]
+        left = world.cluster.annotations()
 
         with swapped_in(world, kubeconfig, tmp_path / "negsync.log") as controller:
             wait_until_read(controller, "web", "wiped")
             eventually(lambda: world.status("wiped") == status_of("wiped"))
             assert written(world) == []
+            eventually(lambda: world.uid in world.cluster.annotations().get(keys.UNLISTED_STATUS, ""))
+            assert world.cluster.annotations() | {keys.UNLISTED_STATUS: ""} == left | {
+                keys.UNLISTED_STATUS: ""
+            }
+            version = world.cluster.service()["metadata"]["resourceVersion"]
 
             for ip in ("10.0.0.2", "10.0.0.3"):
                 world.cluster.put_slice("web", [(ip, "eu-1a"), PODS[1]])

@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
+from negsync.model import keys
 from negsync.model.objects import Key
 from negsync.plan.inputs import OtherServices
 from negsync.plan.ownership import resolve_ownership
-from tests.plan.tables import ZONE, given, marker, neg, service
+from tests.plan.tables import UID, ZONE, given, marker, neg, service
 
 ASKING, LISTING = service({80: "web"}, created=2), service({80: "web"}, {80: "web"}, created=2)
 SIBLING = Key("shop", "api")
@@ -17,6 +20,11 @@ LENT = {"flags": {"allow-adopt": "shop=web"}}
 def rival(created, ports=None):
     other = service({80: "web"} if ports is None else ports, key=SIBLING, created=created)
     return {"others": OtherServices({"web": [other] if ports is None else []}, by_key={SIBLING: other})}
+
+
+def claiming(uid):
+    claims = json.dumps({"claims": {"web": uid}})
+    return service({80: "web"}, {80: "web"}, annotations={keys.UNLISTED_STATUS: claims})
 
 
 CASES = {
@@ -51,7 +59,9 @@ CASES = {
         LENT | {"others": OtherServices(loaded=False)},
         "undecided",
     ),
-    "Go, listed": (LISTING, neg("web", 9, **GO), {}, "owned"),
+    "Go, listed": (LISTING, neg("web", 9, **GO), {}, "may be another cluster's"),
+    "Go, claimed": (claiming(UID), neg("web", 9, **GO), {}, "owned"),
+    "Go, claimed elsewhere": (claiming("other"), neg("web", 9, **GO), {}, "may be another cluster's"),
     "Go, empty": (ASKING, neg("web", **GO), {}, "owned"),
     "Go, one of our endpoints": (ASKING, neg("web", 1, 9, **GO), {}, "owned"),
     "Go, unread": (ASKING, neg("web", 1, endpoints=None, **GO), {}, "undecided"),

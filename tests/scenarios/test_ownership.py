@@ -72,7 +72,7 @@ def make_foreign_negs(world):
         "future": ({"description": marker("future", v=2)}, ["upgrade"]),
         "go": ({"annotations": go("bank/web")}, ["Go controller", "bank/web", "another name"]),
         "vm": ({"description": marker("vm"), "type": "GCE_VM_IP_PORT"}, ["GCE_VM_IP_PORT", "another name"]),
-        "far": ({"description": marker("far"), "network": "other"}, ["networks/other", "--network"]),
+        "far": ({"network": "other"}, ["networks/other", "--network"]),
     }
     for name, (options, _) in cases.items():
         make_negs(world, name, STRANGERS, **options)
@@ -233,9 +233,7 @@ def test_take_over_makes_a_former_clusters_negs_this_ones(world):
 
 
 def test_the_go_controllers_neg_is_owned_only_with_a_second_sign(world):
-    generated = world.generated_name("generated")
-    make_go_negs(world, "listed", STRANGERS, "listed")
-    world.web("listed", annotations={keys.NEG_STATUS: status_of("listed")})
+    generated = world.generated_name("generated", cluster_id=world.uid)
     make_go_negs(world, generated, STRANGERS, "generated")
     world.web("generated", annotation={"exposed_ports": {"80": {}}})
     make_go_negs(world, "empty", EMPTY, "empty")
@@ -243,9 +241,9 @@ def test_the_go_controllers_neg_is_owned_only_with_a_second_sign(world):
     make_go_negs(world, "twin", {A: set(), B: {STRANGER}}, "twin")
     for name in ("empty", "overlap", "twin"):
         world.web(name)
-    world.start(allow_adopt="*=*")
+    world.start(allow_adopt="*=*", cluster_id=world.uid)
 
-    for name in ("listed", generated, "empty", "overlap"):
+    for name in (generated, "empty", "overlap"):
         world.wait_for_ips(FULL, name)
     assert "another cluster" in world.wait_for_reason("Conflict", "twin")["message"]
     delete_and_wait(world, "twin")

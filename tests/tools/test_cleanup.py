@@ -256,8 +256,7 @@ def test_a_cluster_that_is_gone_is_cleaned_up_by_its_uid(world):
     assert "not gone" in cleanup(world, *RELEASE, "--cluster-uid", world.uid, **settings).err
     assert "add --force" in cleanup(world, "--release", "--yes", "--cluster-uid", gone, **settings).err
     result = cleanup(world, *RELEASE, "--cluster-uid", gone, kubeconfig="/none", **settings)
-    assert (result.code, {neg.name for neg in world.by_hand.negs()}) == (1, {"ours", "far"})
-    assert "run this again with that --network" in result.out
+    assert (result.code, {neg.name for neg in world.by_hand.negs()}) == (0, {"ours"})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The status annotations. Anyone who can edit a Service can forge them, so they never prove ownership."""
+"""The status annotations. They can be copied or forged, so on their own they never prove ownership."""
 
 import json
 from collections.abc import Mapping
@@ -42,6 +42,9 @@ class Status:
     unlisted: Mapping[NegRef, int] = field(default_factory=dict)
     # By NEG name. An active name that is in `names` needs no stored entry, so usually none is stored.
     bindings: Mapping[str, Binding] = field(default_factory=dict)
+    # For each name of the Go controller's, the UID of the cluster that found its own endpoints there.
+    # The UID makes a copy of the Service worthless in another cluster.
+    claims: Mapping[str, str] = field(default_factory=dict)
     # The zone of the endpoints whose own zone is not mapped, once it is no longer the first NEG zone.
     default_zone: str = ""
 
@@ -64,6 +67,7 @@ class Status:
             self.joined | stored.joined,
             {**stored.unlisted, **self.unlisted},
             {**self.bindings, **stored.bindings, **in_use},
+            {**stored.claims, **self.claims},
             self.default_zone if self.names else stored.default_zone,
         )
 
@@ -91,7 +95,8 @@ class Status:
         negs = [{**ref._asdict(), "port": port} for ref, port in sorted(self.unlisted.items())]
         implied = {Binding(name, port, Phase.ACTIVE) for port, name in self.names.items()}
         bindings = [each._asdict() for each in sorted({*self.bindings.values()} - implied)]
-        more = {"default_zone": self.default_zone} if self.default_zone else {}
+        optional = {"claims": dict(sorted(self.claims.items())), "default_zone": self.default_zone}
+        more = {key: value for key, value in optional.items() if value}
         unlisted = _compact(negs=negs, bindings=bindings, **more) if negs or bindings or more else None
         return {
             keys.NEG_STATUS: _compact(network_endpoint_groups=groups, zones=self.zones) if groups else None,
@@ -123,6 +128,7 @@ def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
     joined = frozenset[BackendServiceRef]()
     unlisted: dict[NegRef, int] = {}
     default_zone = ""
+    claims: dict[str, str] = {}
     with suppress(*_UNREADABLE):
         stored = json.loads(neg_text)
         zones = sorted(set(filter(_valid, stored.get("zones") or ())))
@@ -136,8 +142,10 @@ def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
         ports = {NegRef(neg["zone"], neg["name"]): int(neg["port"]) for neg in negs}
         unlisted = {ref: port for ref, port in ports.items() if _valid(*ref)}
         default_zone = next(filter(_valid, [json.loads(unlisted_text)["default_zone"]]), "")
+    with suppress(*_UNREADABLE):
+        claims = {name: str(uid) for name, uid in json.loads(unlisted_text)["claims"].items()}
     bindings = _bindings(names, unlisted, unlisted_text)
-    return Status(names, tuple(zones), joined, unlisted, bindings, default_zone)
+    return Status(names, tuple(zones), joined, unlisted, bindings, claims, default_zone)
 
 
 def _bindings(names: Mapping[int, str], unlisted: Mapping[NegRef, int], text: str) -> dict[str, Binding]:

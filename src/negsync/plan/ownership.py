@@ -11,6 +11,7 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.spec import wanted_names, wants
 from negsync.annotations.status import read_status
 from negsync.config.values import how_to_add
+from negsync.endpoints.addresses import find_members
 from negsync.model import keys
 from negsync.model.cloud import HYBRID, Endpoint, Neg, NegRef, Verb
 from negsync.model.objects import Key, Service
@@ -82,8 +83,9 @@ def resolve_ownership(given: ServiceInput, name: str) -> NegOwnership:
         return [zone for zone, each in access.items() if each in kinds]
 
     by_contents = zones_with(Access.DEPENDS_ON_CONTENTS)
-    if by_contents:
-        access |= dict.fromkeys(by_contents, _access_by_contents(given, list(found.values())))
+    in_question = [found[zone] for zone in by_contents]
+    if in_question:
+        access |= dict.fromkeys(by_contents, _access_by_contents(given, in_question, all_listed=not unlisted))
     return NegOwnership(
         name,
         {zone: found[zone] for zone in zones_with(Access.OWNED, Access.BORROWED)},
@@ -91,9 +93,14 @@ def resolve_ownership(given: ServiceInput, name: str) -> NegOwnership:
         {zone: each for zone, each in access.items() if isinstance(each, Conflict)},
         missing,
         frozenset((*unlisted, *zones_with(Access.UNDECIDED))),
-        list(found.values()) if by_contents else (),
+        in_question,
         _may_appear(states.get(zone) for zone in missing),
     )
+
+
+def is_claimed(given: ServiceInput, name: str) -> bool:
+    """Whether this cluster has already shown that the Go controller's NEGs of this name are its own."""
+    return name in given.status.claims and given.config.is_own_uid(given.status.claims[name])
 
 
 def _expected_zones(given: ServiceInput, name: str) -> set[str]:
@@ -129,25 +136,40 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
         return Conflict(owner, anothers=True)
     if neg.type != HYBRID:
         return Conflict(f"is of type {neg.type}, not {HYBRID}; choose another name")
-    if not config.is_network(neg.network):
+    marked = read_marker(neg.description) is not None
+    # Our own NEG in a former network cannot stay a port's NEG, but it is still ours to replace or release.
+    if not config.is_network(neg.network) and (not marked or _is_to_stay(given, name)):
         return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
-    if read_marker(neg.description):
+    if marked:
         return Access.OWNED
     if go_service(neg):
         # The Go controller's annotations name no cluster, so it takes a second sign that the NEG is ours.
-        generated = (generated_name(config.cluster_id, service.key, port.port) for port in service.ports)
-        return Access.OWNED if _is_on_record(given, name) or name in generated else Access.DEPENDS_ON_CONTENTS
+        # A status and a --cluster-id can both be copied to another cluster, but a cluster's UID cannot.
+        generated = (generated_name(config.cluster_uid, service.key, port.port) for port in service.ports)
+        return Access.OWNED if is_claimed(given, name) or name in generated else Access.DEPENDS_ON_CONTENTS
     if not _qualifies(given, service, neg):
         grant = how_to_add(f"{service.key.namespace}={name}", "--allow-adopt")
         return Conflict(f"was not made by negsync; choose another name, or to lend it, {grant}")
     return Access.BORROWED if given.others.loaded else Access.UNDECIDED
 
 
-def _access_by_contents(given: ServiceInput, states: Sequence[NegState]) -> Access | Conflict:
+def _is_to_stay(given: ServiceInput, name: str) -> bool:
+    """Whether the Service wants the name, and is not renaming it."""
+    binding = given.status.bindings.get(name)
+    successor = given.spec.ports.get(binding.port) if binding else None
+    renamed = successor is not None and name not in given.spec.ports.values()
+    return not renamed and wants(given.service, name, given.config.cluster_id)
+
+
+def _access_by_contents(
+    given: ServiceInput, states: Sequence[NegState], all_listed: bool
+) -> Access | Conflict:
     contents = frozenset[Endpoint]().union(*(state.staying() for state in states))
     if any(desired.zone_of(each) for desired in given.desired.values() for each in contents):
         return Access.OWNED
-    all_listed = given.observed.coverage.zones.issuperset(given.config.zones)
+    # A pod that has turned unready, or is terminating, since the Go controller attached it counts too.
+    if any(find_members(desired.source.listed, contents) for desired in given.desired.values()):
+        return Access.OWNED
     if not all_listed or any(
         each.endpoints is None or each.freshness >= Freshness.SUSPECT for each in states
     ):
@@ -156,7 +178,8 @@ def _access_by_contents(given: ServiceInput, states: Sequence[NegState]) -> Acce
         return Access.OWNED
     return Conflict(
         "was made by the Go controller and holds none of this Service's endpoints, so it may be"
-        f" another cluster's; choose another name, or if it is not, list it in {keys.NEG_STATUS}"
+        f" another cluster's; choose another name and remove {keys.NEG_STATUS}, or if it is this"
+        " cluster's, attach one of the Service's endpoints to it by hand"
     )
 
 

@@ -30,7 +30,7 @@ from negsync.plan.ownership import NegOwnership, resolve_ownership
 from negsync.plan.port import Port, plan_port
 from negsync.plan.read_only import plan_read_only
 from negsync.plan.result import Flag, Intent, Item, Memory, NegPlan, Plan, Requeue, Role, Step
-from negsync.plan.status import Bound, next_status
+from negsync.plan.status import Bound, claims, next_status
 
 # Even if the finalizer's time ran out while negsync was down, the release gets this long.
 _LEAST_TIME_TO_RELEASE = 60.0
@@ -197,10 +197,12 @@ def _remember(
     creating = {each.resource for each in intents if isinstance(each.resource, NegRef)}
     owned = {ref.name for ref in creating} | {owner.name for _, owner in written if _is_owned(given, owner)}
     names = {binding.name for binding, _ in written}
+    stored = [(each, owner) for each, owner in bound if _is_worth_storing(given, each, owner, owned)]
     status = replace(
         next_status(given, written, creating),
         joined=joined(backends, items, names, given.status.joined),
-        bindings={each.name: each for each, owner in bound if _is_worth_storing(given, each, owner, owned)},
+        bindings={binding.name: binding for binding, _ in stored},
+        claims=claims(given, (owner for _, owner in stored)),
     )
     releasing = {binding.name for binding, _ in written if binding.phase is Phase.RELEASING}
     tables = {

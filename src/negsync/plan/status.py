@@ -4,13 +4,14 @@ Other tools build backend services from the listed names and zones. So a name is
 in every listed zone, and a zone leaves the list only when none of the listed names is there.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
+from negsync.annotations.marker import go_service
 from negsync.annotations.status import Binding, Phase, Status, read_status
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.ownership import NegOwnership
+from negsync.plan.ownership import NegOwnership, is_claimed
 
 # A binding, with what the Service may write under its name.
 Bound = tuple[Binding, NegOwnership]
@@ -40,6 +41,20 @@ def next_status(given: ServiceInput, bound: Sequence[Bound], creating: Set[NegRe
     default_zone = "" if default_zone == given.config.default_zone() else default_zone
     status = Status(names, tuple(sorted(zones)), default_zone=default_zone) if names else Status()
     return replace(status, unlisted=_unlisted(given, bound, status))
+
+
+def claims(given: ServiceInput, owners: Iterable[NegOwnership]) -> dict[str, str]:
+    """Records which of the Go controller's NEGs have been shown to be this cluster's.
+
+    Those NEGs name no cluster and cannot be marked. Their contents are the proof, and that is gone if every
+    pod is replaced while negsync is down.
+    """
+    return {
+        owner.name: given.config.cluster_uid
+        for owner in owners
+        if is_claimed(given, owner.name)
+        or any(go_service(each.neg) for each in owner.held.values() if each.neg)
+    }
 
 
 def _candidates(

@@ -90,6 +90,7 @@ class Reconciler:
         service, awaited = self._inputs.watcher.services.get(key), self._waits.awaited(key)
         if service is None or not awaited:
             self._forget(key)
+            self._triggers.forget(key)
             return None
         self.records.pop(key, None)
         memory, now = Memory(tables=self._waits.tables(key)), self._clock.now()
@@ -106,13 +107,17 @@ class Reconciler:
         service = self._inputs.watcher.services.get(key)
         if service is None or not self._inputs.config.in_shard(service):
             return None
+        # After a broken watch, a Service that was deleted and created again arrives as a mere change.
+        if key in self.records and self.records[key].service.uid != service.uid:
+            self._forget(key)
         record = self.records.setdefault(key, Record(service))
         record.see(service)
         return record if self._inputs.is_ours(record.service) or record.memory.owned else None
 
     def _forget(self, key: Key) -> None:
         record = self.records.pop(key, None)
-        gone = self._inputs.watcher.services.get(key) is None
+        cached = self._inputs.watcher.services.get(key)
+        gone = record and (cached is None or cached.uid != record.service.uid)
         if record and gone and keys.FINALIZER in record.service.finalizers and not self._dry_run:
             # Someone removed the finalizer, and the garbage collector finds only NEGs that have a marker.
             negs = filter(None, (self._inputs.cache.neg(ref).neg for _, ref in record.negs))
@@ -120,7 +125,6 @@ class Reconciler:
                 record, {neg.ref.name for neg in negs if not read_marker(neg.description)}
             )
         self._executor.forget(key)
-        self._triggers.forget(key)
         self._waits.publish(key, {}, self._clock.now())
 
     def _still_right(self, record: Record, trigger: Trigger, write: Write) -> bool:
@@ -129,7 +133,7 @@ class Reconciler:
         if self._triggers.is_latest(service.key, trigger):
             return True
         cached = self._inputs.watcher.services.get(service.key)
-        if cached is None or not self._inputs.config.in_shard(cached):
+        if cached is None or cached.uid != service.uid or not self._inputs.config.in_shard(cached):
             return False
         latest = service if cached.version in record.superseded else cached
         given = self._inputs.for_service(latest, record.memory, self._clock.now())

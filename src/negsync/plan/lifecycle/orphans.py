@@ -43,10 +43,10 @@ def collectable(config: ClusterConfig, states: Iterable[NegState]) -> dict[Orpha
     """The zonal NEGs that this process would have to release if no Service wanted them."""
     found: dict[Orphan, list[NegState]] = {}
     for state in states:
-        if (neg := state.neg) and (marker := own_marker(config, neg.description)):
-            usable = neg.type == HYBRID and config.is_network(neg.network)
-            if usable and config.serves(marker.service.namespace):
-                found.setdefault(Orphan(neg.ref.name, marker.service), []).append(state)
+        neg = state.neg
+        marker = own_marker(config, neg.description) if neg and neg.type == HYBRID else None
+        if marker and config.serves(marker.service.namespace):
+            found.setdefault(Orphan(state.ref.name, marker.service), []).append(state)
     return found
 
 

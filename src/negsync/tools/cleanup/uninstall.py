@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from negsync.annotations.marker import own_marker, read_marker
+from negsync.annotations.marker import read_marker
 from negsync.annotations.spec import read_spec
 from negsync.annotations.status import Status, read_status
 from negsync.config.settings import Settings
@@ -120,13 +120,6 @@ class NegRelease:
         require_whole(self._cloud)
         if self._cloud.project_gap:
             self._outcome.left.append(f"any NEG in {self._cloud.project_gap}")
-        config = self._cloud.config
-        self._outcome.left += sorted(
-            f"NEG {state.ref}, which is in {state.neg.network}; run this again with that --network"
-            for state in self._cloud.cache.all_negs()
-            if state.neg and (marker := own_marker(config, state.neg.description))
-            if config.serves(marker.service.namespace) and not config.is_network(state.neg.network)
-        )
 
     def _note_out_of_reach(self, service: Service, plan: Plan) -> None:
         """With the Lease gone, the settings given may not be those that the controller had."""

@@ -7,6 +7,8 @@ includedPermissions:
   - compute.networkEndpointGroups.get
   - compute.networkEndpointGroups.list
   - compute.zoneOperations.get
+  # Where no health is shown, to see that a NEG is a backend before endpoints move there from another zone.
+  - compute.backendServices.list
   # To find the zones of its own region, when it runs on Google Cloud with none configured.
   - compute.zones.list
   # So that --preflight finds a misspelt network before there is any NEG. negsync works without it.

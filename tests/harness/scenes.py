@@ -11,6 +11,8 @@ OTHER_UID = "11111111-2222-3333-4444-555555555555"
 # These are in seconds, and for the fake clock only.
 # What needs a person is tried again once a minute. The rest lets that attempt finish.
 SLOW_RETRY = 65
+# Where no health is shown, an endpoint works once it has been attached for this long.
+SETTLE = 31
 # With default settings, this covers a list of the whole project, an orphan's grace and a resync.
 A_LONG_WHILE = 16 * 60
 

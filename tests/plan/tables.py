@@ -65,7 +65,9 @@ def service(ports, listed=None, bindings=(), annotations=None, key=WEB, joined=(
 
 
 def given(service, *negs, ready=(1,), source=None, backends=(), others=None, flags=None, **fields):
-    settings = build(Settings, {name: (text, name) for name, text in (flags or {}).items()})
+    # With no time to settle, whatever is attached works at the first plan.
+    flags = {"gate-settle": "0s", **(flags or {})}
+    settings = build(Settings, {name: (text, name) for name, text in flags.items()})
     config = ClusterConfig(settings, "prod1", UID, "project", (ZONE,))
     source = PortEndpoints(**{"ready": {ZONE: set(at(*ready))}} | (source or {}))
     desired = dict.fromkeys((80, 443), DesiredEndpoints.of(source, config, "shop", Status()))

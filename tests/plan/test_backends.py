@@ -21,7 +21,8 @@ def entry(name, capacity=1.0, description=marker()):  # noqa: B008
 
 
 def lb(*entries, freshness=Freshness.FRESH):
-    return BackendState(ref=LB, service=BackendService("print", entries), ever_read=True, freshness=freshness)
+    state = BackendState(ref=LB, ever_read=True, freshness=freshness)
+    return state.showing(BackendService("print", entries), 0.0)
 
 
 def asking(name, annotations=JOIN):
@@ -39,12 +40,18 @@ CASES = {
     "someone else's entry": (asking("web", {}), [neg("web", 1)], lb(entry("web", description="")), None),
     "no longer asked": (asking("web", {}), [neg("web", 1)], lb(THEIRS, entry("web")), [THEIRS]),
     "annotation in error": (asking("web", {keys.BACKENDS: "{"}), [neg("web", 1)], lb(entry("web")), None),
-    "renamed, not filled": (asking("new"), [neg("web", 1), neg("new")], lb(entry("web", 0.5)), None),
-    "renamed, filled": (
+    "renamed": (
+        asking("new"),
+        [neg("web", 1), neg("new")],
+        lb(entry("web", 0.5)),
+        [entry("web", 0.5), entry("new", 0.5)],
+    ),
+    "renamed, joined": (asking("new"), [neg("web", 1), neg("new")], lb(entry("web"), entry("new")), None),
+    "renamed, working": (
         asking("new"),
         [neg("web", 1), neg("new", 1)],
-        lb(entry("web", 0.5)),
-        [entry("new", 0.5)],
+        lb(entry("web"), entry("new")),
+        [entry("new")],
     ),
     "released, not drained": (asking(None), [neg("web", 1)], lb(entry("web")), None),
     "released, drained": (asking(None), [neg("web")], lb(entry("web")), []),
@@ -54,7 +61,7 @@ CASES = {
         asking("new"),
         [neg("web", 1), neg("new", 1)],
         lb(*MANY[1:], entry("web")),
-        [*MANY[1:], entry("new")],
+        None,
     ),
     "released past the limit": (asking(None), [neg("web")], lb(*MANY, entry("web")), MANY),
     "renamed beside instance groups": (

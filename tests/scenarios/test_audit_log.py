@@ -8,7 +8,7 @@ from negsync.sandbox.emulator import ErrorKind, HttpError, OperationError
 from negsync.sandbox.manifests import endpoint
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
-from tests.harness.scenes import FULL, delete_and_wait, force_delete, hold
+from tests.harness.scenes import FULL, SETTLE, delete_and_wait, force_delete, hold
 
 OTHER = endpoint(POD_B, B, pod="web-2")
 
@@ -78,7 +78,7 @@ def test_a_line_has_the_documented_fields(world, audit):
 def test_each_endpoint_has_its_pod_and_its_cause(world, audit, listed, expected):
     start(world, audit)
     world.cluster.put_slice("web", [*listed, OTHER])
-    world.advance(5)
+    world.advance(5 + SETTLE)
     assert stories(audit) == expected
 
 
@@ -110,7 +110,7 @@ def test_an_excluded_zone_and_a_gated_pod_have_causes_of_their_own(world, audit)
     gated.start(world, exclude_zones=B)
     gated.service(world, "gated")
     gated.pod(world)
-    world.advance(5)
+    world.advance(5 + SETTLE)
     assert sorted(stories(audit)) == [("attach", "new", "Starting"), ("detach", "web-2", "ZoneExcluded")]
 
 
@@ -184,7 +184,7 @@ def test_a_move_after_an_unrelated_repair_is_not_called_drift(world, audit):
     world.advance(300)
     audit.clear()
     world.cluster.put_slice("web", [endpoint(POD_A, B, pod="web-1"), OTHER])
-    world.advance(5)
+    world.advance(5 + SETTLE)
     assert stories(audit) == [("attach", "web-1", "Ready"), ("detach", "web-1", "Moved")]
 
 

@@ -50,7 +50,7 @@ def test_a_routine_read_that_waits_for_the_rate_limit_is_promoted_by_a_change(wo
     for name in names:
         make_negs(world, name, FULL, description=world.marker(name))
         world.web(name)
-    world.start(compute_reads_per_minute=100)
+    world.start(compute_reads_per_minute=100, gate_settle="0s")
     world.advance(3)
     unread = sorted(set(names) - {request.name for request in world.cloud.requests("listEndpoints")})
     assert len(unread) > 20

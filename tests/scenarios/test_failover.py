@@ -47,7 +47,7 @@ def test_after_a_failover_real_changes_go_ahead_of_the_start_up_checks(world):
     world.advance(1)
     leader.stop()
     replace_pod(world, names[-1])
-    standby = world.start(compute_reads_per_minute=100)
+    standby = world.start(compute_reads_per_minute=100, gate_settle="0s")
     world.advance(1)
     # The checks have used all of the burst that is open to them.
     assert standby.metric("negsync_compute_requests_total") >= 41

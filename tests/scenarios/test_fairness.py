@@ -94,7 +94,7 @@ def test_churn_beyond_the_write_limit_neither_silences_negsync_nor_delays_anothe
     world, services, namespaces, period
 ):
     noisy = Tenants(world, services, namespaces)
-    start_beside(world, compute_writes_per_minute=300)
+    start_beside(world, compute_writes_per_minute=300, handover_timeout="0s")
     # What this leaves waiting takes the rest of the minute.
     noisy.churn(period, 22, add=1, remove=1)
 
@@ -271,7 +271,8 @@ def test_unhealthy_pods_do_not_keep_another_namespaces_gate_closed(world, pods, 
 
     world.advance(since + 30 - world.now())
     polls = [each for each in world.cloud.requests("listEndpoints") if each.name != "web"]
-    assert 0 < len(polls) <= 0.4 * 1000 / 2
+    # However many pods wait, each NEG is read ever more seldom.
+    assert 0 < len(polls) <= 7 * services
 
 
 def count_calls(action):
@@ -325,7 +326,7 @@ def test_a_gate_opens_while_churn_uses_up_the_reads(world, services, namespaces)
 
 def test_waits_and_writes_are_counted(world):
     noisy = Tenants(world, 1)
-    controller = start_beside(world, compute_writes_per_minute=10)
+    controller = start_beside(world, compute_writes_per_minute=10, handover_timeout="0s")
     assert controller.samples(WRITES) == [0, 0]
     assert controller.samples("negsync_scheduler_wait_seconds_count", kind="write") == [0]
 

@@ -60,42 +60,62 @@ def test_the_last_working_endpoints_leave_only_after_their_replacement_works(wor
     assert world.cluster.condition()["reason"] == "Synced"
 
 
-def test_where_no_health_is_shown_they_leave_when_the_attach_has_finished(world):
+def test_where_no_health_is_shown_they_leave_when_their_replacement_has_settled(world):
     start(world, shows_health=False)
     world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
-    no_detach_for(world, 0.9)
+    no_detach_for(world, 30.9)
     detach_within(world, 0.2)
     world.wait_for_ips(GREEN)
-    assert len(world.cloud.requests("listEndpoints")) == 2
+    assert len(world.cloud.requests("listEndpoints")) <= 4
 
 
-def _unhealthy(world):
-    pass
+def _fail_health_check(world):
+    for zone, (ip,) in FULL.items():
+        world.by_hand.set_health(zone, "web", (ip, 8080), "UNKNOWN")
 
 
 def _attaches_fail(world):
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "attach")
 
 
-def _health_is_unreadable(world):
-    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "listEndpoints")
-
-
-@pytest.mark.parametrize("trouble", [_unhealthy, _health_is_unreadable])
-def test_the_wait_ends_at_the_timeout(world, trouble):
+def test_the_wait_of_endpoints_that_are_not_known_to_work_ends_at_the_timeout(world):
     start(world, NEVER_HEALTHY, handover_timeout="20s")
-    trouble(world)
+    _fail_health_check(world)
     world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
     no_detach_for(world, 19.9)
     detach_within(world, 0.2)
 
 
-def test_the_wait_ends_even_if_no_replacement_can_be_attached(world):
-    start(world)
+def test_that_wait_ends_even_if_no_replacement_can_be_attached(world):
+    start(world, shows_health=False)
     _attaches_fail(world)
     world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
     no_detach_for(world, 29.9)
     world.wait_for_ips(EMPTY, timeout=2)
+
+
+def test_endpoints_that_were_last_seen_healthy_stay_while_health_is_unreadable(world):
+    start(world)
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "listEndpoints")
+    world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
+    no_detach_for(world, 600)
+    assert "their health cannot be read" in world.cluster.condition()["message"]
+
+
+def test_a_stall_is_reported_after_the_timeout_and_costs_one_reading_in_thirty_seconds(world):
+    controller = start(world, NEVER_HEALTHY)
+    world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
+    world.consistently(lambda: world.cluster.condition()["reason"] == "Synced", 29.9)
+    assert "shows none as HEALTHY" in world.wait_for_reason("HandoverStalled", timeout=0.2)["message"]
+    world.advance(10)
+    world.cloud.clear_requests()
+    plans = controller.metric("controller_runtime_reconcile_total")
+    world.advance(300)
+    assert calls(world).count("listEndpoints") == 10
+    assert controller.metric("controller_runtime_reconcile_total") - plans <= 21
+
+    _leader_changes(world, controller)
+    world.consistently(lambda: world.cluster.condition()["reason"] == "HandoverStalled", 120)
 
 
 def test_a_timeout_of_zero_turns_the_wait_off(world):
@@ -160,8 +180,10 @@ def test_the_old_name_of_a_rename_waits_for_its_own_load_balancer(world):
     world.advance(60)
     world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
     world.advance(10)
-    assert (world.ips("web"), world.ips("new")) == (BOTH, GREEN)
+    assert world.ips("web") == world.ips("new") == BOTH
     world.wait_for_ips(GREEN, timeout=5)
+    assert world.ips("new") == BOTH
+    world.wait_for_ips(GREEN, "new", timeout=20)
 
 
 def test_terminating_pods_that_serve_stay_however_late_the_replacement_comes(world):
@@ -330,8 +352,9 @@ def test_a_new_pod_in_an_excluded_zone_keeps_waiting_at_its_gate(world):
 
 def test_a_watch_that_keeps_breaking_does_not_prolong_the_wait(world):
     start(world, NEVER_HEALTHY)
+    _fail_health_check(world)
     world.cluster.put_slice("web", pods(GREEN_A, GREEN_B))
-    for readiness in ("attached", "healthy", "auto"):
+    for readiness in ("auto", "healthy", "auto"):
         world.advance(8)
         world.kube.slices.break_watch()
         world.cluster.annotate("web", {keys.READINESS: readiness})
@@ -465,17 +488,17 @@ def test_health_counts_in_whichever_of_an_addresses_zones_shows_it(world, retire
     first = world.start()
     world.web(endpoints=[endpoint(POD_A, retired, pod="blue")])
     world.wait_for_ips({retired: {POD_A}, home: set()})
-    hold(world, zones=[home], shows_health=True, health_delay=30)
+    hold(world, zones=[home], shows_health=True, health_delay=19)
     hold(world, zones=[retired], backend_service="shows-no-health")
     first.stop()
     world.start(neg_zones=home)
     world.advance(400)
-    assert world.ips() == {A: {POD_A}, B: {POD_A}}
+    assert world.ips() == {home: {POD_A}, retired: set()}
 
     world.cloud.clear_requests()
     world.cluster.put_slice("web", [endpoint(GREEN_A, home, pod="green")])
-    no_detach_for(world, 27)
-    detach_within(world, 6)
+    no_detach_for(world, 18.9)
+    detach_within(world, 5)
 
 
 def test_a_copy_that_drains_in_another_zone_does_not_use_up_the_time_for_a_handover(world):

@@ -6,6 +6,7 @@ from negsync.sandbox.emulator.faults import HttpError
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import (
     FULL,
+    SETTLE,
     delete_and_wait,
     hold,
     of_services,
@@ -31,6 +32,7 @@ def test_a_change_is_out_of_sync_until_its_operation_ends(world):
 
 def test_an_outage_counts_into_the_time_to_program_and_then_clears(world):
     controller = start_synced(world)
+    world.advance(SETTLE)
     before = controller.metric("negsync_programming_seconds_sum", operation="detach")
     world.cloud.behaviour.down = True
     world.cluster.put_slice("web", [(POD_B, B)])

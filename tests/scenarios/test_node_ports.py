@@ -5,7 +5,7 @@ import pytest
 from negsync.model import keys
 from negsync.sandbox import manifests
 from tests.harness.base import POD_A, POD_B, A, B
-from tests.harness.scenes import warning
+from tests.harness.scenes import SETTLE, warning
 
 ADDRESSES = {"a": "172.16.0.1", "b": "172.16.0.2", "c": "172.16.0.3"}
 LEAVING = {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}
@@ -34,6 +34,7 @@ def stays(world, names):
 
 def test_a_node_that_is_about_to_be_removed_is_detached_unless_all_are(world):
     start(world)
+    world.advance(SETTLE)
     put(world, "a", **LEAVING)
     world.wait_for_ips(holding("b"), timeout=10)
     put(world, "b", **LEAVING)

@@ -14,7 +14,7 @@ BAD = FIFTY[17]
 def test_a_refused_endpoint_is_isolated_and_named_and_the_rest_attach(world, switch):
     behaviour = world.cloud.behaviour
     behaviour.bad_endpoint, behaviour.refused_ips, behaviour.names_refused_ip = switch, {BAD}, False
-    controller = start_synced(world)
+    controller = start_synced(world, handover_timeout="0s")
     world.cloud.clear_requests()
     world.cluster.put_slice("web", FIFTY)
 

@@ -246,9 +246,9 @@ def test_a_wholly_wrong_list_of_zones_empties_no_load_balancer(world):
     start_synced(world).stop()
     hold(world)
     world.start(neg_zones=C)
-    world.wait_for_ips({**FULL, C: {POD_A, POD_B}})
-    world.wait_for_reason("ZoneRetired")
     world.advance(A_LONG_WHILE)
+    assert world.ips() == {**FULL, C: {POD_A}}
+    assert "no longer configured" in world.wait_for_reason("HandoverStalled")["message"]
     assert "detach" not in written(world)
 
 

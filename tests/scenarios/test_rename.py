@@ -188,7 +188,7 @@ def test_the_gate_waits_for_the_old_name_though_the_status_is_wiped_during_its_d
 
 
 @pytest.mark.parametrize(("retired", "wrong"), [(B, C), (C, B)])
-def test_a_retired_zone_keeps_a_ready_endpoint_that_another_zone_has_to_lose(world, retired, wrong):
+def test_an_endpoint_leaves_two_wrong_zones_only_once_it_works_in_the_right_one(world, retired, wrong):
     first = world.start(neg_zones=f"{A},{B},{C}")
     world.web()
     world.cluster.put_slice("web", [(POD_B, retired)])
@@ -198,8 +198,9 @@ def test_a_retired_zone_keeps_a_ready_endpoint_that_another_zone_has_to_lose(wor
     world.by_hand.attach(wrong, "web", [(POD_B, 8080)])
 
     world.start(neg_zones=f"{A},{wrong}")
+    world.consistently(lambda: world.ips()[retired] == {POD_B}, 29)
     world.advance(A_LONG_WHILE)
-    assert world.ips() == {A: {POD_B}, retired: {POD_B}, wrong: set()}
+    assert world.ips() == {A: {POD_B}, retired: set(), wrong: set()}
 
 
 def test_a_retired_zone_that_the_new_name_never_had_does_not_hold_up_the_gate(world):

@@ -134,7 +134,7 @@ def test_a_regional_backend_service_gets_its_regions_negs_through_a_move_and_a_r
     assert world.by_hand.serving("lb", region=REGION) == on_8080(POD_A)
 
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
-    world.eventually(lambda: world.status() == status_of("next", (A, FAR)))
+    world.eventually(lambda: world.status() == status_of("next", (A, FAR)), timeout=120)
     assert (set(backends(world, region=REGION)), world.ips()) == ({(A, "next")}, {})
     world.wait_for_reason("Synced")
     assert set(statuses(world)) == {200}
@@ -165,8 +165,10 @@ def test_a_full_backend_service_is_explained_and_is_joined_once_another_service_
     assert "allows 50 backends" in world.wait_for_reason("BackendServiceError", "late")["message"]
     assert (written(world, "lb"), world.cluster.condition()["reason"]) == ([], "Synced")
 
+    # Both names are backends during a rename, so it needs room too.
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
-    world.eventually(lambda: world.status() == status_of("next"))
+    assert "allows 50 backends" in world.wait_for_reason("BackendServiceError")["message"]
+    world.consistently(lambda: world.by_hand.serving("lb") == on_8080(POD_A, POD_B), 120)
     delete_and_wait(world)
     world.wait_for_reason("Synced", "late", timeout=BACKEND_CHECK)
     world.eventually(lambda: {(A, "late"), (B, "late")} <= set(backends(world)))

@@ -352,6 +352,7 @@ def reset_annotations(world, how):
 def test_a_fight_over_the_annotations_slows_down_is_reported_and_holds_up_no_endpoint(world, how):
     make_negs(world)
     controller = start_synced(world, allow_adopt="shop=web")
+    world.advance(31)
     patches = world.kube.patches
     reset_annotations(world, how)
     world.advance(20)
@@ -385,7 +386,7 @@ def test_negs_are_created_joined_and_released_during_a_fight(world, how):
     assert [neg.held_by for neg in world.by_hand.negs()] == [("lb",), ("lb",)]
 
     world.cluster.annotate("web", {keys.NEG: exposing("next")})
-    world.wait_for_ips(FULL, "next", timeout=35)
+    world.wait_for_ips(FULL, "next", timeout=120)
     world.cluster.annotate("web", {keys.NEG: "{}", keys.BACKENDS: None})
     world.eventually(lambda: not world.by_hand.negs() and not world.cluster.finalizers(), timeout=120)
 

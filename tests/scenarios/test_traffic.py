@@ -33,7 +33,7 @@ SETTLE = 30
 STALL = 150
 LONG_DRAIN = 3600
 
-# Where no health is shown, negsync cannot see that an endpoint fails its health check or gets no traffic.
+# Where no health is shown, negsync cannot see that an endpoint fails its health check.
 only_with_health = pytest.mark.parametrize("health", ["shown"])
 # For tests that time one reaction, or in which a change of leader would make no difference.
 only_one_leader = pytest.mark.parametrize("leader", ["kept"])
@@ -243,8 +243,8 @@ def test_a_held_endpoint_that_dies_leaves_at_the_next_reading_of_its_health(worl
     site.replace_leader_midway()
     site.run(STALL)
     site.kill("old-a")
-    # The health check takes 5 s, and a stalled handover reads health every 30 s.
-    world.advance(40)
+    # The health check takes 5 s, and a stalled handover reads one of the two zones every 30 s.
+    world.advance(70)
     assert site.detached() == on_8080(POD_A)
 
 
@@ -342,7 +342,6 @@ def test_pods_that_are_mapped_to_another_zone_move_half_at_a_time(world, site, j
     assert world.ips() == {A: set(), B: set(), C: ips[A] | ips[B]}
 
 
-@only_with_health
 def test_pods_leave_their_zones_neg_only_once_the_new_one_is_a_backend(world, site):
     serve_two_pods(site)
     site.start(neg_zones=f"{A},{B},{C}", zone_mapping=f"{A}={C},{B}={C}")
@@ -354,6 +353,71 @@ def test_pods_leave_their_zones_neg_only_once_the_new_one_is_a_backend(world, si
     site.run()
     assert site.traffic().most_duplicated <= 1
     assert world.ips() == {**EMPTY, C: {POD_A, POD_B}}
+
+
+@only_one_leader
+@pytest.mark.parametrize("health", ["hidden"])
+def test_pods_do_not_move_blindly_if_the_backend_services_may_not_be_listed(world, site):
+    serve_two_pods(site, settings={"neg_zones": f"{A},{B},{C}"})
+    world.cloud.behaviour.denied_permissions = {"compute.backendServices.list"}
+    site.start(zone_mapping=f"{A}={C},{B}={C}")
+    site.run(STALL)
+    assert site.detached() == set()
+    assert "compute.backendServices.list" in world.wait_for_reason("PermissionDenied")["message"]
+
+    site.edit({keys.READINESS: "attached"})
+    site.run()
+    assert world.ips() == {**EMPTY, C: {POD_A, POD_B}}
+
+
+@pytest.mark.parametrize("green", ["unready", "lacks the port"])
+@only_with_health
+def test_healthy_endpoints_stay_while_their_replacements_cannot_be_attached_yet(world, site, green):
+    serve_two_pods(site)
+    if green == "unready":
+        site.pod("green", NEW_A, app="green", ready=False)
+        site.edit(selector={"app": "green"})
+    else:
+        site.edit(ports=http(target="htpp"))
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert "none is ready" in world.wait_for_reason("HandoverStalled")["message"]
+
+
+@pytest.mark.parametrize("change", [selector_swap, target_port_change])
+def test_a_new_leader_that_watches_pods_does_not_take_the_old_ones_for_strangers(site, change):
+    expected = change(site, {"readiness_gates": True})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert site.serving() == expected
+
+
+def test_a_joined_rename_never_empties_the_old_neg_for_another_load_balancer(world, site):
+    serve_pods(site, 4, joined=True)
+    site.create_load_balancer("terraform")
+    for zone in (A, B):
+        site.by_hand.put_backend("terraform", zone, "web")
+    site.count_requests()
+    site.by_hand.clear_traffic("terraform")
+    site.edit({keys.NEG: exposing("next")})
+    site.replace_leader_midway()
+    site.run()
+    assert not site.by_hand.traffic("terraform").losses
+    assert (site.backends(), world.ips("web")) == (backends_of("next"), world.ips("next"))
+
+
+def test_a_backend_that_is_listed_again_during_its_drain_gets_its_capacity_back(world, site):
+    serve_two_pods(site, joined=True, drain_seconds=LONG_DRAIN)
+    site.add_another_clusters_backend()
+    site.by_hand.put_backend("lb", A, "web", capacityScaler=0.5)
+    before = site.by_hand.backend_service("lb")["backends"]
+    site.edit({keys.BACKENDS: None})
+    site.replace_leader_midway()
+    site.run(STALL)
+    assert site.serving() == on_8080(THEIR_POD)
+    site.edit(joining("lb"))
+    site.run(STALL)
+    assert site.by_hand.backend_service("lb")["backends"] == before
 
 
 def test_pods_with_no_zone_stay_when_a_zone_that_sorts_first_is_added(world, site):

@@ -118,6 +118,7 @@ class World(BaseWorld):
             "leader_election_id": "negsync",
             "leader_election_namespace": self.namespace,
             "reconcile_requeue_delay_seconds": 1,
+            "gate_settle": "0.5s",
         }
 
     def __enter__(self):

@@ -13,6 +13,7 @@ from negsync.compute.client import ComputeClient, Operation, path_of, scope_of
 from negsync.compute.errors import TokenRefusedError
 from negsync.compute.rate_limiter import CallKind, RateLimiter
 from negsync.model.cloud import (
+    EVERY_BACKEND_SERVICE,
     Backend,
     BackendService,
     BackendServiceRef,
@@ -117,6 +118,11 @@ class Compute:
         return found.in_zone(ref.zone) if found else None
 
     def get_backend_service(self, ref: BackendServiceRef) -> BackendService | None:
+        if ref == EVERY_BACKEND_SERVICE:
+            listed, unreachable = self.list_backends()
+            if unreachable:
+                raise CloudError(Fault.UNAVAILABLE, f"{unreachable[0]} did not answer")
+            return BackendService("", tuple(entry for entries in listed.values() for entry in entries))
         found = self._find("getBackendService", wire.WireBackendService, path_of(ref))
         if found is None:
             return None

@@ -15,7 +15,7 @@ from negsync.controllers.quota import NegQuota
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
-from negsync.model.cloud import Endpoint, Neg
+from negsync.model.cloud import EVERY_BACKEND_SERVICE, Endpoint, Neg
 from negsync.model.objects import Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.transitions import unlisted_ips
@@ -53,7 +53,7 @@ class Inputs:
         """Comes before a plan that may be carried out, and gives its new NEG names what room there is."""
         if self.config.settings.max_negs_per_namespace is not None:
             status = memory.status.over(read_status(service.annotations))
-            self.quota.reserve(service, self._observe(service, status, gated=False), memory)
+            self.quota.reserve(service, self._observe(service, memory, status, gated=False), memory)
 
     def for_service(
         self,
@@ -65,7 +65,7 @@ class Inputs:
         awaited: Mapping[Endpoint, float] | None = None,
     ) -> ServiceInput:
         spec, status = read_spec(service), memory.status.over(read_status(service.annotations))
-        observed = self._observe(service, status, gated=bool(awaited))
+        observed = self._observe(service, memory, status, gated=bool(awaited))
         negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
         others = self._other_services(service, observed, negs)
         target = spec.target or memory.target
@@ -112,12 +112,14 @@ class Inputs:
         ]
         return not orphan.is_wanted(self.config, related)
 
-    def _observe(self, service: Service, status: Status, gated: bool) -> ObservedState:
+    def _observe(self, service: Service, memory: Memory, status: Status, gated: bool) -> ObservedState:
         config, key, spec = self.config, service.key, read_spec(service)
         if (spec.paused and not gated) or config.excludes(key.namespace):
             return self.cache.observe(frozenset())
         names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
         backends = status.joined | {each.service for each in spec.backends.memberships}
+        if any(table.unseen_moves for table in memory.tables.values()):
+            backends |= {EVERY_BACKEND_SERVICE}
         return self.cache.observe(names | status.bindings.keys(), backends, key, subscriber=key)
 
     def _other_services(self, service: Service, observed: ObservedState, negs: list[Neg]) -> OtherServices:

@@ -31,6 +31,8 @@ from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
 
 _SERIES_SWEEP = 600.0
+# The pods that reach their gates within this time share one plan of their Service.
+_GATHER_WAITS = 0.1
 
 
 class Manager:
@@ -72,7 +74,7 @@ class Manager:
         triggers = Triggers(inputs, services, clock)
         inventory = Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all)
         reporter = Reporter(settings, patches, events, inventory.stalled, term, scheduler, clock)
-        waits = Waits(services.add, pods.add)
+        waits = Waits(partial(services.add_after, delay=_GATHER_WAITS), pods.add)
         reconciler = Reconciler(inputs, triggers, executor, reporter, waits, clock)
         collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
         # Each controller's workers, with how many threads they get.

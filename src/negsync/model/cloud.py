@@ -47,12 +47,15 @@ class BackendServiceRef:
     region: str = ""
 
     def __str__(self) -> str:
-        return f"{self.region or 'global'}/{self.name}"
+        return "the backend services" if self.name == "*" else f"{self.region or 'global'}/{self.name}"
 
     def reaches(self, zone: str) -> bool:
         """A regional backend service takes only the NEGs of its own region."""
         return self.region in ("", zone.rpartition("-")[0])
 
+
+# Stands for all of the project's backend services, read as if they were one.
+EVERY_BACKEND_SERVICE = BackendServiceRef("*")
 
 # One entry of a backend service, as raw JSON, so that fields unknown to negsync survive a write.
 Backend = Mapping[str, Any]

@@ -166,9 +166,7 @@ def plan_backends(
 ) -> Iterator[Item]:
     for view in views:
         state, edits = view.state, view.edits(items)
-        request = Read(state.ref, urgent=state.stale and (state.ever_read or context.changed))
-        reading = read(context, state, request, first=not state.ever_read)
-        yield from reading if state.stale else when_due(context, state.check_at, reading)
+        yield from refresh_backend_service(context, state)
         if state.service is not None:
             yield from (*edits.problems, *_report_entries(view, edits), *_patch(context, owner, view, edits))
         elif state.ever_read and edits.joins:
@@ -178,6 +176,12 @@ def plan_backends(
         if not any(map(ref.reaches, context.config.zones)):
             message = f"{ref} takes only NEGs of its region, and they are in {some(context.config.zones)}"
             yield Problem(Reason.BACKEND_SERVICE, f"{message}; use a global one, or one in their region")
+
+
+def refresh_backend_service(context: Context, state: BackendState) -> Iterable[Item]:
+    request = Read(state.ref, urgent=state.stale and (state.ever_read or context.changed))
+    reading = read(context, state, request, first=not state.ever_read)
+    return reading if state.stale else when_due(context, state.check_at, reading)
 
 
 def joined(

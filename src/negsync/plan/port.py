@@ -1,13 +1,13 @@
 """Plans the NEGs of one exposed port: its active name, the names that it replaces, and retired zones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker
-from negsync.model.cloud import Create, Delete, Neg, NegRef, Verb
+from negsync.model.cloud import EVERY_BACKEND_SERVICE, Create, Delete, Neg, NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
-from negsync.plan.backends import BackendView, join
+from negsync.plan.backends import BackendView, join, refresh_backend_service
 from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
@@ -57,6 +57,14 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
     if source.why_empty:
         yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
     endpoints = _port_input(given, port, backends)
+    if destinations := _unproven_destinations(endpoints):
+        every = given.observed.backend(EVERY_BACKEND_SERVICE)
+        yield from refresh_backend_service(given, every)
+        # A name that no load balancer uses has no traffic to lose.
+        unused = {ref.name for ref in destinations} - {ref.name for ref in every.joined_at}
+        used = (ref for ref in destinations if not (every.ever_read and ref.name in unused))
+        joined_at = {ref: every.joined_at.get(ref, NEVER) for ref in used}
+        endpoints = replace(endpoints, joined_at={**endpoints.joined_at, **joined_at})
     table = next_table(endpoints)
     yield from (table, *plan_health_reads(endpoints, table), *report_endpoints(endpoints, table))
     # The owners of held addresses are looked up between plans, so a new hold is planned again at once.
@@ -82,6 +90,9 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     sharing = {ref.name for ref in former for view in views if ref in view.ours or view.unread}
     complete = len(active) == len(given.config.zones) and all(view.has_taken(active) for view in views)
     moving_from = sharing if complete else frozenset()
+    # A NEG that no backend service of the port can take has no part in a move.
+    reached = [each for ref, each in states.items() if _reaches(views, ref)]
+    wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
     return PortInput(
         given=given,
         number=port.number,
@@ -89,10 +100,22 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         desired=port.desired,
         names=names,
         states=states,
-        wanted=wanted_for_now(port.desired, states, names, sharing, moving_from),
+        wanted=wanted | wanted_for_now(port.desired, reached, names, sharing, moving_from),
         joined_at={ref: _joined_at(views, ref) for ref in active},
         moving_from=moving_from,
     )
+
+
+def _unproven_destinations(port: PortInput) -> set[NegRef]:
+    """The NEGs to which endpoints are moving, if neither health nor a join shows them to be backends."""
+    last = port.given.memory.tables.get(port.number)
+    if last is None or port.given.spec.readiness == "attached":
+        return set()
+    return {ref for ref in map(port.destination, last.unseen_moves) if ref and ref not in port.joined_at}
+
+
+def _reaches(views: Sequence[BackendView], neg: NegRef) -> bool:
+    return not views or any(view.state.ref.reaches(neg.zone) for view in views)
 
 
 def _joined_at(views: Sequence[BackendView], neg: NegRef) -> float:
@@ -150,7 +173,8 @@ def _switch_over(
     filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
     # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
     if backends and not _is_being_created(given, active):
-        moved = filled and all(_has_moved(endpoints, table, state) for state in outgoing)
+        in_use = (state for state in outgoing if any(state.ref in view.ours for view in backends))
+        moved = filled and all(_has_moved(endpoints, table, state) for state in in_use)
         yield from _join(given, port, backends, serving, outgoing, moved)
     for owner in port.names if outgoing else ():
         yield from _retire(given, owner, active, backends, filled)

@@ -47,7 +47,8 @@ def _play(plan: Plan, first: Context, replan: Callable[[Context, Memory], Plan])
             writes.append(step.write)
             observed = _after(observed, step.write, now)
         now += _LONGER_THAN_ANY_WAIT
-        plan = replan(Context(config=config, observed=observed, now=now), plan.memory)
+        memory = dataclasses.replace(plan.memory, tables={})
+        plan = replan(Context(config=config, observed=observed, now=now), memory)
     return writes
 
 

@@ -12,7 +12,7 @@ from negsync.plan.result import Item, Read, Requeue
 
 _FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
 # The time between two readings grows to this share of the time that has been waited.
-_BACKOFF = 0.1
+_BACKOFF = 0.25
 
 
 def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
@@ -48,12 +48,16 @@ def _waits(
         if given.read_only and not rows and port.desired.zone_of(address):
             began += [(ref, since) for ref in of_name]
     handovers = [max(row.policies.values()) for row in held if not row.stalled]
-    if handovers or (port.moving_from and not held and name == port.names[0]):
-        since = max(handovers, default=LONG_AGO)
-        began += [(row.neg, max(since, row.since)) for row in warming if row.obstacle is not Obstacle.JOIN]
-        # The other NEGs are read once, to learn whether their endpoints are known to work.
-        unread = (ref for ref in of_name if table.negs[ref].state.health_at < since)
-        began += [(ref, since) for ref in unread if table.negs[ref].state.occupied]
+    since = max(handovers, default=LONG_AGO)
+    joined = [row for row in warming if row.obstacle is not Obstacle.JOIN]
+    if held and not handovers:
+        # A stalled handover speeds up again for a replacement that has only just been attached.
+        joined = [row for row in joined if given.now < row.since + given.config.settings.handover_timeout]
+    if held or (port.moving_from and name == port.names[0]):
+        began += [(row.neg, max(since, row.since)) for row in joined]
+    # The other NEGs are read once, to learn whether their endpoints are known to work.
+    unread = (ref for ref in of_name if table.negs[ref].state.health_at < since)
+    began += [(ref, since) for ref in unread if table.negs[ref].state.occupied]
     return dict(sorted(began, key=lambda each: each[1]))
 
 

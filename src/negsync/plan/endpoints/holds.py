@@ -2,7 +2,8 @@
 
 Each policy looks at one leaving row of the table, and returns a `Hold` or None. The endpoint stays while any
 policy holds it, and the first such policy gives the reason that users see. A hold's time limit runs from
-when its policy began to apply, so a policy needs no clock and no memory.
+when its policy began to apply, so a policy needs no clock and no memory. That time does not begin while an
+earlier policy holds the endpoint with no limit.
 
 To add a policy, write a function like those below, add it to `POLICIES`, and add its cases to
 `tests/plan/test_holds.py`.
@@ -71,7 +72,7 @@ def failing_open(port: PortInput, table: Table, row: Row) -> Hold | None:
 
 def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
     """This cluster cannot see the other's pods, so it has to assume that they are running."""
-    if row.member or not _needs_replacement(port, table, row) or table.is_unhealthy(row):
+    if not row.found or not _needs_replacement(port, table, row) or table.is_unhealthy(row):
         return None
     if not is_taken_over(port.given.config, port.states[row.neg].neg):
         return None
@@ -83,7 +84,7 @@ def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None
     """One replacement is enough: this prevents having no working endpoint, not having too few."""
     if not _needs_replacement(port, table, row) or not port.desired.expects_endpoints:
         return None
-    pod_is_ready = row.cause is not Cause.NOT_READY if row.listed else port.pod_is_ready(row)
+    pod_is_ready = row.cause is not Cause.NOT_READY if row.listed else any(port.owners(row).values())
     if table.is_unhealthy(row) and not pod_is_ready:
         return None
     timeout = _timeout(port, table, row.neg.name)
@@ -93,7 +94,7 @@ def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None
 
 def among_the_last(port: PortInput, table: Table, row: Row) -> Hold | None:
     unready = row.listed and row.cause is Cause.NOT_READY
-    if not (row.answers or unready) or endpoints_unknown(port, table, row):
+    if not (row.answers or unready):
         return None
     # Pods that turned unready together come back one by one, and the first must not end the others' wait.
     if port.desired.any_wanted and not (unready and among_the_last.__name__ in row.policies):
@@ -161,8 +162,11 @@ def apply_holds(port: PortInput, table: Table) -> dict[NegRef, NegRows]:
 
 def _apply(port: PortInput, table: Table, row: Row, can_stay: bool) -> Row:
     now = port.given.now
-    holds = {each.__name__: hold for each in POLICIES if can_stay and (hold := each(port, table, row))}
-    began = {name: row.policies.get(name, now) for name in holds}
+    holds, began = dict[str, Hold](), dict[str, float]()
+    for policy in POLICIES if can_stay else ():
+        name, deferred = policy.__name__, any(each.limit == NEVER for each in holds.values())
+        if (name in row.policies or not deferred) and (hold := policy(port, table, row)):
+            holds[name], began[name] = hold, row.policies.get(name, now)
     for name, hold in holds.items():
         if now < began[name] + hold.limit:
             stalled = began[name] + hold.stalls_after <= now

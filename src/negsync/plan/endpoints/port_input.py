@@ -37,20 +37,10 @@ class PortInput:
         stays = row.neg.name not in self.moving_from or row.address in self.wanted.get(same_name, ())
         return same_name if stays else NegRef(zone, self.names[0])
 
-    def pod_is_ready(self, row: Row) -> bool | None:
-        """For an endpoint that has left the slices. None if its pod is not known to have the IP."""
-        return max((ready for pod, ready in self._owners(row) if self._is_own(row, pod)), default=None)
-
-    def is_reassigned(self, row: Row) -> bool:
-        return not all(self._is_own(row, pod) for pod, _ in self._owners(row))
-
-    def _owners(self, row: Row) -> list[tuple[Key, bool]]:
-        return [each for ip in row.pod_ips for each in self.given.address_owners.get(ip, {}).items()]
-
-    def _is_own(self, row: Row, pod: Key) -> bool:
-        """A new leader does not know whose the address was, so any pod of the namespace may be its own."""
-        same_namespace = pod.namespace == self.given.service.key.namespace
-        return same_namespace and (row.member is None or row.member.entry.pod == pod.name)
+    def owners(self, row: Row) -> dict[Key, bool]:
+        """The pods that now have the IP of an endpoint that left the slices, and whether each is ready."""
+        found = (self.given.address_owners.get(ip, {}) for ip in row.pod_ips)
+        return {pod: ready for owners in found for pod, ready in owners.items()}
 
     @cached_property
     def names_with_ready_attached(self) -> Set[str]:

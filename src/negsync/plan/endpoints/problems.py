@@ -16,7 +16,7 @@ _WHY_STALLED = {
     " check and the firewall, and that the NEG of their zone is a backend",
     Obstacle.SETTLE: "they keep changing before --gate-settle has passed",
     Obstacle.READING: "their health cannot be read",
-    Obstacle.JOIN: f"their NEG is not in every backend service that {keys.BACKENDS} names",
+    Obstacle.JOIN: f"their NEG is not seen to be a backend, or has not joined all that {keys.BACKENDS} names",
     Obstacle.DRAIN: "their addresses are still draining",
     Obstacle.ATTACH: "none could be attached",
     None: "none is ready, or has the Service's targetPort, in a zone that has the NEG",

@@ -83,9 +83,11 @@ class Row(Struct, frozen=True):
     inherited: bool = False
 
     # These describe an endpoint that is no longer wanted.
-    # Its pod or Node, as the slices last listed it. None if this process has never seen it there.
+    # Its pod or Node, as the slices last listed it. None if that is not known yet.
     member: Member | None = None
     listed: bool = False
+    # It was attached before this process first listed the NEG, and the slices have never had it since.
+    found: bool = False
     # Whether it is believed still to answer requests, and whether it was WORKING and has answered since.
     answers: bool = False
     worked: bool = False
@@ -174,6 +176,12 @@ class Table:
     def working_names(self) -> Set[str]:
         """The NEG names that have a wanted endpoint which works."""
         return {ref.name for ref, neg in self.negs.items() if neg.any_working}
+
+    @cached_property
+    def unseen_moves(self) -> list[Row]:
+        """The endpoints that are moving to another NEG, where no health shows whether they work there."""
+        moving = (row for row in self.rows(Phase.HELD) if row.cause is Cause.MOVED)
+        return [row for row in moving if row.neg.name not in self.by_health]
 
     @cached_property
     def settling_names(self) -> Set[str]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from negsync.endpoints.addresses import Member, find_members, with_another_pod
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.model.cloud import Endpoint, Verb
+from negsync.model.objects import Key, SliceEndpoint
 from negsync.plan.endpoints.holds import apply_holds
 from negsync.plan.endpoints.port_input import PortInput
 from negsync.plan.endpoints.table import Cause, NegRows, Obstacle, Phase, Row, Table
@@ -89,7 +90,7 @@ class _Transition:
 
     def _still_working(self) -> Set[Endpoint]:
         # What was proved before the NEG joined a backend service says nothing of that load balancer.
-        if self.before.joined_at != self.after.joined_at != NEVER:
+        if self.before.joined_at == NEVER != self.after.joined_at:
             return frozenset()
         working = (self.before.working & self.attached) - self.new_pods
         if self.ref.name in self.by_health and self.state.health_at != self.before.state.health_at:
@@ -167,12 +168,16 @@ class _Transition:
         worked = before is not None and before.phase is Phase.WORKING
         answers = worked or member is None or readiness_of(member.entry) is Readiness.READY
         row = Row(self.ref, address, Phase.DRAINING, self.now, Cause.REMOVED)
-        return replace(row, member=member, answers=answers, worked=worked)
+        return replace(
+            row, member=member, found=self.first_sight and not member, answers=answers, worked=worked
+        )
 
     def _follow_slices(self, row: Row, member: Member | None) -> Row:
         """Brings a leaving endpoint up to date with what the slices say of its address now."""
         if row.cause is Cause.REASSIGNED:
             return row
+        if not member and not row.member:
+            row = replace(row, member=self._presumed_pod(row))
         cause, answers = self._as_listed(row, member) if member else self._as_unlisted(row)
         if cause is Cause.REASSIGNED:
             member = None
@@ -181,9 +186,18 @@ class _Transition:
             cause=cause,
             member=member or row.member,
             listed=member is not None,
+            found=row.found and member is None,
             answers=answers,
             worked=row.worked and answers,
         )
+
+    def _presumed_pod(self, row: Row) -> Member | None:
+        """A new leader does not know whose an address was, and presumes the namespace's pod that has it."""
+        given, desired = self.port.given, self.port.desired
+        if row.address.ip not in given.address_owners or desired.partial or desired.source.gates_unknown:
+            return None
+        names = (pod.name for pod in self.port.owners(row) if pod.namespace == given.service.key.namespace)
+        return Member(SliceEndpoint(row.pod_ips, pod=min(names, default="")), None)
 
     def _as_listed(self, row: Row, member: Member) -> tuple[Cause, bool]:
         """Returns the cause of its leaving, and whether it answers."""
@@ -199,12 +213,13 @@ class _Transition:
         return Cause.TERMINATING, readiness is Readiness.SERVING
 
     def _as_unlisted(self, row: Row) -> tuple[Cause | None, bool]:
-        if self.port.is_reassigned(row):
+        owners, namespace = self.port.owners(row), self.port.given.service.key.namespace
+        if row.member and owners.keys() - {Key(namespace, row.member.entry.pod)}:
             return Cause.REASSIGNED, False
         # A pod that leaves the slices while it is terminating or unready has stopped.
         if row.cause in (Cause.TERMINATING, Cause.NOT_READY, Cause.DRIFT):
             return row.cause, False
-        return Cause.REMOVED, row.answers and self.port.pod_is_ready(row) is not False
+        return Cause.REMOVED, row.answers and all(owners.values())
 
 
 def _is_healthy(states: tuple[str, ...]) -> bool:

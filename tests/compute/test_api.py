@@ -230,18 +230,17 @@ def test_a_list_that_never_ends_is_a_failure(api, compute, tokens, calls, words)
     assert words in str(error)
 
 
-@pytest.mark.parametrize(("health", "status"), [(False, "SKIP"), (True, "SHOW")])
-def test_endpoints_are_listed_by_post_with_the_default_port_filled_in(api, compute, health, status):
+def test_endpoints_are_listed_by_post_with_the_default_port_filled_in(api, compute):
     url = f"{NEGS}/web/listNetworkEndpoints"
     first = {"networkEndpoint": {"ipAddress": ONE.ip, "port": ONE.port, "instance": ""}}
     second = {"networkEndpoint": {"ipAddress": TWO.ip}, "healths": [{"healthState": "HEALTHY"}, {}]}
     api.post(url, json={"items": [first], "nextPageToken": "2"})
     api.post(url, json={"items": [second]})
 
-    listed = compute.list_endpoints(Neg(REF, default_port=81), health=health)
+    listed = compute.list_endpoints(Neg(REF, default_port=81))
 
     assert listed == {ONE: (), (TWO.ip, 81): ("HEALTHY",)}
-    assert [json.loads(call.request.body) for call in api.calls] == [{"healthStatus": status}] * 2
+    assert [json.loads(call.request.body) for call in api.calls] == [{"healthStatus": "SHOW"}] * 2
 
 
 def test_a_half_read_list_is_a_failure(api, compute):

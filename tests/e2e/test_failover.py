@@ -149,6 +149,7 @@ def test_the_lease_has_the_settings_and_nothing_of_the_surroundings(world):
     assert json.loads(annotations[keys.LEASE_SETTINGS]) == {
         "allow-adopt": "shop=web-*",
         "cluster-id": "prod1",
+        "gate-settle": "0.5s",
         "namespaces": world.namespace,
         "neg-zones": f"{A},{B}",
         "project-id": world.cloud.project,

@@ -42,4 +42,4 @@ def test_the_address_belongs_to_the_liveliest_pod_and_serves_while_any_does(entr
 
 def test_a_ready_pod_owns_an_address_before_an_unready_one():
     for order in permutations((READY, UNREADY, STOPPED)):
-        assert pods_by_ip(slice_of(*order)) == {ADDRESS.ip: "ready"}
+        assert pods_by_ip(slice_of(*order)) == {ADDRESS.ip: READY}

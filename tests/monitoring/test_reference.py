@@ -2,7 +2,7 @@
 
 import re
 
-from negsync.controllers.gates.wait import Outcome
+from negsync.controllers.gates.decision import Outcome
 from prometheus_client import CollectorRegistry
 
 from negsync.model.errors import Fault

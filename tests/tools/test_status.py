@@ -47,7 +47,7 @@ def test_what_a_retired_zone_keeps_is_shown_with_the_reason(web):
     (service,) = status(web, neg_zones=A).json["services"]
     ((held,),) = (neg["held"] for neg in service["negs"] if neg["zone"] == B)
     assert held["endpoints"] == [f"{POD_B}:8080"]
-    assert "no longer configured" in held["reason"]
+    assert held["reason"] == "it does not work in its new NEG yet"
 
 
 def test_in_a_pipe_each_neg_is_one_plain_line(web):

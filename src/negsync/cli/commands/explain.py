@@ -147,12 +147,12 @@ def _show_links(trace: Trace, alike: list[Trace]) -> None:
     if alike:
         names = some(each.pod or each.node or each.endpoint for each in alike)
         say(f"The result is the same for {len(alike)} more: {names}")
+    if trace.held:
+        say(f"It stays attached for now, because {trace.held}")
     print_table(
         ["LINK", "STATE", "DETAIL"],
         ([each.link, Colored(each.verdict, _COLORS[each.verdict]), each.text] for each in trace.links),
     )
-    if trace.held:
-        say(f"It stays attached for now, because {trace.held}")
     if fix := trace.links[-1].mend:
         say(f"Fix: {fix}")
 

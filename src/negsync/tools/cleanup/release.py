@@ -8,7 +8,7 @@ from negsync.cloudcache.writer import Origin
 from negsync.kube.lease import Term
 from negsync.model.cloud import Verb
 from negsync.model.errors import NegsyncError
-from negsync.plan.observed import DRAINING_AFTER, ObservedState, ResourceState
+from negsync.plan.observed import DRAINING_AFTER, BackendState, ObservedState, ResourceState
 from negsync.plan.result import Plan
 from negsync.tools.cloud_view import POLL, CloudView, Planner
 
@@ -27,15 +27,12 @@ def run_releases(
         for subscriber in list(busy):
             observed, plan = planners[subscriber](plans[subscriber].memory, now := clock.now())
             plans[subscriber] = plan
-            drain = max(
-                [drain, *(each.service.drain_seconds for each in observed.backends.values() if each.service)]
-            )
+            backends = _in_use(observed)
+            drain = max([drain, *(each.service.drain_seconds for each in backends if each.service)])
             executor.execute(Origin(subscriber, EVERYONE), observed, plan, plan.steps)
             if any(step.write.verb is Verb.PATCH for step in plan.steps):
                 leaving.add(subscriber)
-            elif subscriber in leaving and not any(
-                each.pending or each.stale for each in observed.backends.values()
-            ):
+            elif subscriber in leaving and not any(each.pending or each.stale for each in backends):
                 # The delete that the backend service refused need not wait for its slow retry.
                 leaving.remove(subscriber)
                 cloud.cache.retry_now(subscriber, {Verb.DELETE})
@@ -44,11 +41,17 @@ def run_releases(
         clock.sleep(POLL * (1 + len(busy) / 10))
 
 
+def _in_use(observed: ObservedState) -> list[BackendState]:
+    """One that holds a NEG, but for which there is no grant, is never read."""
+    return [each for each in observed.backends.values() if each.ever_read or each.reading or each.failures]
+
+
 def _is_busy(cloud: CloudView, observed: ObservedState, plan: Plan, now: float) -> bool:
     """A drain is waited for only where negsync has a backend service to leave after it."""
-    states: list[ResourceState] = [*observed.backends.values(), *(observed.neg(neg.ref) for neg in plan.negs)]
+    backends = _in_use(observed)
+    states: list[ResourceState] = [*backends, *(observed.neg(neg.ref) for neg in plan.negs)]
     running = any(
-        observed.backends or each.write.verb is not Verb.DETACH or now < each.accepted + DRAINING_AFTER
+        backends or each.write.verb is not Verb.DETACH or now < each.accepted + DRAINING_AFTER
         for state in states
         for each in state.pending
     )

@@ -20,6 +20,7 @@ ROWS = {
     "large-service": growth.large_service,
     "ports": growth.ports,
     "waiting-pods": growth.waiting_pods,
+    "stalled": growth.stalled_handovers,
     "backends": growth.backends,
     "at-scale": large.at_scale,
     "gates": large.gates,

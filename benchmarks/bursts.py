@@ -79,7 +79,7 @@ def noisy_neighbour(bench: Bench) -> Iterator[Figure]:
             noisy.fill_cloud()
             rig.operations_take(0.5)
             with rig.running(controller, {"NEGSYNC_COMPUTE_WRITES_PER_MINUTE": "300"}):
-                rig.until_quiet()
+                rig.until_settled()
                 started, sent = time.monotonic(), {}
                 for round in range(20):
                     time.sleep(max(0.0, started + 2 * round - time.monotonic()))
@@ -106,7 +106,7 @@ def drains(bench: Bench) -> Iterator[Figure]:
                 for zone in ZONES:
                     rig.emulator("POST", "backends", service=name, zone=zone, neg=name)
             with rig.running(controller, UNLIMITED) as running:
-                rig.until_quiet()
+                rig.until_settled()
                 calm = statistics.median(sample(rig, population, others)[0])
                 for _ in range(3):
                     in_parallel(lambda name: population.change(name, remove=1), draining)
@@ -122,13 +122,13 @@ def drains(bench: Bench) -> Iterator[Figure]:
 def storm(bench: Bench) -> Iterator[Figure]:
     def measure(controller: Controller) -> Sequence[float]:
         with rig.running(controller):
-            rig.until_quiet()
+            rig.until_settled()
             started = time.monotonic()
             for index in range(500):
                 time.sleep(max(0.0, started + index * 0.0098 - time.monotonic()))
                 last, _ = population.change(name, add=1, remove=1)
             requests = rig.collect(lambda found: last in arrivals(found), "the last change")
-            return [len(writes_in(requests + rig.until_quiet(3)))]
+            return [len(writes_in(requests + rig.until_settled()))]
 
     with fresh_rig() as rig:
         population = Population(rig)

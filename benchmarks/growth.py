@@ -4,15 +4,17 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 
-from benchmarks.controllers import Bench, Controller
+from benchmarks.controllers import THIS, Bench, Controller
 from benchmarks.figures import Figure, ratio
 from benchmarks.latency import arrivals
 from benchmarks.population import Population, in_parallel
-from benchmarks.rig import UNLIMITED, fresh_rig, of_method
+from benchmarks.rig import UNLIMITED, fresh_rig, of_method, wait_until, writes_in
 from negsync.model import keys
 from negsync.sandbox.manifests import ZONES
 
 _GATES = UNLIMITED | {"NEGSYNC_READINESS_GATES": "true"}
+# Two of the periods in which a stalled handover reads health once.
+_REST = 60
 
 
 def large_service(bench: Bench) -> Iterator[Figure]:
@@ -87,6 +89,37 @@ def waiting_pods(bench: Bench) -> Iterator[Figure]:
     few, many = costs
     yield Figure("2,000 pods wait at a gate: CPU in a leader's first 15 s", many, "ms")
     yield Figure("  against 200 pods", ratio(many, few), "x", 12)
+
+
+def stalled_handovers(bench: Bench) -> Iterator[Figure]:
+    """Only this checkout takes part, because a release that gives up on a handover has none that stall."""
+    others = (None,) * (len(bench.controllers) - 1)
+    few, many = ((_cpu_while_stalled(count), *others) for count in (20, 200))
+    yield Figure("200 handovers are stalled: CPU at rest", many, "%", 5)
+    yield Figure("  20 handovers", few, "%")
+    yield Figure("  200 against 20", ratio(many, few), "x", 12)
+
+
+def _cpu_while_stalled(count: int) -> float:
+    """As a percentage of one core."""
+    with fresh_rig() as rig:
+        population = Population(rig)
+        names = population.add("svc", count, 6)
+        population.fill_cloud()
+        for name in names:
+            rig.emulator("POST", "backendServices", name=name, shows_health=True)
+            for zone in ZONES:
+                rig.emulator("POST", "backends", service=name, zone=zone, neg=name)
+        with rig.running(THIS, UNLIMITED) as running:
+            rig.until_quiet()
+            in_parallel(population.swap_to_unready, names)
+            wait_until(lambda: population.count_with_reason("HandoverStalled") == count, "stalls", interval=2)
+            running.until_idle()
+            before = running.cpu()
+            time.sleep(_REST)
+            cpu = running.cpu() - before
+            assert not writes_in(rig.requests()), "a handover has ended"
+    return 100 * cpu / _REST
 
 
 def backends(bench: Bench) -> Iterator[Figure]:

@@ -24,7 +24,7 @@ def one_change(bench: Bench) -> Iterator[Figure]:
     def measure(controller: Controller) -> Sequence[float]:
         with rig.running(controller, UNLIMITED) as running:
             rig.collect(lambda found: len(found) >= 3000, "the start-up checks")
-            rig.until_quiet()
+            rig.until_settled()
             before = running.cpu()
             latencies, requests = sample(rig, population, list(itertools.islice(in_turn, _CHANGES)))
             calls = Counter(each["method"] for each in requests + rig.until_quiet(_LAST_EVENT))
@@ -73,7 +73,8 @@ def start_up(bench: Bench) -> Iterator[Figure]:
 def at_scale(bench: Bench) -> Iterator[Figure]:
     def rest(controller: Controller) -> Sequence[float]:
         with rig.running(controller, UNLIMITED) as running:
-            checks = rig.collect(lambda found: len(found) >= 3000, "the start-up checks") + rig.until_quiet()
+            checks = rig.collect(lambda found: len(found) >= 3000, "the start-up checks")
+            checks += rig.until_settled()
             before = running.cpu()
             time.sleep(_REST)
             cpu, reads = (running.cpu() - before) / _REST, len(rig.requests()) * 60 / _REST

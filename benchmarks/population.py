@@ -100,6 +100,16 @@ class Population:
         sent = self._rig.write("PUT", manifests.path("EndpointSlice", self._namespace, f"{name}-0"), body)
         return entries[-1]["addresses"][0], sent
 
+    def swap_to_unready(self, name: str) -> None:
+        """As when the selector is changed to pods that never become ready."""
+        self._first[name] = [self._endpoint(name, ready=False) for _ in self._first[name]]
+        self.change(name)
+
+    def count_with_reason(self, reason: str) -> int:
+        services = self._rig.kube.get(manifests.path("Service", self._namespace))["items"]
+        conditions = (each for service in services for each in service["status"].get("conditions", ()))
+        return sum(each["reason"] == reason for each in conditions)
+
     def _add_slices(self, service: str, entries: list[Manifest], ports: int) -> None:
         self._first[service] = entries[:_SLICE_SIZE]
         self._ports[service] = numbers = {f"port-{index}": 8080 + index for index in range(ports)}

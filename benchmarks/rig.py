@@ -27,6 +27,9 @@ UNLIMITED = {"NEGSYNC_COMPUTE_READS_PER_MINUTE": "1000000", "NEGSYNC_COMPUTE_WRI
 # The drift checks, which go on whatever else happens.
 PERIODIC = ("list", "aggregatedList")
 
+# A little over the default of --gate-settle.
+_SETTLE = 32
+
 Request = dict[str, Any]
 
 
@@ -134,6 +137,15 @@ class Rig:
             found += latest
             if all(each["method"] in PERIODIC for each in latest):
                 return found
+
+    def until_settled(self) -> list[Request]:
+        """Where no health is shown, an endpoint works only after --gate-settle, also for a new leader.
+
+        Until then detaches wait, and each Service has another plan to come.
+        """
+        found = self.until_quiet()
+        time.sleep(_SETTLE)
+        return found + self.until_quiet()
 
     @contextmanager
     def running(

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 import pytest
-from negsync.plan.endpoints.history import Cause
 
 from negsync.cli import negsync
 from negsync.config.options import options_of
 from negsync.config.settings import Settings
 from negsync.model import keys
 from negsync.model.problems import Reason
+from negsync.plan.endpoints.table import Cause
 
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -2,9 +2,9 @@
 
 import re
 
-from negsync.controllers.gates.decision import Outcome
 from prometheus_client import CollectorRegistry
 
+from negsync.controllers.gates.decision import Outcome
 from negsync.model.errors import Fault
 from negsync.runtime.metrics import Metrics, SampledGauge
 from tests.support.tools import ROOT

@@ -167,7 +167,10 @@ class Settings(ProcessSettings, _CloudSettings):
         "BOOL", values.boolean, "false", "Also serve Services that carry GKE's and Autoneg's annotations."
     )
     take_over: tuple[str, ...] = option(
-        "UID,...", values.list_of(values.uid), "", "Former clusters whose NEGs are now this one's."
+        "UID,...",
+        values.list_of(values.uid),
+        "",
+        "Former clusters whose NEGs are now this one's. Their endpoints stay until a new one works.",
     )
     orphans: str = option(
         "delete|report",
@@ -181,7 +184,10 @@ class Settings(ProcessSettings, _CloudSettings):
     )
     readiness_gates: bool = option("BOOL", values.boolean, "false", "Manage the pod readiness gate.")
     gate_settle: float = option(
-        "DURATION", values.duration, "30s", "How long a pod must be attached where no health is shown."
+        "DURATION",
+        values.duration,
+        "30s",
+        "How long an endpoint must be attached to count as working, where no health is shown.",
     )
     gate_timeout: float | None = option(
         "DURATION",
@@ -197,7 +203,7 @@ class Settings(ProcessSettings, _CloudSettings):
         "DURATION",
         values.duration,
         "30s",
-        "The longest that a port's last endpoints wait for their replacement; 0s is off.",
+        "How long a handover waits before it is reported, or drops endpoints not known to work; 0s is off.",
     )
     exclude_zones: tuple[str, ...] = option(
         "ZONE,...",

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import requests
+import responses
 
 from negsync.compute.api import WithdrawnError, may_use_negs_of
 from negsync.compute.client import Operation
@@ -24,7 +25,7 @@ from negsync.model.cloud import (
     Verb,
 )
 from negsync.model.errors import CloudError, Fault
-from tests.support.mock_http import mock_http
+from tests.harness.wiring import request_for
 from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics
 
 HOST = "http://127.0.0.1:1"
@@ -45,7 +46,7 @@ FOREIGN_BACKEND = {"group": "theirs", "fieldFromTheFuture": {"a": 1}}
 
 @pytest.fixture
 def api():
-    with mock_http() as mock:
+    with responses.RequestsMock() as mock:
         yield mock
 
 
@@ -121,6 +122,7 @@ def test_each_write_is_one_exact_request(api, compute, write, method, url, body)
     assert uuid.UUID(request.params["requestId"]).version == 4
     assert "Authorization" not in request.headers
     assert request.req_kwargs["timeout"] == pytest.approx((4, 30), abs=1)
+    assert request_for(write) == (method, url.removeprefix(f"{BASE}/"), body)
 
 
 @pytest.mark.parametrize(

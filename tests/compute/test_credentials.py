@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import responses
 
 from negsync.compute.credentials import Credentials
 from negsync.config.settings import Settings
@@ -17,7 +18,6 @@ from negsync.model.errors import CloudError, Fault, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.sandbox.emulator import EmulatorServer
 from tests.support.google import AUDIENCE, Federation, certificate_of, serving
-from tests.support.mock_http import mock_http
 from tests.support.network import old_style_certificates, tunnel
 from tests.support.stepped import PROJECT, SteppedClock, compute_on, new_metrics
 from tests.support.waiting import eventually
@@ -192,7 +192,7 @@ def test_the_library_calls_nothing_but_the_token_server(federation, clock):
     negs = f"{UNUSED_PORT}/compute/v1/projects/{PROJECT}/zones/{A}/networkEndpointGroups"
     before = set(threading.enumerate())
     # It records every request, to any host, and lets none out.
-    with mock_http() as mock:
+    with responses.RequestsMock() as mock:
         mock.post(f"{UNUSED_PORT}/v1/token", json={"access_token": "federated", "expires_in": 3600})
         mock.post(impersonation, json={"accessToken": "borrowed", "expireTime": "2999-01-01T00:00:00Z"})
         mock.post(negs, json={"name": "op-1"})
@@ -367,7 +367,7 @@ def test_a_metadata_server_is_never_asked_through_a_proxy(federation, tmp_path, 
 def test_an_outage_of_impersonation_is_not_taken_for_a_refusal(federation, clock, status, fault):
     impersonation = f"{UNUSED_PORT}/v1/projects/-/serviceAccounts/a@b.example:generateAccessToken"
     federation.write_credentials(UNUSED_PORT, service_account_impersonation_url=impersonation)
-    with mock_http() as mock:
+    with responses.RequestsMock() as mock:
         mock.post(f"{UNUSED_PORT}/v1/token", json={"access_token": "federated", "expires_in": 3600})
         mock.post(impersonation, status=status, json={"error": {"code": status}})
         assert failure_of(Credentials(clock).refresh).fault is fault

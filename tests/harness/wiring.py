@@ -12,10 +12,10 @@ from prometheus_client import CollectorRegistry
 
 from negsync.annotations.names import generated_name
 from negsync.compute.api import Compute
-from negsync.compute.client import TIMEOUT, ComputeClient, Operation, path_of
+from negsync.compute.client import TIMEOUT, WAIT_TIMEOUT, Operation, path_of, scope_of
 from negsync.compute.errors import classify, error_from_reply
 from negsync.compute.rate_limiter import RateLimiter
-from negsync.compute.wire import WireOperation
+from negsync.compute.wire import WireNeg, WireOperation
 from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build
 from negsync.config.settings import Settings
@@ -23,7 +23,7 @@ from negsync.controllers.manager import Manager
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.decode.objects import decode_node, decode_pod, decode_service, decode_slice
 from negsync.kube.lease import Term
-from negsync.model.cloud import Create, Delete
+from negsync.model.cloud import Change, Create, Delete
 from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import LIST_LAG
 from negsync.runtime.metrics import Metrics
@@ -121,9 +121,6 @@ class DirectClient:
         self._timeline = timeline
         self._jobs = jobs
 
-    def load_sdk(self):
-        pass
-
     def authorize(self):
         if not self._jobs.alive:
             raise Crashed
@@ -143,18 +140,21 @@ class DirectClient:
             raise error_from_reply(answer.status, data)
         return msgspec.json.decode(data, type=reply)
 
-    def send(self, write, request_id):
-        """Creates and deletes would go through the SDK, so their requests are made here."""
-        if not isinstance(write, Create | Delete):
-            return ComputeClient.send(self, write, request_id)
-        method, path, body, neg = "DELETE", path_of(write.resource), None, write.neg
-        if isinstance(write, Create):
-            method, path = "POST", path.rpartition("/")[0]
-            body = {"name": neg.ref.name, "description": neg.description, "network": neg.network}
-            body["networkEndpointType"] = neg.type
-        return Operation.of(
-            self.call(WireOperation, method, path, {"requestId": request_id}, body), write.resource
-        )
+    def get_neg(self, ref):
+        return self.call(WireNeg, "GET", path_of(ref))
+
+    def get_operation(self, operation, wait):
+        path = f"{scope_of(operation.resource)}/operations/{operation.name}"
+        if wait:
+            reply = self.call(WireOperation, "POST", f"{path}/wait", timeout=WAIT_TIMEOUT)
+        else:
+            reply = self.call(WireOperation, "GET", path)
+        return Operation.of(reply, operation.resource)
+
+    def prepare(self, write, request_id):
+        method, path, body = request_for(write)
+        query = {"requestId": request_id}
+        return lambda: Operation.of(self.call(WireOperation, method, path, query, body), write.resource)
 
     def _wait(self, operation_path, deadline):
         """Blocks until the operation is done, or the cloud ends the long poll."""
@@ -174,6 +174,21 @@ class DirectClient:
             self.authorize()
             if seconds > left:
                 raise CloudError(Fault.UNAVAILABLE, "no reply in time")
+
+
+def request_for(write):
+    """The method, path and body that the real client sends. The tests of that client check this."""
+    path = path_of(write.resource)
+    if isinstance(write, Change):
+        endpoints = [{"ipAddress": ip, "port": port} for ip, port in sorted(write.endpoints)]
+        return "POST", f"{path}/{write.verb}NetworkEndpoints", {"networkEndpoints": endpoints}
+    if isinstance(write, Create):
+        neg = write.neg
+        body = {"name": neg.ref.name, "description": neg.description, "network": neg.network}
+        return "POST", path.rpartition("/")[0], body | {"networkEndpointType": neg.type}
+    if isinstance(write, Delete):
+        return "DELETE", path, None
+    return "PATCH", path, {"fingerprint": write.before.fingerprint, "backends": list(write.backends)}
 
 
 def _slow_reply(random):

@@ -7,7 +7,7 @@ import time
 from prometheus_client import CollectorRegistry
 
 from negsync.compute.api import Compute
-from negsync.compute.client import ComputeClient
+from negsync.compute.client import ComputeClient, Transport
 from negsync.compute.rate_limiter import RateLimiter
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
@@ -58,7 +58,7 @@ def new_metrics():
 def compute_on(url, clock, *, credentials=None, metrics=None, reads=1000, writes=1000):
     metrics = metrics or new_metrics()
     budget = RateLimiter(reads, writes, 10, clock, metrics)
-    return Compute(ComputeClient(url, PROJECT, credentials), budget, clock, metrics)
+    return Compute(ComputeClient(Transport(url), PROJECT, credentials), budget, clock, metrics)
 
 
 def jump(controller, seconds):

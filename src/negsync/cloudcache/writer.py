@@ -12,7 +12,7 @@ from negsync.cloudcache.slots import Slots
 from negsync.compute.api import Compute, WithdrawnError
 from negsync.compute.client import scope_of
 from negsync.kube.lease import Term
-from negsync.model.cloud import Change, Create, Delete, Verb, Write
+from negsync.model.cloud import Change, Delete, Verb, Write
 from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
 from negsync.model.problems import some
@@ -73,16 +73,10 @@ class Writer:
         self._metrics = metrics
         self._operations = Operations(cache, dispatcher, scheduler, clock)
         self.in_flight, self._detaches = Slots(MAX_IN_FLIGHT), Slots(MAX_DETACHES)
-        # The first creates and deletes wait for the SDK to load, and must leave threads for the endpoints.
-        self._sdk_writers = Slots(dispatcher.writers.size * 2 // 3)
 
     def task(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        begin, uses_sdk = (
-            partial(self._begin, origin, plan, seen, steps),
-            isinstance(steps[0].write, Create | Delete),
-        )
-        threads = (self._dispatcher.writers, *[self._sdk_writers] * uses_sdk)
+        begin, threads = partial(self._begin, origin, plan, seen, steps), (self._dispatcher.writers,)
         needs, scope = self._slots_for(steps[0].write), scope_of(seen.ref)
         return Task(
             ("write", seen.ref), origin.service, scope, "write", steps[0].urgent, begin, threads, needs
@@ -135,8 +129,6 @@ class Writer:
 
     def _confirm(self, delete: Delete, compute: Compute) -> None:
         """Since the zone was last listed, someone else may have made another NEG of this name."""
-        # Nothing slow may come between this check and the delete.
-        compute.client.load_sdk()
         if (current := compute.get_neg(delete.resource)) != delete.neg:
             self._cache.neg_replaced(delete.resource, current)
             raise WithdrawnError(sent=False)

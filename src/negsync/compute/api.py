@@ -17,8 +17,6 @@ from negsync.model.cloud import (
     Backend,
     BackendService,
     BackendServiceRef,
-    Create,
-    Delete,
     Endpoint,
     Neg,
     NegRef,
@@ -32,8 +30,6 @@ R = TypeVar("R")
 P = TypeVar("P", bound=wire.Page)
 
 _ATTEMPTS = 3
-# Google ends a wait after two minutes.
-_WAIT_TIMEOUT = 130.0
 # A list of 250,000 items is far beyond any quota.
 _MOST_PAGES = 500
 # A page may be empty, and then its token may be the one that it was asked for with.
@@ -114,7 +110,7 @@ class Compute:
         return found.neg_quota if found else None
 
     def get_neg(self, ref: NegRef) -> Neg | None:
-        found = self._find("get", wire.WireNeg, path_of(ref))
+        found = self._unless_missing("get", path_of(ref), lambda: self.client.get_neg(ref))
         return found.in_zone(ref.zone) if found else None
 
     def get_backend_service(self, ref: BackendServiceRef) -> BackendService | None:
@@ -138,12 +134,9 @@ class Compute:
             members.update(page.members(neg.default_port))
         return members
 
-    def send(self, write: Write, allowed: Callable[[], bool]) -> Operation:
+    def send(self, write: Write, allowed: Callable[[], bool], request_id: str | None = None) -> Operation:
         """Asks `allowed` as the last thing before each attempt. All attempts share one request ID."""
-        if isinstance(write, Create | Delete):
-            # Nothing slow may come between `allowed` and the request.
-            self.client.load_sdk()
-        request_id = str(uuid.uuid4())
+        request = self.client.prepare(write, request_id or str(uuid.uuid4()))
         sent = False
         unanswered: CloudError | None = None
 
@@ -153,7 +146,7 @@ class Compute:
                 raise WithdrawnError(sent)
             sent = True
             try:
-                return self.client.send(write, request_id)
+                return request()
             except CloudError as error:
                 unanswered = error if error.fault is Fault.UNAVAILABLE else unanswered
                 raise
@@ -169,24 +162,20 @@ class Compute:
     def wait(self, operation: Operation) -> Operation:
         """May return before the operation is done."""
         path = f"{scope_of(operation.resource)}/operations/{operation.name}/wait"
-        reply = self._call(
-            "wait",
-            "read",
-            path,
-            lambda: self.client.call(wire.WireOperation, "POST", path, timeout=_WAIT_TIMEOUT),
-        )
-        return Operation.of(reply, operation.resource)
+        return self._call("wait", "read", path, lambda: self.client.get_operation(operation, wait=True))
 
     def get_operation(self, operation: Operation) -> Operation:
         path = f"{scope_of(operation.resource)}/operations/{operation.name}"
-        reply = self._call(
-            "getOperation", "read", path, lambda: self.client.call(wire.WireOperation, "GET", path)
+        return self._call(
+            "getOperation", "read", path, lambda: self.client.get_operation(operation, wait=False)
         )
-        return Operation.of(reply, operation.resource)
 
     def _find(self, method: str, reply: type[R], path: str) -> R | None:
+        return self._unless_missing(method, path, lambda: self.client.call(reply, "GET", path))
+
+    def _unless_missing(self, method: str, path: str, request: Callable[[], R]) -> R | None:
         try:
-            return self._call(method, "read", path, lambda: self.client.call(reply, "GET", path))
+            return self._call(method, "read", path, request)
         except CloudError as error:
             if error.fault is Fault.NOT_FOUND:
                 return None

@@ -1,30 +1,34 @@
 """Sends single Compute API requests, with a deadline and no retry. Every failure is a `CloudError`.
 
-NEGs are created and deleted through google-cloud-compute's `*_unary` calls, because its operation objects
-ignore the configured endpoint. The rest is raw JSON on the same connections. The SDK takes ten times the CPU
-for a page or a batch of endpoints, and drops the fields of a backend service that it does not know.
+Calls about one NEG or one operation go through google-cloud-compute. The rest is raw JSON on the same
+session, because the SDK takes a hundred times the CPU to decode a list, and drops the fields of a backend
+service that it does not know.
 """
 
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 import urllib3
-from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
 
 from negsync.compute.credentials import Credentials
 from negsync.compute.errors import classify
-from negsync.compute.transport import Transport
-from negsync.compute.wire import WireOperation
-from negsync.model.cloud import BackendServiceRef, Change, Create, Delete, Patch, Resource, Write
+from negsync.compute.session import Session, caller
+from negsync.compute.wire import WireNeg, WireOperation
+from negsync.model.cloud import BackendServiceRef, NegRef, Patch, Resource, Write
 from negsync.model.errors import CloudError, Fault
+
+if TYPE_CHECKING:
+    from negsync.compute.sdk import Sdk
 
 R = TypeVar("R")
 
 TIMEOUT = 30.0
+# Google ends a wait after two minutes.
+WAIT_TIMEOUT = 130.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Operation:
 
     @classmethod
     def of(cls, wire: WireOperation, resource: Resource) -> "Operation":
+        if not wire.name:
+            raise CloudError(Fault.UNAVAILABLE, "the Compute API answered with no operation")
         error = None
         if wire.error is not None or wire.http_error_status_code >= 400:
             details = wire.error.errors if wire.error else []
@@ -55,25 +61,26 @@ def path_of(resource: Resource) -> str:
     return f"{scope_of(resource)}/{collection}/{resource.name}"
 
 
+class Transport:
+    """The connections and the SDK's clients for one endpoint. Any number of projects can share it."""
+
+    def __init__(self, endpoint: str) -> None:
+        self.session = Session(endpoint)
+
+    @cached_property
+    def sdk(self) -> "Sdk":
+        """The import takes 60 MiB and most of a second, which a command that only lists need not pay."""
+        from negsync.compute.sdk import Sdk
+
+        return Sdk(self.session)
+
+
 class ComputeClient:
-    def __init__(self, endpoint: str, project: str, credentials: Credentials | None) -> None:
+    def __init__(self, transport: Transport, project: str, credentials: Credentials | None) -> None:
+        self.transport = transport
         self.project = project
-        self._endpoint = endpoint
+        self._endpoint = transport.session.endpoint
         self._credentials = credentials
-        self._transport = Transport(endpoint, credentials)
-        self._negs: Any = None
-        self._loading = threading.Lock()
-
-    def load_sdk(self) -> None:
-        """Only creates and deletes need the SDK, which takes 60 MiB and as long to import as all the rest.
-
-        So a replica that stands by never loads it, and a leader that has restarted catches up first.
-        """
-        with self._loading:
-            if self._negs is None:
-                from negsync.compute import sdk
-
-                self._negs = sdk.neg_client(self._endpoint, self._transport)
 
     def authorize(self) -> None:
         """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""
@@ -91,48 +98,42 @@ class ComputeClient:
     ) -> R:
         """`path` is below the project, or starts with `projects/`."""
         path = path if path.startswith("projects/") else f"projects/{self.project}/{path}"
-        with self._transport_errors():
+        with self._calling():
             url = f"{self._endpoint}/compute/v1/{path}"
             data = None if body is None else msgspec.json.encode(body)
-            response = self._transport.request(method, url, params=query, data=data, timeout=timeout)
+            response = self.transport.session.request(method, url, params=query, data=data, timeout=timeout)
             return msgspec.json.decode(response.content, type=reply)
 
-    def send(self, write: Write, request_id: str) -> Operation:
-        """For a create or a delete, `load_sdk` must have been called."""
-        path, query = path_of(write.resource), {"requestId": request_id}
-        if isinstance(write, Change):
-            endpoints = [{"ipAddress": ip, "port": port} for ip, port in sorted(write.endpoints)]
-            path += f"/{write.verb}NetworkEndpoints"
-            wire = self.call(WireOperation, "POST", path, query, {"networkEndpoints": endpoints})
-        elif isinstance(write, Patch):
-            body = {"fingerprint": write.before.fingerprint, "backends": list(write.backends)}
-            wire = self.call(WireOperation, "PATCH", path, query, body)
-        else:
-            with self._transport_errors():
-                operation = self._create_or_delete(write, request_id)
-                fields = MessageToDict(type(operation).pb(operation))
-                wire = msgspec.convert({"name": ""} | fields, WireOperation)
-        if not wire.name:
-            raise CloudError(Fault.UNAVAILABLE, "the Compute API answered with no operation")
-        return Operation.of(wire, write.resource)
+    def get_neg(self, ref: NegRef) -> WireNeg:
+        with self._calling():
+            return self.transport.sdk.get_neg(self.project, ref, TIMEOUT)
 
-    def _create_or_delete(self, write: Create | Delete, request_id: str) -> Any:
-        neg, (zone, name) = write.neg, write.resource
-        request: dict[str, Any] = {"project": self.project, "zone": zone, "request_id": request_id}
-        if isinstance(write, Delete):
-            return self._negs.delete_unary(
-                request | {"network_endpoint_group": name}, retry=None, timeout=TIMEOUT
-            )
-        request["network_endpoint_group_resource"] = {
-            "name": name,
-            "description": neg.description,
-            "network": neg.network,
-            "network_endpoint_type": neg.type,
-        }
-        return self._negs.insert_unary(request, retry=None, timeout=TIMEOUT)
+    def get_operation(self, operation: Operation, wait: bool) -> Operation:
+        resource, timeout = operation.resource, WAIT_TIMEOUT if wait else TIMEOUT
+        with self._calling():
+            reply = self.transport.sdk.get_operation(self.project, resource, operation.name, wait, timeout)
+        return Operation.of(reply, resource)
+
+    def prepare(self, write: Write, request_id: str) -> Callable[[], Operation]:
+        """Builds the request now, so that nothing slow comes between the Lease check and each attempt."""
+        request: Callable[[], WireOperation]
+        if isinstance(write, Patch):
+            path, query = path_of(write.resource), {"requestId": request_id}
+            body = {"fingerprint": write.before.fingerprint, "backends": list(write.backends)}
+            request = partial(self.call, WireOperation, "PATCH", path, query, body)
+        else:
+            request = self.transport.sdk.prepare(self.project, write, request_id, TIMEOUT)
+
+        def send() -> Operation:
+            with self._calling():
+                return Operation.of(request(), write.resource)
+
+        return send
 
     @contextmanager
-    def _transport_errors(self) -> Iterator[None]:
+    def _calling(self) -> Iterator[None]:
+        """Gives the session this project's credentials, and turns its failures into a `CloudError`."""
+        caller.set(self._credentials)
         # The causes are named by type: their texts hold object addresses, and would differ each time.
         try:
             yield
@@ -141,7 +142,7 @@ class ComputeClient:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 message += "; if a private CA signs its certificate, name that CA's file in SSL_CERT_FILE"
             raise CloudError(Fault.UNAVAILABLE, message) from error
-        except (msgspec.DecodeError, ParseError, UnicodeError) as error:
+        except (msgspec.DecodeError, UnicodeError) as error:
             raise CloudError(
                 Fault.UNAVAILABLE, f"{self._endpoint} sent a reply that is unreadable"
             ) from error

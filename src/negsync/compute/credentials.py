@@ -14,8 +14,8 @@ import google.auth.exceptions
 import google.auth.transport.requests
 import requests
 
+from negsync.compute.connections import GoogleAdapter
 from negsync.compute.errors import CredentialsError, redact
-from negsync.compute.trust import TrustingAdapter
 from negsync.model.errors import Fault, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
@@ -32,7 +32,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 class _TokenSession(requests.Session):
     def __init__(self) -> None:
         super().__init__()
-        self.mount("https://", TrustingAdapter())
+        self.mount("https://", GoogleAdapter())
         # The last request got no reply, a 429 or a 5xx. For some credentials, the library's error hides that.
         self.met_outage = False
 

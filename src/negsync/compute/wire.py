@@ -176,17 +176,17 @@ class _ErrorDetail(_Wire):
     message: str = ""
 
 
-class _Error(_Wire):
+class Error(_Wire):
     message: str = ""
     errors: list[_ErrorDetail] = []
 
 
 class ErrorReply(_Wire):
-    error: _Error
+    error: Error
 
 
 class WireOperation(_Wire):
     name: str
     status: str = ""
     http_error_status_code: int = 0
-    error: _Error | None = None
+    error: Error | None = None

@@ -3,7 +3,7 @@
 import os
 
 from negsync.compute.api import Compute
-from negsync.compute.client import ComputeClient
+from negsync.compute.client import ComputeClient, Transport
 from negsync.compute.credentials import Credentials, own_region
 from negsync.compute.rate_limiter import RateLimiter
 from negsync.config.cluster import ClusterConfig
@@ -25,7 +25,8 @@ def connect_compute(settings: Settings, clock: Clock, metrics: Metrics) -> Compu
         raise NegsyncError("the Google Cloud project is not known; set --project-id")
     limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
     limiter = RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, clock, metrics)
-    return Compute(ComputeClient(settings.compute_endpoint, project, credentials), limiter, clock, metrics)
+    client = ComputeClient(Transport(settings.compute_endpoint), project, credentials)
+    return Compute(client, limiter, clock, metrics)
 
 
 def discover_config(settings: Settings, kube: KubeClient, compute: Compute) -> ClusterConfig:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
+# The SDK is loaded at the start, so that no write ever waits for it.
+import negsync.compute.sdk  # noqa: F401
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from prometheus_client import ProcessCollector, disable_created_metrics
 from negsync.config.settings import ProcessSettings
 from negsync.runtime.logs import configure_logging, log
 from negsync.runtime.process import Process
+from negsync.runtime.stderr import NonBlockingOutput
 
 # A pod has 30 s to end. Handing over the Lease takes under a second, unless the API server hangs.
 _SHUTDOWN_SECONDS = 10
@@ -23,6 +25,8 @@ def daemon(settings: ProcessSettings) -> Iterator[Process]:
     """Serves the probes before the SDKs are imported: on a tenth of a core, that takes many seconds."""
     # Start-up makes many objects that last, and negsync makes few cycles, so collections can be far apart.
     gc.set_threshold(20_000, 20, 20)
+    # This also covers tracebacks: a thread that blocked while dying would pass for alive.
+    sys.stderr = NonBlockingOutput(2)
     configure_logging(settings.log_level, settings.log_format)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     process = Process()

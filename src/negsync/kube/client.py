@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -35,6 +36,8 @@ _CONNECT_TIMEOUT = 5.0
 _PATIENCE = 30.0
 # A page is held whole, more than once, while it is read. That sets the process's peak memory.
 _PAGE_SIZE = 100
+# Credentials that arrive expired, as when clocks disagree, are still used for this long.
+_LEAST_LIFETIME = 10.0
 
 
 class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
@@ -48,6 +51,15 @@ class _Page(msgspec.Struct):
 
 
 _decode_page = msgspec.json.Decoder(_Page).decode
+
+
+@dataclass
+class _Connection:
+    api: ApiClient
+    # The Unix time when its credentials expire.
+    expires: float
+    # Why the last attempt to replace it failed.
+    failure: KubeError | None = None
 
 
 class KubeClient:
@@ -66,12 +78,8 @@ class KubeClient:
         self._shared = [self._connect()]
 
     @property
-    def _api(self) -> ApiClient:
-        return self._shared[0]
-
-    @property
     def host(self) -> str:
-        return str(self._api.configuration.host)
+        return str(self._shared[0].api.configuration.host)
 
     def without_waiting(self) -> Self:
         """For a caller that retries by itself. A throttled request fails at once, until its wait is over."""
@@ -145,11 +153,13 @@ class KubeClient:
         with self._transport_errors():
             while True:
                 self._wait_for_turn((method, path), give_up)
-                api = self._api
-                response = send(api)
+                connection = self._shared[0]
+                if time.time() >= connection.expires:
+                    connection = self._reload(connection)
+                response = send(connection.api)
                 if response.status == 401:
                     response.drain_conn()
-                    response = send(self._reload(api))
+                    response = send(self._reload(connection).api)
                 if 200 <= response.status < 300:
                     return response
                 if not self._throttle.note((method, path), response):
@@ -171,22 +181,30 @@ class KubeClient:
                 status, f"the Kubernetes API is overloaded: it answered {status}, and asks for a wait"
             )
 
-    def _connect(self) -> ApiClient:
-        configuration, self.context, self.namespace = load_configuration(*self._source)
-        return transport.connect(configuration)
+    def _connect(self) -> _Connection:
+        configuration, self.context, self.namespace, expires = load_configuration(*self._source)
+        return _Connection(transport.connect(configuration), max(expires, time.time() + _LEAST_LIFETIME))
 
-    def _reload(self, refused: ApiClient) -> ApiClient:
-        """Reads the credentials again, once for all the threads that were refused together."""
+    def _reload(self, stale: _Connection) -> _Connection:
+        """Reads the credentials again, once for all the threads that need new ones together."""
+        earlier_failure = stale.failure
         with self._reload_lock:
-            if self._api is refused:
-                # Someone may have switched contexts since: that must never move us to another cluster.
-                context = None if self.context == "in-cluster" else self.context
-                self._source = (self._source[0], context)
-                api = self._connect()
-                if api.configuration.host != self.host:
+            if self._shared[0] is not stale:
+                return self._shared[0]
+            # Otherwise each waiting thread would wait out a hanging plugin in turn.
+            if stale.failure and stale.failure is not earlier_failure:
+                raise stale.failure
+            # Someone may have switched contexts since: that must never move us to another cluster.
+            self._source = (self._source[0], None if self.context == "in-cluster" else self.context)
+            try:
+                fresh = self._connect()
+                if fresh.api.configuration.host != self.host:
                     raise KubeError(401, f"context {self.context} now names another server; restart negsync")
-                self._shared[0] = api
-            return self._api
+            except KubeError as error:
+                stale.failure = error
+                raise
+            self._shared[0] = fresh
+            return fresh
 
     @contextmanager
     def _transport_errors(self) -> Iterator[None]:

@@ -2,16 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 from kubernetes.client.configuration import Configuration
 from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
+from negsync.kube.plugin import PluginError, run_plugin
 from negsync.model.errors import KubeError
 
-_PLUGIN_KEYS = ("exec", "auth-provider")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class Loaded(NamedTuple):
+    configuration: Configuration
+    context: str
+    # The namespace that kubectl would use.
+    namespace: str
+    # The Unix time from which the credentials have to be loaded again.
+    expires: float = float("inf")
 
 
 def own_namespace() -> str:
@@ -19,8 +29,7 @@ def own_namespace() -> str:
     return os.environ.get("POD_NAMESPACE") or mounted or "hybrid-neg-system"
 
 
-def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str, str]:
-    """Returns the SDK's configuration, the context's name, and the namespace that kubectl would use."""
+def load_configuration(kubeconfig: str | None, context: str | None) -> Loaded:
     configuration = Configuration()
     paths = kubeconfig or os.environ.get("KUBECONFIG")
     in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -28,8 +37,8 @@ def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Con
     try:
         if in_cluster:
             load_incluster_config(client_configuration=configuration)
-            return configuration, "in-cluster", own_namespace()
-        return configuration, *_load_kubeconfig(configuration, paths, context)
+            return Loaded(configuration, "in-cluster", own_namespace())
+        return _load_kubeconfig(configuration, paths, context)
     except KubeError:
         raise
     except yaml.YAMLError:
@@ -40,7 +49,7 @@ def load_configuration(kubeconfig: str | None, context: str | None) -> tuple[Con
         raise KubeError(0, f"cannot use {source}: {error}; check --kubeconfig and --context") from error
 
 
-def _load_kubeconfig(configuration: Configuration, paths: str, context: str | None) -> tuple[str, str]:
+def _load_kubeconfig(configuration: Configuration, paths: str, context: str | None) -> Loaded:
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
     documents = [yaml.safe_load(file.read_bytes()) or {} for file in files if file.exists()]
     if not documents:
@@ -49,13 +58,24 @@ def _load_kubeconfig(configuration: Configuration, paths: str, context: str | No
     context = context or next(filter(None, (each.get("current-context") for each in documents)), None)
     merged = KubeConfigMerger(paths).config
     loader = KubeConfigLoader(config_dict=merged, active_context=context, config_base_path=None)
-    loader.load_and_set(configuration)
-
-    # The SDK only logs a failed plugin, and would go on to send requests with no credentials.
     active = loader.current_context
     user_name = active["context"].get("user")
-    user = merged["users"].get_with_name(user_name, safe=True)
-    uses_plugin = user and any(key in user["user"] for key in _PLUGIN_KEYS)
-    if uses_plugin and not configuration.api_key and not configuration.cert_file:
-        raise KubeError(0, f"the credential plugin of kubeconfig user {user_name} failed; log in again")
-    return str(active["name"]), str(active["context"].get("namespace") or "default")
+    entry = merged["users"].get_with_name(user_name, safe=True)
+    user: Any = entry["user"] if entry else {}
+    expires = float("inf")
+    try:
+        if "exec" in user and "token" not in user and "tokenFile" not in user:
+            cluster = merged["clusters"].get_with_name(active["context"]["cluster"])["cluster"]
+            credentials, expires = run_plugin(user["exec"], cluster.value)
+            # The loader then sees a user with plain credentials.
+            del user.value["exec"]
+            user.value.update(credentials)
+        loader.load_and_set(configuration)
+        # The SDK passes over a failed provider, and would go on to send requests with no credentials.
+        if "auth-provider" in user and not configuration.api_key and not configuration.cert_file:
+            raise PluginError("failed")
+    except PluginError as error:
+        message = f"the credential plugin of kubeconfig user {user_name} {error}; log in again"
+        raise KubeError(0, message) from None
+    namespace = active["context"].get("namespace") or "default"
+    return Loaded(configuration, str(active["name"]), str(namespace), expires)

@@ -72,6 +72,14 @@ def failure_of(call, *arguments):
     return caught.value
 
 
+def is_renewing():
+    return any(thread.name == "token" for thread in threading.enumerate())
+
+
+def wait_for_renewal():
+    eventually(lambda: not is_renewing())
+
+
 def test_one_exchange_serves_reads_and_writes(compute, federation, server):
     compute.send(CREATE, lambda: True)
     assert len(compute.list_negs(A)) == 1
@@ -88,8 +96,28 @@ def test_a_token_is_renewed_before_its_end_from_the_rotated_subject_token(comput
     federation.rotate_subject()
     clock.sleep(31)
     compute.list_negs(A)
+    wait_for_renewal()
+    compute.list_negs(A)
 
-    assert [header[-1] for header in server.authorizations] == ["1", "1", "2"]
+    # The call that starts the renewal does not wait for it, and so may carry either token.
+    first, second, _, last = (header[-1] for header in server.authorizations)
+    assert (first, second, last, len(federation.exchanges)) == ("1", "1", "2", 2)
+
+
+def test_no_call_waits_for_a_hanging_renewal_while_the_old_token_is_good(compute, federation, server, clock):
+    federation.lifetime = 200
+    compute.list_negs(A)
+    answer = threading.Event()
+    federation.override = lambda: answer.wait(60) and (503, {}, "down")
+    try:
+        for _ in range(3):
+            clock.sleep(31)
+            assert compute.list_negs(A) == []
+            eventually(lambda: len(federation.exchanges) == 2)
+        assert is_renewing()
+    finally:
+        answer.set()
+    assert list(server.authorizations) == ["Bearer ya29.SECRET-1"] * 4
 
 
 def test_a_token_that_is_still_good_outlasts_an_outage_of_the_token_server(compute, federation, clock):
@@ -97,7 +125,10 @@ def test_a_token_that_is_still_good_outlasts_an_outage_of_the_token_server(compu
     compute.list_negs(A)
     federation.override = lambda: (503, {}, "down")
     clock.sleep(31)
-    assert compute.list_negs(A) == compute.list_negs(A) == []
+    assert compute.list_negs(A) == []
+    wait_for_renewal()
+    assert compute.list_negs(A) == []
+    wait_for_renewal()
     assert len(federation.exchanges) == 2
 
     clock.sleep(600)

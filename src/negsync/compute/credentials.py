@@ -83,11 +83,13 @@ class Credentials:
     def refresh(self) -> None:
         """Makes sure that the token is good for the next call."""
         asked = self._clock.now()
+        if self._usable():
+            if not self._source.valid and asked >= self._exchanged + _EARLY_REFRESH_GAP:
+                self._renew_in_background()
+            return
         with self._lock:
-            if self._usable() and (self._source.valid or asked < self._exchanged + _EARLY_REFRESH_GAP):
-                return
             # Threads that waited for an exchange share its outcome, or each would wait out an outage in turn.
-            if asked >= self._exchanged:
+            if asked >= self._exchanged and not self._usable():
                 self._exchange()
             if self._failure and not self._usable():
                 raise CredentialsError(*self._failure)
@@ -102,6 +104,22 @@ class Credentials:
         token = self._source.token
         self._source.apply(headers, token)
         return token
+
+    def _renew_in_background(self) -> None:
+        """No call waits for a new token while the old one is still good."""
+
+        def renew() -> None:
+            try:
+                self._exchange()
+            finally:
+                self._lock.release()
+
+        if self._lock.acquire(blocking=False):
+            try:
+                threading.Thread(target=renew, name="token", daemon=True).start()
+            except RuntimeError:
+                # No thread could be started. The next call tries again.
+                self._lock.release()
 
     def _usable(self) -> bool:
         token, expiry = self._source.token, self._source.expiry
@@ -121,6 +139,8 @@ class Credentials:
                 log.warning("The access token could not be renewed, and ends soon", error=cause)
         else:
             self._failure, self._refused = None, False
+        # The next exchange is about an hour away, and an idle connection would only hold memory until then.
+        self._session.close()
         self._exchanged = self._clock.now()
 
 

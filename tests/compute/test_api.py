@@ -234,8 +234,10 @@ def test_a_list_that_never_ends_is_a_failure(api, compute, tokens, calls, words)
 
 def test_endpoints_are_listed_by_post_with_the_default_port_filled_in(api, compute):
     url = f"{NEGS}/web/listNetworkEndpoints"
+    verdict = {"healthState": "HEALTHY", "backendService": {"backendService": "lb"}}
+    of_no_backend_service = {"healthState": "UNHEALTHY", "healthCheck": {"healthCheck": "other"}}
     first = {"networkEndpoint": {"ipAddress": ONE.ip, "port": ONE.port, "instance": ""}}
-    second = {"networkEndpoint": {"ipAddress": TWO.ip}, "healths": [{"healthState": "HEALTHY"}, {}]}
+    second = {"networkEndpoint": {"ipAddress": TWO.ip}, "healths": [verdict, {}, of_no_backend_service]}
     api.post(url, json={"items": [first], "nextPageToken": "2"})
     api.post(url, json={"items": [second]})
 
@@ -268,6 +270,24 @@ def test_the_list_of_all_zones_says_whether_it_is_whole(api, compute, unreachabl
 
     assert ([neg.ref for neg in negs], whole) == ([REF], not unreachables)
     assert api.calls[0].request.params["returnPartialSuccess"] == "true"
+
+
+@pytest.mark.parametrize(("code", "whole"), [("UNREACHABLE", False), ("NO_RESULTS_ON_PAGE", True)])
+def test_a_scope_that_only_its_warning_calls_unreachable_is_unknown(api, compute, code, whole):
+    for collection in ("networkEndpointGroups", "backendServices", "subnetworks"):
+        api.get(f"{BASE}/aggregated/{collection}", json={"items": {"scope": {"warning": {"code": code}}}})
+
+    assert compute.list_all_negs() == compute.list_subnets(NETWORK) == ([], whole)
+    assert compute.list_backends() == ({}, [] if whole else ["scope"])
+
+
+def test_a_list_that_is_unreachable_as_a_whole_is_not_empty(api, compute):
+    unreachable = {"warning": {"code": "UNREACHABLE"}}
+    api.get(NEGS, json=unreachable)
+    api.get(f"{BASE}/aggregated/networkEndpointGroups", json=unreachable)
+
+    assert failure_of(compute.list_negs, ZONE).fault is Fault.UNAVAILABLE
+    assert failure_of(compute.list_all_negs).fault is Fault.UNAVAILABLE
 
 
 def test_the_zones_of_a_region_are_sorted(api, compute):

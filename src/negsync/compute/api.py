@@ -71,7 +71,9 @@ class Compute:
         """The zonal NEGs of the whole project, and whether every zone answered."""
         path = "aggregated/networkEndpointGroups"
         pages = list(self._pages("aggregatedList", wire.AggregatedPage, "GET", path, _PARTIAL_SUCCESS))
-        return [neg for page in pages for neg in page.negs()], not any(page.unreachables for page in pages)
+        return [neg for page in pages for neg in page.negs()], not any(
+            page.unknown_scopes() for page in pages
+        )
 
     def list_backends(self) -> tuple[dict[BackendServiceRef, tuple[Backend, ...]], list[str]]:
         """The entries of the project's backend services, and the scopes that did not answer.
@@ -88,7 +90,7 @@ class Compute:
             for scope, found in page.items.items()
             for service in found.backend_services
         }
-        return listed, sorted({scope for page in pages for scope in page.unreachables})
+        return listed, sorted({scope for page in pages for scope in page.unknown_scopes()})
 
     def list_zones(self, region: str) -> list[str]:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
@@ -99,7 +101,7 @@ class Compute:
         path = network.partition("/global/")[0] + "/aggregated/subnetworks"
         pages = list(self._pages("listSubnetworks", wire.SubnetPage, "GET", path, _PARTIAL_SUCCESS))
         subnets = [each for page in pages for scope in page.items.values() for each in scope.subnetworks]
-        return subnets, not any(page.unreachables for page in pages)
+        return subnets, not any(page.unknown_scopes() for page in pages)
 
     def get_routing_mode(self, network: str) -> str | None:
         found = self._find("getNetwork", wire.WireNetwork, network)
@@ -195,6 +197,8 @@ class Compute:
         seen = Counter[str]()
         for _ in range(_MOST_PAGES):
             page = self._call(method, "read", path, lambda: self.client.call(reply, verb, path, paging, body))
+            if page.is_unreachable and not page.unknown_scopes():
+                raise CloudError(Fault.UNAVAILABLE, f"Google could not reach all of {path}")
             yield page
             if not (token := page.next_page_token):
                 return

@@ -50,7 +50,7 @@ class GoogleAdapter(HTTPAdapter):
 class _IdleLimit(HTTPConnection):
     _answered = float("inf")
 
-    def getresponse(self) -> Any:  # type: ignore[override]
+    def getresponse(self) -> Any:
         response = super().getresponse()
         self._answered = time.monotonic()
         return response

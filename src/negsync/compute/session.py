@@ -30,7 +30,7 @@ class Session(requests.Session):
         self._adapter = GoogleAdapter(pool_maxsize=_MAX_CONNECTIONS)
         # Plain HTTP is for loopback, and gets no proxy.
         self.trust_env = endpoint.startswith("https:")
-        self._environment = self.merge_environment_settings(endpoint, {}, None, None, None)
+        self._environment: Any = self.merge_environment_settings(endpoint, {}, None, None, None)
 
     def request(self, method: str, url: str, *, timeout: float, **parts: Any) -> requests.Response:  # type: ignore[override]
         """Skips what the base class repeats for each call: proxies, trusted CAs, `.netrc` and cookies."""

@@ -1,7 +1,7 @@
 """Reads the Compute API's replies that are taken as raw JSON."""
 
 from sys import intern
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
 
@@ -12,8 +12,36 @@ class _Wire(Struct, rename="camel", gc=False):
     pass
 
 
-class Page(_Wire):
+class _Warning(_Wire):
+    code: str = ""
+
+
+class _Listing(_Wire):
+    warning: _Warning | None = None
+
+    @property
+    def is_unreachable(self) -> bool:
+        return self.warning is not None and self.warning.code == "UNREACHABLE"
+
+
+S = TypeVar("S", bound=_Listing)
+
+
+class Page(_Listing):
     next_page_token: str = ""
+
+    def unknown_scopes(self) -> set[str]:
+        return set()
+
+
+class _AggregatedPage(Page, Generic[S]):
+    # By "global", "regions/R" or "zones/Z".
+    items: dict[str, S] = {}
+    unreachables: list[str] = []
+
+    def unknown_scopes(self) -> set[str]:
+        """Google has two ways to say that a scope did not answer, and need not use both."""
+        return {*self.unreachables, *(scope for scope, found in self.items.items() if found.is_unreachable)}
 
 
 class WireNeg(_Wire):
@@ -41,14 +69,11 @@ class NegPage(Page):
     items: list[WireNeg] = []
 
 
-class _Scope(_Wire):
+class _Scope(_Listing):
     network_endpoint_groups: list[WireNeg] = []
 
 
-class AggregatedPage(Page):
-    items: dict[str, _Scope] = {}
-    unreachables: list[str] = []
-
+class AggregatedPage(_AggregatedPage[_Scope]):
     def negs(self) -> list[Neg]:
         return [
             neg.in_zone(scope.removeprefix("zones/"))
@@ -65,6 +90,7 @@ class _NetworkEndpoint(_Wire):
 
 class _Health(_Wire):
     health_state: str = ""
+    backend_service: dict[str, Any] | None = None
 
 
 class _Member(_Wire):
@@ -72,7 +98,8 @@ class _Member(_Wire):
     healths: tuple[_Health, ...] = ()
 
     def states(self) -> tuple[str, ...]:
-        return tuple(health.health_state for health in self.healths if health.health_state)
+        """Only a backend service's verdict says whether the endpoint gets traffic."""
+        return tuple(each.health_state for each in self.healths if each.health_state and each.backend_service)
 
 
 class EndpointPage(Page):
@@ -122,13 +149,11 @@ class Subnet(_Range):
         return [each.ip_cidr_range for each in (self, *self.secondary_ip_ranges) if each.ip_cidr_range]
 
 
-class _SubnetScope(_Wire):
+class _SubnetScope(_Listing):
     subnetworks: list[Subnet] = []
 
 
-class SubnetPage(Page):
-    items: dict[str, _SubnetScope] = {}
-    unreachables: list[str] = []
+SubnetPage = _AggregatedPage[_SubnetScope]
 
 
 class Quota(_Wire):
@@ -159,14 +184,11 @@ class _ListedBackendService(_Named):
     backends: tuple[dict[str, Any], ...] = ()
 
 
-class _BackendServiceScope(_Wire):
+class _BackendServiceScope(_Listing):
     backend_services: list[_ListedBackendService] = []
 
 
-class BackendServicePage(Page):
-    # By "global" or "regions/R".
-    items: dict[str, _BackendServiceScope] = {}
-    unreachables: list[str] = []
+BackendServicePage = _AggregatedPage[_BackendServiceScope]
 
 
 class _ErrorDetail(_Wire):

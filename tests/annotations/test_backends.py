@@ -93,3 +93,9 @@ def test_autonegs_default_name_is_shortened_as_autoneg_does(length, name):
 def test_a_mistake_in_autonegs_entry_is_named(fields, cause):
     (error,) = autoneg({"max_rate_per_endpoint": 1, **fields}, sync="{" if "sync" in cause else None).errors
     assert cause in error
+
+
+@pytest.mark.parametrize("name", ["orca.named_metrics.queueDepthA", "QueueDepth"])
+def test_a_metrics_name_keeps_its_capitals(name):
+    [membership] = autoneg({"custom_metrics": [{"name": name}]}).memberships
+    assert [metric.name for metric in membership.custom_metrics] == [name]

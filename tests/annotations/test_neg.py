@@ -43,6 +43,16 @@ def test_a_name_is_never_read_as_another_type():
     assert parsed.exposed == (("http", "no"), ("https", "null"))
 
 
+@pytest.mark.parametrize(
+    ("rest", "exposed"), [('"exposed_ports":{"80":{}}', ((80, None),)), ('"ingress":true', ())]
+)
+def test_gkes_zones_key_is_explained(rest, exposed):
+    parsed = parse_neg_annotation(f'{{{rest},"zones":["*"]}}')
+    assert (parsed.exposed, parsed.error, parsed.ignored) == (exposed, None, ())
+    [warning] = parsed.warnings
+    assert "asks GKE" in warning and "--neg-zones" in warning
+
+
 def test_unknown_keys_are_warnings():
     parsed = parse_neg_annotation('{"exposed_ports":{"80":{"nmae":"web"}},"colour":1}')
     assert (parsed.exposed, parsed.error) == (((80, None),), None)
@@ -56,6 +66,8 @@ def test_unknown_keys_are_warnings():
     ("text", "cause"),
     [
         ('{"exposedPorts":{"80":{}}}', "unknown key 'exposedports'"),
+        ('{"zones":["*"]}', 'no "exposed_ports"'),
+        ('{"ingress":true,"zones":{"exposed_ports":{"80":{}}}}', 'no "exposed_ports"'),
         ('{"ingress":true,"80":{}}', "unknown key '80'"),
         ('{"ingress":{"exposed_ports":{"80":{}}}}', 'there is no "exposed_ports"'),
         ('{"exposed_ports":{},"80":{}}', "check the braces"),

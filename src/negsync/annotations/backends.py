@@ -32,7 +32,7 @@ _KEYS = (
     "preferred_region",
 )
 _METRIC_KEYS = ("name", "max_utilization", "dry_run")
-_METRIC_NAME = re.compile(r"[a-z]([-_.a-z0-9]{0,62}[a-z0-9])?")
+_METRIC_NAME = re.compile(r"[a-zA-Z]([-_.a-zA-Z0-9]{0,62}[a-zA-Z0-9])?")
 _REGION = re.compile(r"[a-z]+(-[a-z]+)+[0-9]+")
 
 
@@ -178,9 +178,7 @@ def _custom_metric(fields: dict[str, Any]) -> CustomMetric:
     _refuse_unknown(fields, _METRIC_KEYS, "a custom metric")
     name, utilization = fields.get("name") or "", _number(fields, "max_utilization") or 0.0
     if not isinstance(name, str) or not _METRIC_NAME.fullmatch(name):
-        rule = (
-            "up to 64 lower-case letters, digits and inner dots, dashes or underscores, with a letter first"
-        )
+        rule = "up to 64 letters, digits and inner dots, dashes or underscores, with a letter first"
         raise AnnotationError(f"{shown(name)} is an invalid metric name: use {rule}")
     if utilization > 1:
         raise AnnotationError(f"max_utilization is from 0 to 1, not {shown(fields['max_utilization'])}")

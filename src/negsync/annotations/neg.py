@@ -7,6 +7,11 @@ from functools import lru_cache
 from negsync.annotations.lenient import AnnotationError, fields_of, pairs_of, port_of, read_lenient, shown
 from negsync.annotations.names import NAME_RULE, RESOURCE_NAME
 
+_GKE_ZONES = (
+    '"zones" is ignored: it asks GKE for NEGs in zones that have no pod, and negsync always makes one in each'
+    " of its NEG zones (see --neg-zones)"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class NegAnnotation:
@@ -14,7 +19,7 @@ class NegAnnotation:
     exposed: tuple[tuple[int | str, str | None], ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None
-    # The keys that the warnings are about.
+    # The unknown keys.
     ignored: tuple[str, ...] = ()
     # It has `"ingress": true`, which asks GKE for an Ingress's NEGs and means nothing to negsync.
     ingress: bool = False
@@ -30,12 +35,16 @@ def parse_neg_annotation(text: str) -> NegAnnotation:
 
 def _parse(text: str) -> NegAnnotation:
     fields = fields_of(read_lenient(text), "its value")
-    unknown = [key for key in fields if key not in ("exposed_ports", "ingress")]
+    ingress = str(fields.get("ingress")).lower() == "true"
+    # On its own, "zones" asks for nothing, and is taken for a mistake so that it releases no NEG.
+    has_zones = type(fields.get("zones")) is list and (ingress or "exposed_ports" in fields)
+    known = ("exposed_ports", "ingress", "zones") if has_zones else ("exposed_ports", "ingress")
+    unknown = [key for key in fields if key not in known]
     if unknown and "exposed_ports" not in fields:
         raise AnnotationError(f'it has the unknown key {shown(unknown[0])}, and no "exposed_ports"')
     if isinstance(fields.get("ingress"), list) and "exposed_ports" not in fields:
         raise AnnotationError(f'"ingress" is {shown(fields["ingress"])}, and there is no "exposed_ports"')
-    warnings = _ignored(unknown)
+    warnings = _ignored(unknown) + ([_GKE_ZONES] if has_zones else [])
     exposed: dict[int | str, str | None] = {}
     for key, value in pairs_of(fields.get("exposed_ports"), '"exposed_ports"'):
         port = port_of(key)
@@ -53,7 +62,6 @@ def _parse(text: str) -> NegAnnotation:
         if name and name in exposed.values():
             raise AnnotationError(f"the NEG name {name} is on two ports")
         exposed[port] = name
-    ingress = str(fields.get("ingress")).lower() == "true"
     return NegAnnotation(tuple(exposed.items()), tuple(warnings), ignored=tuple(unknown), ingress=ingress)
 
 

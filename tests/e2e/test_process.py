@@ -1,9 +1,12 @@
 """The process as an operator sees it: its start, probes, metrics, logs, end and errors."""
 
+import json
+import os
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import requests
@@ -81,6 +84,39 @@ def test_a_signal_ends_it_with_0_while_an_operation_is_open(world):
             process.kill()
     assert process.returncode == 0
     assert "Stopped" in log.splitlines()[-1]
+
+
+def test_a_write_that_is_in_flight_when_the_process_is_killed_has_its_intent_line(world):
+    world.cloud.behaviour.operation_latency = 600
+    world.web()
+    with subprocess.Popen(command(world.flags()), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(world.cloud.writes, timeout=90)
+        finally:
+            process.kill()
+        lines = [json.loads(line) for line in process.stderr]
+    intents = [(line["verb"], line["service"]) for line in lines if line.get("intent")]
+    assert intents.count(("create", f"{world.namespace}/web")) >= len(world.cloud.writes()) > 0
+    assert not any(line.get("audit") for line in lines)
+
+
+def test_it_syncs_and_stops_while_nobody_reads_its_output(world):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        for _ in range(1 << 21):
+            os.write(writer, b"\n")
+    os.set_blocking(writer, True)
+    world.web()
+    with open(reader), open(writer, "w"), subprocess.Popen(command(world.flags()), stderr=writer) as process:
+        try:
+            eventually(world.cloud.writes, timeout=90)
+            world.wait_for_ips(FILLED)
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    assert world.cluster.get("Lease", "negsync")["spec"]["holderIdentity"] == ""
 
 
 def complaint(world, **settings):

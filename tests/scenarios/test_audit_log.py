@@ -1,5 +1,7 @@
 """Each write leaves one line that says what was written, for whom and why."""
 
+import uuid
+
 import pytest
 import structlog
 
@@ -13,17 +15,21 @@ from tests.harness.scenes import FULL, SETTLE, delete_and_wait, force_delete, ho
 OTHER = endpoint(POD_B, B, pod="web-2")
 
 
-@pytest.fixture
-def audit(world):
+def lines_with(key):
     lines = []
 
     def keep(logger, level, event):
-        if event.get("audit"):
+        if event.get(key):
             lines.append(dict(event, level=level))
         return event
 
     structlog.configure(processors=[keep, *structlog.get_config()["processors"]])
     return lines
+
+
+@pytest.fixture
+def audit(world):
+    return lines_with("audit")
 
 
 def start(world, audit, **settings):
@@ -48,6 +54,7 @@ def test_a_line_has_the_documented_fields(world, audit):
     world.advance(1)
     (line,) = audit
     assert line.pop("operation").startswith("operation-")
+    assert uuid.UUID(line.pop("request_id")).version == 4
     assert line == {
         "event": "A write has ended",
         "level": "info",
@@ -60,6 +67,53 @@ def test_a_line_has_the_documented_fields(world, audit):
         "outcome": "ok",
         "seconds": pytest.approx(2.0, abs=0.01),
     }
+
+
+def test_each_write_has_one_intent_line_that_matches_its_audit_line_however_often_it_is_tried(world, audit):
+    intents, sent, handle = lines_with("intent"), [], world.cloud.handle
+
+    def record(method, path, query, body):
+        if query and "requestId" in query:
+            assert query["requestId"] in [line["request_id"] for line in intents]
+            sent.append(query["requestId"])
+        return handle(method, path, query, body)
+
+    world.cloud.handle = record
+    world.start()
+    world.web(endpoints=[endpoint(POD_A, A, pod="web-1"), OTHER])
+    world.wait_for_ips(FULL)
+    world.advance(60)
+    world.cloud.behaviour.down = True
+    world.cluster.put_slice("web", [OTHER])
+    world.advance(20)
+    world.cloud.behaviour.down = False
+    delete_and_wait(world)
+
+    def shared(lines):
+        fields = ("request_id", "service", "port", "verb", "resource", "endpoints", "level")
+        return sorted([line[field] for field in fields] for line in lines)
+
+    assert shared(intents) == shared(audit)
+    assert len(sent) > len(set(sent)) == len(intents)
+    assert {line["verb"] for line in intents} == {"create", "attach", "detach", "delete"}
+    assert {line["outcome"] for line in audit} == {"ok", "error"}
+    assert not any("audit" in line for line in intents)
+
+
+def test_a_write_is_not_sent_if_the_lease_is_lost_while_its_intent_is_logged(world, audit):
+    controller = start(world, audit)
+    before = len(world.cloud.writes())
+
+    def lose_lease(logger, level, event):
+        if event.get("intent"):
+            controller.lose_lease()
+        return event
+
+    structlog.configure(processors=[lose_lease, *structlog.get_config()["processors"]])
+    world.cluster.put_slice("web", [OTHER])
+    world.advance(30)
+    assert len(world.cloud.writes()) == before
+    assert [(line["verb"], line["outcome"]) for line in audit] == [("detach", "error")]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The executor's writes. This is the only way by which a write reaches the cloud."""
 
+import uuid
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -53,7 +54,9 @@ class _Running:
     wanted_at: float
     started: float
     operation: str | None = None
+    request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     audit: dict[str, Any] = field(default_factory=dict)
+    intent_logged: bool = False
 
 
 class Writer:
@@ -110,7 +113,7 @@ class Writer:
                 running.audit = audit_fields(plan, write)
                 if isinstance(write, Delete):
                     self._confirm(write, compute)
-                operation = compute.send(write, partial(self._is_allowed, origin, write))
+                operation = compute.send(write, partial(self._may_send, running), running.request_id)
             except (WithdrawnError, CloudError) as error:
                 finish(error)
             except Exception as error:
@@ -118,14 +121,17 @@ class Writer:
                 finish(CloudError(Fault.UNAVAILABLE, f"negsync failed ({type(error).__name__})"))
             else:
                 running.operation = operation.name
-                # The audit line comes only at the end, which a draining detach may not reach in this process.
-                report = log.info if write.verb is Verb.DETACH else log.debug
-                report("Writing", **describe(write), service=str(origin.service), operation=operation.name)
                 self._cache.write_accepted(write)
                 self._operations.track(operation, write, origin.service, finish)
 
-    def _is_allowed(self, origin: Origin, write: Write) -> bool:
-        return origin.still_right(write) and self._term.held()
+    def _may_send(self, running: _Running) -> bool:
+        """Logs the intent before the first attempt. The Lease is checked last, as logging can take time."""
+        if not running.origin.still_right(running.write):
+            return False
+        if not running.intent_logged and self._term.held():
+            running.intent_logged = True
+            log.info("Sending a write", intent=True, **_log_fields(running))
+        return self._term.held()
 
     def _confirm(self, delete: Delete, compute: Compute) -> None:
         """Since the zone was last listed, someone else may have made another NEG of this name."""
@@ -139,7 +145,7 @@ class Writer:
             self._audit(running, error.fault.value if error else "ok")
             self._cache.write_ended(write, error)
         else:
-            if error.sent:
+            if running.intent_logged:
                 self._audit(running, Fault.UNAVAILABLE.value)
             self._cache.write_withdrawn(write, error.sent)
         self._dispatcher.give_back(self._slots_for(write), origin.service, scope_of(write.resource))
@@ -151,23 +157,32 @@ class Writer:
         log.info(
             "A write has ended",
             audit=True,
-            service=str(running.origin.service),
-            verb=running.write.verb.value,
-            resource=str(running.write.resource),
-            **running.audit,
+            **_log_fields(running),
             operation=running.operation,
             outcome=outcome,
             seconds=round(self._clock.now() - running.started, 3),
         )
 
 
-def describe(write: Write, most: int = 10) -> dict[str, str]:
-    """A write's fields for the log."""
-    fields = {"verb": str(write.verb), "resource": str(write.resource)}
-    return fields | ({"endpoints": some(write.endpoints, most)} if isinstance(write, Change) else {})
+def _log_fields(running: _Running) -> dict[str, Any]:
+    """What the intent line and the audit line of a write have in common."""
+    return {
+        "service": str(running.origin.service),
+        "verb": running.write.verb.value,
+        "resource": str(running.write.resource),
+        **running.audit,
+        "request_id": running.request_id,
+    }
 
 
 def log_preview(subscriber: Hashable, writes: list[Write], logged: list[Write]) -> None:
     """For `--dry-run`. Nothing is logged if the writes are those that were `logged` last."""
     for write in writes if writes != logged else ():
-        log.info("Would write", subject=str(subscriber), **describe(write, most=500))
+        fields = {"endpoints": some(write.endpoints, 500)} if isinstance(write, Change) else {}
+        log.info(
+            "Would write",
+            subject=str(subscriber),
+            verb=str(write.verb),
+            resource=str(write.resource),
+            **fields,
+        )

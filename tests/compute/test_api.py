@@ -1,5 +1,6 @@
 """Pins what is sent to the Compute API, and how each of its answers is read."""
 
+import gzip
 import itertools
 import json
 import uuid
@@ -288,6 +289,13 @@ def test_a_list_that_is_unreachable_as_a_whole_is_not_empty(api, compute):
 
     assert failure_of(compute.list_negs, ZONE).fault is Fault.UNAVAILABLE
     assert failure_of(compute.list_all_negs).fault is Fault.UNAVAILABLE
+
+
+def test_a_compressed_reply_is_read_by_the_sdk_and_raw(api, compute):
+    for url, reply in ((NEGS, {"items": [{"name": "web"}]}), (f"{NEGS}/web", {"name": "web"})):
+        api.get(url, body=gzip.compress(json.dumps(reply).encode()), headers={"Content-Encoding": "gzip"})
+
+    assert compute.list_negs(ZONE) == [compute.get_neg(REF)] == [Neg(REF, type="")]
 
 
 def test_the_zones_of_a_region_are_sorted(api, compute):

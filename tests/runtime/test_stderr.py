@@ -15,22 +15,23 @@ def pipe():
         yield reading, writer
 
 
-def test_a_line_is_out_when_the_call_returns(tmp_path, monkeypatch):
+@pytest.mark.parametrize("line", ["é\n", "long" * 2000], ids=["short", "long"])
+def test_a_line_is_out_when_the_call_returns(tmp_path, monkeypatch, line):
     monkeypatch.setattr(stderr, "_WAIT_SECONDS", 60)
     with open(tmp_path / "log", "w") as file:
         output = NonBlockingOutput(file.fileno())
         for count in range(1, 50):
-            output.write("é\n")
-            assert (tmp_path / "log").read_text() == "é\n" * count
+            output.write(line)
+            assert (tmp_path / "log").read_text() == line * count
 
 
-@pytest.mark.parametrize("blocking", [True, False])
-def test_a_late_reader_gets_the_backlog_in_order_and_a_count_of_the_rest(pipe, monkeypatch, blocking):
+@pytest.mark.parametrize(("blocking", "width"), [(True, 999), (True, 9999), (False, 9999)])
+def test_a_late_reader_gets_the_backlog_in_order_and_a_count_of_the_rest(pipe, monkeypatch, blocking, width):
     reading, writer = pipe
     os.set_blocking(writer, blocking)
     monkeypatch.setattr(stderr, "_MAX_BACKLOG", 100_000)
     output = NonBlockingOutput(writer)
-    lines = [f"{number:9999}\n" for number in range(500)]
+    lines = [f"{number:{width}}\n" for number in range(500)]
     with capture_logs() as logs:
         for line in lines:
             output.write(line)

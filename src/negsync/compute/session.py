@@ -2,8 +2,10 @@
 
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import urlencode
 
 import requests
+from requests.structures import CaseInsensitiveDict
 
 from negsync.compute.connections import GoogleAdapter
 from negsync.compute.credentials import Credentials
@@ -21,29 +23,50 @@ _MAX_CONNECTIONS = 100
 _HEADERS = {"User-Agent": "negsync (gzip)", "Accept-Encoding": "gzip", "Content-Type": "application/json"}
 
 
+class _Adapter(GoogleAdapter):
+    """Leaves out the work for each call that one host with no cookies does not need."""
+
+    _pool: Any = None
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        self._pool = self._pool or super().get_connection_with_tls_context(*arguments, **options)
+        return self._pool
+
+    def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
+        reply = requests.Response()
+        reply.status_code, reply.raw = resp.status, resp
+        return reply
+
+
 class Session(requests.Session):
     """A failed reply raises negsync's error before the SDK sees it."""
 
     def __init__(self, endpoint: str) -> None:
         super().__init__()
         self.endpoint = endpoint
-        self._adapter = GoogleAdapter(pool_maxsize=_MAX_CONNECTIONS)
+        self._adapter = _Adapter(pool_maxsize=_MAX_CONNECTIONS)
         # Plain HTTP is for loopback, and gets no proxy.
         self.trust_env = endpoint.startswith("https:")
         self._environment: Any = self.merge_environment_settings(endpoint, {}, None, None, None)
 
     def request(self, method: str, url: str, *, timeout: float, **parts: Any) -> requests.Response:  # type: ignore[override]
-        """Skips what the base class repeats for each call: proxies, trusted CAs, `.netrc` and cookies."""
+        """The base class would look up proxies and `.netrc`, and parse the URL, at twice the CPU for a call."""
         headers = _HEADERS | parts.get("headers", {})
         # The SDK would ask for a dated version of the API, and its reads have to agree with the raw lists.
         headers.pop("x-goog-api-version", None)
         credentials = caller.get()
         token = credentials.apply(headers) if credentials else None
-        request = requests.PreparedRequest()
-        request.prepare(method, url, headers, data=parts.get("data"), params=parts.get("params"))
+        request, query = requests.PreparedRequest(), urlencode(parts.get("params") or ())
+        request.method, request.url, request.body = (
+            method,
+            f"{url}?{query}" if query else url,
+            parts.get("data"),
+        )
+        request.headers = CaseInsensitiveDict(headers)
+        request.prepare_content_length(request.body)
         reply = self._adapter.send(request, timeout=(_CONNECT_TIMEOUT, timeout), **self._environment)
-        # Reading the body returns the connection to the pool.
-        body = reply.content
+        # Reading the body, here in one piece, returns the connection to the pool.
+        body = reply._content = reply.raw.read(decode_content=True)
         if reply.status_code == 401 and credentials:
             credentials.refuse(token)
             raise TokenRefusedError(Fault.DENIED, "Google refused the access token; check the credentials")

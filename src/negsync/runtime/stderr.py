@@ -14,7 +14,7 @@ _MAX_BACKLOG = 8 << 20
 
 
 class NonBlockingOutput(io.TextIOBase):
-    """Writes on a thread of its own.
+    """Text that cannot be written at once is written by a thread of its own.
 
     A caller waits until its text is out, so that a crash loses none. If that takes too long, callers stop
     waiting until the reader has caught up, and lines that do not fit the backlog are dropped and counted.
@@ -35,15 +35,22 @@ class NonBlockingOutput(io.TextIOBase):
     def write(self, text: str) -> int:
         data = text.encode(errors="backslashreplace")
         with self._changed:
-            if self._size > _MAX_BACKLOG:
+            if not self._backlog and self._has_room_for(data):
+                self._behind = False
+                self._write_whole(data)
+            elif self._size > _MAX_BACKLOG:
                 self._dropped += 1
-                return len(text)
-            self._backlog.append(data)
-            self._size += len(data)
-            self._changed.notify_all()
-            if not self._behind:
-                self._behind = not self._changed.wait_for(lambda: not self._backlog, _WAIT_SECONDS)
+            else:
+                self._backlog.append(data)
+                self._size += len(data)
+                self._changed.notify_all()
+                if not self._behind:
+                    self._behind = not self._changed.wait_for(lambda: not self._backlog, _WAIT_SECONDS)
         return len(text)
+
+    def _has_room_for(self, data: bytes) -> bool:
+        """A pipe that is ready for writing takes at least `PIPE_BUF` bytes without blocking."""
+        return len(data) <= select.PIPE_BUF and bool(select.select([], [self._descriptor], [], 0)[1])
 
     def _drain(self) -> None:
         while True:

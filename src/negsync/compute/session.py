@@ -34,7 +34,7 @@ class _Adapter(GoogleAdapter):
 
     def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
         reply = requests.Response()
-        reply.status_code, reply.raw = resp.status, resp
+        reply.request, reply.status_code, reply.raw = req, resp.status, resp
         return reply
 
 
@@ -50,18 +50,16 @@ class Session(requests.Session):
         self._environment: Any = self.merge_environment_settings(endpoint, {}, None, None, None)
 
     def request(self, method: str, url: str, *, timeout: float, **parts: Any) -> requests.Response:  # type: ignore[override]
-        """The base class would look up proxies and `.netrc`, and parse the URL, at twice the CPU for a call."""
+        """The base class looks up proxies and `.netrc`, and parses the URL, which doubles a call's CPU."""
         headers = _HEADERS | parts.get("headers", {})
         # The SDK would ask for a dated version of the API, and its reads have to agree with the raw lists.
         headers.pop("x-goog-api-version", None)
         credentials = caller.get()
         token = credentials.apply(headers) if credentials else None
-        request, query = requests.PreparedRequest(), urlencode(parts.get("params") or ())
-        request.method, request.url, request.body = (
-            method,
-            f"{url}?{query}" if query else url,
-            parts.get("data"),
-        )
+        query = urlencode(parts.get("params") or ())
+        request = requests.PreparedRequest()
+        request.method, request.body = method, parts.get("data")
+        request.url = f"{url}?{query}" if query else url
         request.headers = CaseInsensitiveDict(headers)
         request.prepare_content_length(request.body)
         reply = self._adapter.send(request, timeout=(_CONNECT_TIMEOUT, timeout), **self._environment)

@@ -5,8 +5,12 @@ import sys
 
 import pytest
 
+from negsync.annotations.limits import may_choose
 from negsync.cli import daemon, main
+from negsync.config.cluster import ClusterConfig
+from negsync.config.options import gather, options_of, shareable, variable_of
 from negsync.config.settings import Settings
+from negsync.model.objects import Key, Service
 from negsync.model.selector import Selector
 
 A, B = "us-west1-a", "us-west1-b"
@@ -204,14 +208,56 @@ def test_lists_and_maps_may_be_native(read):
         service-selector: {{team: shop}}
         cluster-id: 0123
         leader-elect: no
-        workers:
+        context: ''
+        namespaces: []
     """
     settings = read(file=native)
     assert (settings.zone_mapping, settings.neg_zones) == ({"dc-1": A, "2": B}, (A, B))
     assert settings.allow_adopt.pairs == (("shop", "web-*"), ("shop", "api"))
     assert settings.allow_backend_service.pairs == (("shop", "web"), ("bank", "api"))
     assert settings.service_selector == Selector.parse("team=shop")
-    assert (settings.cluster_id, settings.leader_elect, settings.workers) == ("0123", False, 4)
+    assert (settings.cluster_id, settings.leader_elect) == ("0123", False)
+    assert (settings.context, settings.namespaces) == ("", ())
+
+
+@pytest.mark.parametrize("empty", ["{shop: []}", "{shop: ''}", "[shop=]", "shop=", "{}", "[]", "''", "' '"])
+def test_an_empty_grant_grants_nothing_here_or_from_the_lease(read, empty, tmp_path):
+    own = read(file=f"allow-neg-name: {empty}\nallow-address-range: {empty}", NEGSYNC_ALLOW_NEG_NAME=" ")
+    given = gather(Settings, {"config": str(tmp_path / "negsync.yaml")}, {})
+    published = shareable(Settings, {name: text for name, (text, _) in given.items()})
+    assert read(**{variable_of(name): text for name, text in published.items()}) == own
+    config = ClusterConfig(own, "cluster", "uid", "project", (A,))
+    for namespace in ("shop", "bank"):
+        assert not may_choose(config, Service(Key(namespace, "web")), "web")
+        assert own.allow_address_range.pairs
+        assert own.allow_address_range.uncovered(namespace, ["10.0.0.1"]) == {"10.0.0.1"}
+
+
+def test_an_empty_grant_takes_nothing_from_the_others(read):
+    grants = read(file="allow-neg-name: {shop: [], '*': [shared]}").allow_neg_name
+    assert grants.globs_for("shop") == ["shared"]
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        *((f"{name}:", f"line 1: {name} has no value") for name in options_of(Settings)),
+        ("dry-run: ''", "dry-run has no value"),
+        ("max-negs-per-namespace: []", "max-negs-per-namespace has no value"),
+        ("allow-neg-name:\n  shop:\n  # - web", "line 2: shop has no value"),
+        ("namespaces:\n  -", "line 2: this entry is empty"),
+        ("namespaces: ['']", "line 1: this entry is empty"),
+        ("allow-neg-name: ','", "',' has no entry"),
+        ("zone-mapping: {dc-1: []}", "'dc-1=' is not a pair"),
+    ],
+)
+def test_a_missing_value_is_refused(read, file, message):
+    assert message in read(file=file)
+
+
+def test_an_empty_list_in_a_selector_does_not_select_everything(read):
+    settings = read("--leader-election-id=shard", file="service-selector: {team: []}")
+    assert not settings.service_selector.matches({"team": "shop"})
 
 
 TEXT = f"# Z\u00fcrich\nproject-id: shop  # ours\nneg-zones:\n- {A}\n"

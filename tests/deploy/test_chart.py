@@ -89,6 +89,13 @@ def test_settings_arrive_as_they_were_typed(tmp_path):
     assert (settings.exclude_system_namespaces, settings.orphan_grace) == (False, 3600)
 
 
+@pytest.mark.parametrize("empty", [{"shop": []}, {}, [], ""])
+def test_an_empty_grant_arrives_as_a_limit(empty, tmp_path):
+    objects = render(LEAST_VALUES | {"settings": {"allow-neg-name": empty}})
+    grants = settings_of(objects["ConfigMap/negsync"], tmp_path).allow_neg_name
+    assert grants.pairs and not grants.cover("shop", "web")
+
+
 def test_a_map_with_every_entry_commented_out_is_empty():
     maps = ("settings", "podLabels", "podAnnotations", "podSecurityContext")
     objects = render(LEAST_VALUES | dict.fromkeys(maps) | {"monitoring": {"labels": None}})
@@ -287,6 +294,7 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
         ({"settings": {"readiness-gates": True}}, "use the value readinessGates"),
         ({"settings": {"readiness_gates": True}}, "readiness_gates"),
         ({"settings": {"leader-elect": False}}, "depends on its default"),
+        ({"settings": {"dry-run": None}}, "settings.dry-run has no value"),
         ({"confineToNamespaces": True}, "needs namespaces"),
         (REFLECTOR | {"clusterId": ""}, "needs clusterId"),
         (REFLECTOR | {"reflector": {"enabled": True}}, "needs reflector.hubSecret"),

@@ -21,6 +21,9 @@ class Option:
     from_go: bool
     # The setting is specific to this machine, so it is never published to, or taken from, the Lease.
     local: bool
+    # The text that `""`, `[]` or `{}` in the file stands for, or None if those are refused. For most settings
+    # they restore the default, but that must not lift a limit.
+    empty: str | None
 
     def default_value(self) -> Any:
         """With no default, a list or a map is empty, and any other setting is the empty string."""
@@ -40,9 +43,10 @@ def option(
     *,
     from_go: bool = False,
     local: bool = False,
+    empty: str | None = "",
 ) -> Any:
     """Declares one field of a settings class."""
-    declared = Option(metavar, parse, default, help, from_go, local)
+    declared = Option(metavar, parse, default, help, from_go, local, empty)
     return field(default_factory=declared.default_value, metadata={"option": declared})
 
 
@@ -69,13 +73,13 @@ def gather(
         # Importing the YAML parser would be a noticeable part of the time that `--help` takes.
         from negsync.config.settings_file import read_settings_file
 
-        given = read_settings_file(path, list(options))
+        given = read_settings_file(path, {name: each.empty for name, each in options.items()})
     for name, declared in options.items():
         variables = [variable_of(name)]
         if bare_names and declared.from_go:
             variables.insert(0, variable_of(name).removeprefix("NEGSYNC_"))
         for variable in variables:
-            if environ.get(variable):
+            if environ.get(variable, "").strip():
                 given[name] = (environ[variable], variable)
         if (text := flags.get(name)) is not None:
             given[name] = (text, f"--{name}")

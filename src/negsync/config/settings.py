@@ -156,12 +156,21 @@ class Settings(ProcessSettings, _CloudSettings):
         values.name_grants,
         "",
         "Globs of the NEG names that may be chosen. Default: any.",
+        empty=values.NO_GRANT,
     )
     max_negs_per_namespace: int | None = option(
-        "N", values.count_or_none, "", "The most NEG names that a namespace may have. Default: no limit."
+        "N",
+        values.count_or_none,
+        "",
+        "The most NEG names that a namespace may have. Default: no limit.",
+        empty=None,
     )
     allow_address_range: values.AddressGrants = option(
-        "NAMESPACE=CIDR,...", values.address_grants, "", "The addresses that may be attached. Default: any."
+        "NAMESPACE=CIDR,...",
+        values.address_grants,
+        "",
+        "The addresses that may be attached. Default: any.",
+        empty=values.NO_GRANT,
     )
     read_gke_annotations: bool = option(
         "BOOL", values.boolean, "false", "Also serve Services that carry GKE's and Autoneg's annotations."
@@ -224,7 +233,9 @@ class Settings(ProcessSettings, _CloudSettings):
     webhook_cert_dir: str = option(
         "DIRECTORY", str, "", "The directory of the webhook's tls.crt and tls.key.", local=True
     )
-    dry_run: bool = option("BOOL", values.boolean, "false", "Log the writes, and make none.", local=True)
+    dry_run: bool = option(
+        "BOOL", values.boolean, "false", "Log the writes, and make none.", local=True, empty=None
+    )
 
     def __post_init__(self) -> None:
         zones = self.configured_zones

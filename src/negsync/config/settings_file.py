@@ -1,7 +1,7 @@
 """Reads the `--config` file into the text that each flag would have."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import yaml
 
@@ -13,8 +13,11 @@ _MAX_NODES = 50_000
 _MAX_CHARACTERS = 256 << 10
 
 
-def read_settings_file(path: str, known: list[str]) -> dict[str, tuple[str, str]]:
-    """Returns each setting's text and its place in the file, by flag name."""
+def read_settings_file(path: str, known: Mapping[str, str | None]) -> dict[str, tuple[str, str]]:
+    """Returns each setting's text and its place in the file, by flag name.
+
+    `known` has the text that an empty value stands for in each setting, or None if it may not be empty.
+    """
     given: dict[str, tuple[str, str]] = {}
     room = _MAX_CHARACTERS
     try:
@@ -23,7 +26,10 @@ def read_settings_file(path: str, known: list[str]) -> dict[str, tuple[str, str]
             if not isinstance(document, yaml.MappingNode):
                 raise DocumentError("expected settings such as `project-id: my-project`", line_of(document))
             for key, value in document.value:
-                text, name = _flag_text(value, room), _flag_name(key, known)
+                name = _flag_name(key, list(known))
+                text = None if is_null(value) else _flag_text(value, room).strip() or known[name]
+                if text is None:
+                    raise DocumentError(f"{name} has no value; give it one, or remove the key", line_of(key))
                 room -= len(text)
                 if name in given:
                     raise DocumentError(f"{name} is set twice", line_of(key))
@@ -57,10 +63,19 @@ def _flag_text(node: yaml.Node, room: int) -> str:
 def _items(node: yaml.Node) -> Iterator[str]:
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
+            if not isinstance(item, yaml.CollectionNode) and not _scalar(item).strip():
+                raise DocumentError("this entry is empty; fill it in, or remove it", line_of(item))
             yield from _items(item)
     elif isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if not items:
+                # Dropping the key could leave the setting empty, which would read as no limit.
+                yield f"{_scalar(key)}="
+            for item in items:
+                if is_null(item):
+                    cause = f"{_scalar(key)[:70]} has no value; give it one, or remove the key"
+                    raise DocumentError(cause, line_of(key))
                 yield f"{_scalar(key)}={_scalar(item)}"
     else:
         yield _scalar(node)

@@ -20,17 +20,21 @@ V = TypeVar("V")
 _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "f", "0", "no", "off"), False
 )
+NO_GRANT = "*="
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 @dataclass(frozen=True)
 class Grants:
-    """Pairs of a namespace glob and a name glob. In the latter, `{namespace}` stands for the namespace."""
+    """Pairs of a namespace glob and a name glob. In the latter, `{namespace}` stands for the namespace.
+
+    A pair with an empty name glob grants nothing. It is kept because any pair turns a limit on.
+    """
 
     pairs: tuple[tuple[str, str], ...] = ()
 
     def globs_for(self, namespace: str) -> list[str]:
-        globs = (glob for space, glob in self.pairs if fnmatchcase(namespace, space))
+        globs = (glob for space, glob in self.pairs if glob and fnmatchcase(namespace, space))
         return [glob.replace("{namespace}", namespace) for glob in globs]
 
     def cover(self, namespace: str, name: str) -> bool:
@@ -39,13 +43,13 @@ class Grants:
 
 @dataclass(frozen=True)
 class AddressGrants:
-    """Pairs of a namespace glob and an address range."""
+    """Pairs of a namespace glob and an address range. As in `Grants`, a pair may grant nothing."""
 
-    pairs: tuple[tuple[str, ipaddress.IPv4Network], ...] = ()
+    pairs: tuple[tuple[str, ipaddress.IPv4Network | None], ...] = ()
 
     def uncovered(self, namespace: str, ips: Iterable[str]) -> set[str]:
         """A Service may have thousands of addresses, so they are compared as plain numbers."""
-        granted = (cidr for space, cidr in self.pairs if fnmatchcase(namespace, space))
+        granted = (cidr for space, cidr in self.pairs if cidr and fnmatchcase(namespace, space))
         ranges = [range(int(cidr[0]), int(cidr[-1]) + 1) for cidr in granted]
         numbers = {ip: int.from_bytes(inet_aton(ip)) for ip in ips}
         return {ip for ip, number in numbers.items() if not any(number in each for each in ranges)}
@@ -144,17 +148,20 @@ network = matching(
 
 def list_of(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     def parse_list(text: str) -> tuple[str, ...]:
-        items = (item.strip() for item in re.split("[,\n]", text))
-        return tuple(dict.fromkeys(parse(item) for item in items if item))
+        items = [item.strip() for item in re.split("[,\n]", text) if item.strip()]
+        # `$A,$B` with neither variable set must not pass for a setting that was left out.
+        if text.strip() and not items:
+            raise ValueError(f"{text!r} has no entry")
+        return tuple(dict.fromkeys(map(parse, items)))
 
     return parse_list
 
 
-def _pairs(text: str, example: str) -> list[tuple[str, str]]:
+def _pairs(text: str, example: str, *, empty_values: bool = False) -> list[tuple[str, str]]:
     pairs = []
     for item in list_of(str)(text):
-        match = re.fullmatch(r"([^=\s]+)\s*=\s*([^=\s]+)", item)
-        if match is None:
+        match = re.fullmatch(r"([^=\s]+)\s*=\s*([^=\s]*)", item)
+        if match is None or not (match[2] or empty_values):
             raise ValueError(f"{item!r} is not a pair such as {example}")
         pairs.append((match[1], match[2]))
     return pairs
@@ -172,7 +179,7 @@ def mapping(example: str, parse: Callable[[str], str]) -> Callable[[str], dict[s
 
 
 def grants(text: str) -> Grants:
-    return Grants(tuple(_pairs(text, "shop=web-*")))
+    return Grants(tuple(_pairs(text, "shop=web-*", empty_values=True)))
 
 
 def name_grants(text: str) -> Grants:
@@ -186,8 +193,8 @@ def name_grants(text: str) -> Grants:
 
 
 def address_grants(text: str) -> AddressGrants:
-    pairs = _pairs(text, "shop=10.0.0.0/16")
-    return AddressGrants(tuple((space, _address_range(cidr)) for space, cidr in pairs))
+    pairs = _pairs(text, "shop=10.0.0.0/16", empty_values=True)
+    return AddressGrants(tuple((space, _address_range(cidr) if cidr else None) for space, cidr in pairs))
 
 
 def _address_range(text: str) -> ipaddress.IPv4Network:

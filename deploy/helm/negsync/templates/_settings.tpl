@@ -10,8 +10,10 @@
   "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret"
   "webhook-bind-address" "webhook.enabled" "webhook-cert-dir" "webhook.enabled" }}
 {{- $fixed := list "leader-elect" "leader-election-namespace" "metrics-bind-address" "health-probe-bind-address" }}
-{{- range $flag, $_ := $given }}
-  {{- if hasKey $valueFor $flag }}
+{{- range $flag, $value := $given }}
+  {{- if kindIs "invalid" $value }}
+    {{- fail (printf "settings.%s has no value; give it one, or remove the key" $flag) }}
+  {{- else if hasKey $valueFor $flag }}
     {{- fail (printf "settings.%s: use the value %s" $flag (get $valueFor $flag)) }}
   {{- else if has $flag $fixed }}
     {{- fail (printf "settings.%s: the chart depends on its default" $flag) }}

@@ -24,7 +24,7 @@ def check_iam(cloud: CloudChecks) -> Iterator[Check]:
     if isinstance(cloud.compute, str):
         yield Check("iam", Result.UNCHECKED, cloud.compute)
         return
-    joins = bool(cloud.config.settings.allow_backend_service.pairs)
+    joins = any(glob for _, glob in cloud.config.settings.allow_backend_service.pairs)
     if cloud.usable_zones:
         yield from _reads(cloud.compute, cloud.usable_zones[0], joins)
     else:

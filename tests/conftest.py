@@ -34,6 +34,7 @@ pytest_plugins = ["tests.support.guards", "tests.support.shared_control_plane", 
 # The files that take longest, most of it in waiting. If one started last, the other workers would sit idle.
 START_FIRST = (
     "tests/deploy/test_install.py",
+    "tests/deploy/test_defaults.py",
     "tests/e2e/test_demo.py",
     "tests/e2e/test_tutorial.py",
     "tests/deploy/test_dockerfile.py",

@@ -132,10 +132,6 @@ def test_pages_that_the_code_and_the_examples_name_exist():
         assert anchor in {"", *anchors(ROOT / page)}
 
 
-def test_the_admission_policy_loads(tmp_path):
-    load_example((ROOT / "deploy/readiness-gate-policy.yaml").read_text(), tmp_path)
-
-
 def test_the_readme_lists_every_page():
     linked = {urlsplit(link.attrs["href"]).path for link in inline(PAGES[0], "link_open")}
     assert {f"docs/{page.name}" for page in PAGES[1:]} - linked == set()

@@ -311,6 +311,38 @@ tests:
           - labels: ALERTS{alertname="NegsyncGateWaitingLong", alertstate="firing", severity="warning", job="negsync", namespace="shop"}
             value: 1
 
+  - name: NegsyncWebhookNotCalled
+    interval: 1m
+    input_series:
+      - series: negsync_webhook_requests_total{job="negsync", instance="a", resource="pods"}
+        values: 0x30 1x10
+      - series: negsync_webhook_requests_total{job="negsync", instance="a", resource="services"}
+        values: 0+1x40
+      - series: negsync_programming_seconds_count{job="negsync", instance="a", operation="attach"}
+        values: 0x4 1x36
+      # The standby got the request, and the leader attached the pod.
+      - series: negsync_webhook_requests_total{job="reached", instance="b", resource="pods"}
+        values: 0x40
+      - series: negsync_webhook_requests_total{job="reached", instance="c", resource="pods"}
+        values: 0x3 1x37
+      - series: negsync_programming_seconds_count{job="reached", instance="b", operation="attach"}
+        values: 0x4 1x36
+      - series: negsync_webhook_requests_total{job="quiet", instance="d", resource="pods"}
+        values: 0x40
+      - series: negsync_programming_seconds_count{job="quiet", instance="d", operation="attach"}
+        values: 7x40
+      - series: negsync_programming_seconds_count{job="no-webhook", instance="e", operation="attach"}
+        values: 0+1x40
+    alert_rule_test:
+      - {alertname: NegsyncWebhookNotCalled, eval_time: 19m}
+      - {alertname: NegsyncWebhookNotCalled, eval_time: 32m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncWebhookNotCalled", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncWebhookNotCalled", alertstate="firing", severity="warning", job="negsync"}
+            value: 1
+
   - name: NegsyncOrphans
     interval: 1m
     input_series:

@@ -160,6 +160,21 @@ groups:
           description: Its rollout is held up. Run `negsync explain {{ $labels.namespace }}/POD`.
           runbook: docs/runbook.md#negsyncgatewaitinglong
 
+      # A quiet cluster sends no request either, so attaches stand for new pods. The longer window keeps a pod
+      # that was slow to start, or that turned ready again, from counting as one that skipped the webhook.
+      - alert: NegsyncWebhookNotCalled
+        expr: |
+          sum by (cluster, job, namespace) (increase(negsync_webhook_requests_total{resource="pods"}[3h])) == 0
+          and
+          sum by (cluster, job, namespace) (increase(negsync_programming_seconds_count{operation="attach"}[1h])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} attaches new endpoints, but its webhook is asked about no pod"
+          description: New pods may lack the readiness gate and the preStop sleep. Run `negsync doctor`.
+          runbook: docs/runbook.md#negsyncwebhooknotcalled
+
       - alert: NegsyncOrphans
         expr: max without (instance, pod) (negsync_orphan_negs) > 0
         for: 1h

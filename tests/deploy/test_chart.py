@@ -28,8 +28,10 @@ from tests.support.tools import (
 FEDERATION = {"projectNumber": 123456789012, "pool": "negsync", "provider": "cluster"}
 MONITORING = {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "prometheus"}}
 REFLECTOR = {"clusterId": "edge", "reflector": {"enabled": True, "hubSecret": "hub"}}
-WEBHOOK = {"webhook": {"enabled": True}}
-CONFIGURATIONS = ("ValidatingWebhookConfiguration/negsync", "MutatingWebhookConfiguration/negsync")
+CONFIGURATIONS = (
+    "ValidatingWebhookConfiguration/negsync-webhook",
+    "MutatingWebhookConfiguration/negsync-webhook",
+)
 
 
 def pod_of(objects):
@@ -60,7 +62,15 @@ def test_the_chart_passes_helms_lint_and_has_the_packages_version():
 
 def test_a_project_and_a_zone_mapping_are_enough(tmp_path):
     objects = render(LEAST_VALUES)
-    expected = Settings(project_id="my-project", zone_mapping={"us-east-1a": "us-east4-a"}, preflight=True)
+    expected = Settings(
+        project_id="my-project",
+        zone_mapping={"us-east-1a": "us-east4-a"},
+        preflight=True,
+        readiness_gates=True,
+        webhook_bind_address=("", 9443),
+        webhook_secret="negsync-webhook-tls",
+        webhook_configuration="negsync-webhook",
+    )
     assert settings_of(objects["ConfigMap/negsync"], tmp_path) == expected
     assert objects["Deployment/negsync"]["spec"]["replicas"] == 2
     ports = {
@@ -69,6 +79,7 @@ def test_a_project_and_a_zone_mapping_are_enough(tmp_path):
     assert ports == {
         "metrics": expected.metrics_bind_address[1],
         "probes": expected.health_probe_bind_address[1],
+        "webhook": expected.webhook_bind_address[1],
     }
     labels = pod_of(objects)["metadata"]["labels"].items()
     assert objects["PodDisruptionBudget/negsync"]["spec"]["selector"]["matchLabels"].items() <= labels
@@ -189,15 +200,15 @@ def test_preflight_can_be_turned_off_and_an_unready_pod_replaces_no_other(tmp_pa
 
 def test_values_that_an_older_release_lacks_may_be_absent():
     """`helm upgrade --reuse-values` takes no defaults from the new chart."""
-    absent = dict.fromkeys(("webhook", "settingsReaders", "proxy", "caBundle"))
+    absent = dict.fromkeys(
+        ("webhook", "settingsReaders", "proxy", "caBundle", "hostNetwork", "readinessGates")
+    )
     assert render(LEAST_VALUES | absent) == render(LEAST_VALUES)
 
 
 def test_the_oldest_kubernetes_version_is_the_one_in_the_manual():
     assert "Kubernetes 1.22 or later" in (ROOT / "docs/install.md").read_text()
-    objects = by_kind_and_name(
-        helm("template", LEAST_VALUES | WEBHOOK, "--kube-version", "v1.22.0-eks-a737599")
-    )
+    objects = by_kind_and_name(helm("template", LEAST_VALUES, "--kube-version", "v1.22.0-eks-a737599"))
     assert "unhealthyPodEvictionPolicy" not in objects["PodDisruptionBudget/negsync"]["spec"]
     with pytest.raises(ToolError, match="kubeVersion"):
         helm("template", LEAST_VALUES, "--kube-version", "v1.21.14")
@@ -211,14 +222,12 @@ def test_a_proxy_is_never_used_for_the_api_server():
 
 
 def test_the_webhook_reaches_ready_pods_and_never_holds_up_the_cluster(tmp_path):
-    objects = render(LEAST_VALUES | WEBHOOK)
+    objects = render(LEAST_VALUES | {"webhook": {"port": 10260}})
     settings, service = (
         settings_of(objects["ConfigMap/negsync"], tmp_path),
         objects["Service/negsync-webhook"],
     )
-    assert Path(settings.webhook_cert_dir) == Path(
-        mount_of(objects, "secret", {"secretName": "negsync-webhook"})
-    )
+    assert settings.webhook_bind_address == ("", 10260)
     (port,) = service["spec"]["ports"]
     served = {"name": port["targetPort"], "containerPort": settings.webhook_bind_address[1]}
     assert served in pod_of(objects)["spec"]["containers"][0]["ports"]
@@ -227,17 +236,76 @@ def test_the_webhook_reaches_ready_pods_and_never_holds_up_the_cluster(tmp_path)
     for (hook,) in (objects[key]["webhooks"] for key in CONFIGURATIONS):
         assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 5)
         assert hook["clientConfig"]["service"]["name"] == service["metadata"]["name"]
-        assert hook["clientConfig"]["caBundle"] == objects["Secret/negsync-webhook"]["data"]["ca.crt"]
-        (left_out,) = hook["namespaceSelector"]["matchExpressions"]
+        left_out = hook["namespaceSelector"]["matchExpressions"][0]
         assert (left_out["operator"], left_out["values"]) == ("NotIn", [HOME_NAMESPACE, "kube-system"])
 
 
-def test_cert_manager_issues_the_certificate_that_is_mounted_and_trusted():
+def test_a_release_among_applications_covers_them_but_not_its_own_pods():
+    objects = by_kind_and_name(helm("template", LEAST_VALUES, "--namespace", "shop"))
+    (hook,) = objects[CONFIGURATIONS[1]]["webhooks"]
+    assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system"]
+    (opt_out,) = hook["objectSelector"]["matchExpressions"]
+    labels = objects["Deployment/shop/negsync"]["spec"]["template"]["metadata"]["labels"]
+    assert (opt_out["operator"], opt_out["values"]) == ("NotIn", [labels[opt_out["key"]]])
+
+
+def test_the_render_is_the_same_every_time_and_aks_leaves_it_alone():
+    assert helm("template", LEAST_VALUES) == helm("template", LEAST_VALUES)
+    objects = render(LEAST_VALUES)
+    for key in CONFIGURATIONS:
+        assert objects[key]["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true"}
+
+
+def named_rights(objects):
+    """The names to which the rights on Secrets and webhook configurations are limited."""
+    rules = (rule for each in objects.values() if each["kind"].endswith("Role") for rule in each["rules"])
+    return {
+        resource: rule.get("resourceNames")
+        for rule in rules
+        for resource in rule["resources"]
+        if resource.endswith(("secrets", "configurations"))
+    }
+
+
+def test_negsync_may_write_only_its_own_secret_and_configurations():
+    assert named_rights(render(LEAST_VALUES)) == {
+        "secrets": ["negsync-webhook-tls"],
+        "mutatingwebhookconfigurations": ["negsync-webhook"],
+        "validatingwebhookconfigurations": ["negsync-webhook"],
+    }
+    for webhook in ({"certManager": True}, {"enabled": False}):
+        assert named_rights(render(LEAST_VALUES | {"webhook": webhook})) == {}
+
+
+def test_each_protection_can_be_turned_off_and_a_reflector_has_neither(tmp_path):
+    for values, expected in (
+        ({"readinessGates": False}, (False, True)),
+        ({"webhook": {"enabled": False}}, (True, False)),
+    ):
+        objects = render(LEAST_VALUES | values)
+        settings = settings_of(objects["ConfigMap/negsync"], tmp_path)
+        assert (settings.readiness_gates, bool(settings.webhook_bind_address)) == expected
+        assert (CONFIGURATIONS[0] in objects) == expected[1]
+    assert render(REFLECTOR) == render(REFLECTOR | {"readinessGates": False, "webhook": {"enabled": False}})
+
+
+def test_on_the_hosts_network_the_ports_can_move_and_a_rollout_needs_no_spare_node():
+    moved = {"metrics-bind-address": ":18080", "health-probe-bind-address": ":18081"}
+    objects = render(LEAST_VALUES | {"hostNetwork": True, "webhook": {"port": 10260}, "settings": moved})
+    spec = pod_of(objects)["spec"]
+    assert (spec["hostNetwork"], spec["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    ports = {port["name"]: port["containerPort"] for port in spec["containers"][0]["ports"]}
+    assert ports == {"metrics": 18080, "probes": 18081, "webhook": 10260}
+    assert objects["Deployment/negsync"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+
+
+def test_cert_manager_issues_the_certificate_that_is_mounted_and_trusted(tmp_path):
     objects = render(LEAST_VALUES | {"webhook": {"enabled": True, "certManager": True}})
     assert [key for key in objects if key.startswith("Secret/")] == []
     certificate = objects["Certificate/negsync-webhook"]["spec"]
     assert certificate["dnsNames"] == [f"negsync-webhook.{HOME_NAMESPACE}.svc"]
-    assert mount_of(objects, "secret", {"secretName": certificate["secretName"]}).endswith("/webhook")
+    mounted = mount_of(objects, "secret", {"secretName": certificate["secretName"]})
+    assert Path(settings_of(objects["ConfigMap/negsync"], tmp_path).webhook_cert_dir) == Path(mounted)
     ca = objects["Certificate/negsync-webhook-ca"]["spec"]
     assert objects[f"Issuer/{certificate['issuerRef']['name']}"]["spec"] == {
         "ca": {"secretName": ca["secretName"]}
@@ -245,7 +313,7 @@ def test_cert_manager_issues_the_certificate_that_is_mounted_and_trusted():
     assert objects[f"Issuer/{ca['issuerRef']['name']}"]["spec"] == {"selfSigned": {}}
     for configuration in (objects[key] for key in CONFIGURATIONS):
         injected = {"cert-manager.io/inject-ca-from": f"{HOME_NAMESPACE}/negsync-webhook"}
-        assert configuration["metadata"]["annotations"] == injected
+        assert configuration["metadata"]["annotations"] == injected | {"admissions.enforcer/disabled": "true"}
         assert "caBundle" not in configuration["webhooks"][0]["clientConfig"]
 
 
@@ -298,9 +366,11 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
         ({"confineToNamespaces": True}, "needs namespaces"),
         (REFLECTOR | {"clusterId": ""}, "needs clusterId"),
         (REFLECTOR | {"reflector": {"enabled": True}}, "needs reflector.hubSecret"),
-        (REFLECTOR | {"readinessGates": True}, "takes no"),
-        (REFLECTOR | WEBHOOK, "takes no"),
-        ({"settings": {"webhook-bind-address": ":9443"}}, "use the value webhook.enabled"),
+        (REFLECTOR | {"serviceSelector": "a=b"}, "takes no"),
+        ({"webhook": {"port": 443}}, "webhook/port"),
+        ({"webhook": {"port": 8080}}, "need different ports"),
+        ({"settings": {"metrics-bind-address": 0}}, "such as :18080"),
+        ({"settings": {"webhook-bind-address": ":9443"}}, "use the value webhook.port"),
         ({"proxy": {"url": "proxy:3128"}}, "proxy/url"),
         ({"settingsReaders": ["tenants"]}, "settingsReaders"),
     ],

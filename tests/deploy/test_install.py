@@ -5,10 +5,8 @@ Each feature's test ends with the same two checks: RBAC refused nothing, and gra
 
 import json
 import re
-import secrets
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 
@@ -16,70 +14,17 @@ from negsync.kube.client import STRATEGIC_PATCH
 from negsync.model import keys
 from negsync.model.errors import KubeError
 from negsync.sandbox import manifests
-from negsync.sandbox.control_plane import ControlPlane
-from tests.support.cluster import Cluster
-from tests.support.release import Account, Release, Right
+from tests.support.installed import *  # noqa: F403
+from tests.support.release import Account, Right
 from tests.support.tools import HOME_NAMESPACE, ROOT
 from tests.support.waiting import eventually
-from tests.support.world import POD_A, POD_B, WEB, A, B, World
+from tests.support.world import POD_A, POD_B, WEB, A, B
 
 pytestmark = pytest.mark.xdist_group("install")
 
 NODE_IP = "172.16.0.1"
-ZONE_MAPPING = {"us-east-1a": A, "us-east-1b": B}
+UNPROTECTED = {"readinessGates": False, "webhook": {"enabled": False}}
 PODS = ((POD_A, "us-east-1a"), (POD_B, "us-east-1b"))
-
-
-@pytest.fixture(scope="module")
-def plane():
-    """Its own, because these controllers serve every namespace and see every Node."""
-    with ControlPlane() as plane:
-        yield plane.access
-
-
-@pytest.fixture(scope="module")
-def home(plane):
-    body = manifests.namespace(HOME_NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})
-    home = Cluster(plane.client(), HOME_NAMESPACE)
-    home.create(body)
-    return home
-
-
-@pytest.fixture
-def new_cluster(plane):
-    with ExitStack() as stack:
-
-        def make():
-            cluster = Cluster(plane.client(), f"shop-{secrets.token_hex(3)}")
-            cluster.kube.request(
-                "POST", manifests.path("Namespace"), body=manifests.namespace(cluster.namespace)
-            )
-            stack.callback(cluster.clean_up)
-            return cluster
-
-        yield make
-
-
-@pytest.fixture
-def world(plane, cluster, tmp_path):
-    with World(cluster, plane.kubeconfig, tmp_path) as world:
-        yield world
-
-
-@pytest.fixture
-def install(plane, home, world, tmp_path, subprocess_env):
-    with ExitStack() as stack:
-        # A killed leader leaves its Lease held.
-        stack.callback(home.delete, "Lease", "")
-
-        def install(**values):
-            name = f"negsync-{secrets.token_hex(3)}"
-            cloud = {"projectId": world.cloud.project, "zoneMapping": ZONE_MAPPING}
-            release = Release(plane, home, stack, name, values if "reflector" in values else cloud | values)
-            release.start(tmp_path / name, subprocess_env | {"NEGSYNC_COMPUTE_ENDPOINT": world.server.url})
-            return release
-
-        yield install
 
 
 def wait_for_warning(cluster, count):
@@ -89,7 +34,8 @@ def wait_for_warning(cluster, count):
 
 def end_of_life(world):
     for count in (1, 2):
-        world.cluster.annotate("web", {keys.NEG: "{"})
+        # The webhook is not asked about the status subresource, which takes annotations too.
+        world.cluster.annotate("web/status", {keys.NEG: "{"})
         world.wait_for_reason("InvalidAnnotation")
         wait_for_warning(world.cluster, count)
         world.cluster.annotate("web", {keys.NEG: WEB})
@@ -112,12 +58,31 @@ def test_the_namespace_refuses_a_pod_that_is_not_restricted(home):
         home.create_pod("plain")
 
 
-def test_with_the_least_values(world, install, plane):
-    release = install()
+def test_with_the_least_values(world, install):
+    release, cluster, app = install(settings={"gate-settle": "1s"}), world.cluster, {"app": "web"}
+    cluster.create_service(selector=app, annotations={keys.NEG: WEB, keys.PROTECTED: "true"})
+    world.wait_for_reason("Synced")
+    node = cluster.create(manifests.node("node-b", "us-east-1b", NODE_IP))["metadata"]["name"]
+    cluster.create_pod("web-1", labels=app, nodeName=node)
+    cluster.set_pod_status(
+        "web-1", {"ContainersReady": True}, phase="Running", podIP=POD_B, podIPs=[{"ip": POD_B}]
+    )
+    eventually(lambda: cluster.pod_condition("web-1", keys.GATE)["status"] == "True")
+    world.wait_for_ips({A: set(), B: {POD_B}})
+
+    with pytest.raises(KubeError, match=keys.PROTECTED):
+        cluster.delete_service()
+    cluster.annotate("web", {keys.PROTECTED: None})
+    end_of_life(world)
+    assert_least_rights(release.account)
+
+
+def test_with_the_protections_off(world, install, plane):
+    release = install(**UNPROTECTED)
     world.web(endpoints=PODS)
     world.wait_for_ips({A: {POD_A}, B: {POD_B}})
 
-    account = f"--service-account={HOME_NAMESPACE}/{release.pod['spec']['serviceAccountName']}"
+    account = f"--service-account={HOME_NAMESPACE}/{release.name}"
     where = [f"--kubeconfig={plane.kubeconfig}", f"--compute-endpoint={world.server.url}"]
     doctor = [sys.executable, "-m", "negsync", "doctor", "--output=json", account, *where]
     checks = json.loads(subprocess.run(doctor, stdout=subprocess.PIPE, check=True).stdout)["checks"]
@@ -130,7 +95,7 @@ def test_with_the_least_values(world, install, plane):
 
 
 def test_with_readiness_gates_and_legacy_endpoints(world, install):
-    release = install(readinessGates=True, endpointSource="endpoints", settings={"gate-settle": "1s"})
+    release = install(webhook={"enabled": False}, endpointSource="endpoints", settings={"gate-settle": "1s"})
     cluster, app = world.cluster, {"app": "web"}
     node = cluster.create(manifests.node("node-b", "us-east-1b", NODE_IP))["metadata"]["name"]
     cluster.create_service(selector=app, annotations={keys.NEG: WEB})
@@ -151,7 +116,7 @@ def test_with_readiness_gates_and_legacy_endpoints(world, install):
 
 
 def test_with_node_ports_and_host_ports(world, install):
-    release = install(targets={"nodePort": True, "hostPort": True}, clusterId="prod1")
+    release = install(targets={"nodePort": True, "hostPort": True}, clusterId="prod1", **UNPROTECTED)
     cluster, app = world.cluster, {"app": "web"}
     node = cluster.create(manifests.node("node-a", "us-east-1a", NODE_IP))["metadata"]["name"]
     container = {
@@ -172,7 +137,9 @@ def test_with_node_ports_and_host_ports(world, install):
 
 
 def test_as_a_shard_that_is_confined_to_its_namespaces(world, install):
-    release = install(namespaces=[world.namespace], confineToNamespaces=True, serviceSelector="shard=a")
+    release = install(
+        namespaces=[world.namespace], confineToNamespaces=True, serviceSelector="shard=a", **UNPROTECTED
+    )
     world.web("theirs", endpoints=PODS, labels={"shard": "b"})
     world.web(endpoints=PODS, labels={"shard": "a"})
     world.wait_for_ips({A: {POD_A}, B: {POD_B}})
@@ -193,7 +160,7 @@ def test_a_shard_does_not_hold_up_the_deletion_of_its_namespace(world, install):
 
 def test_as_a_reflector_and_its_hub(world, install, home, new_cluster):
     edge = new_cluster()
-    hub = install(hub={"reflectors": ["edge"]})
+    hub = install(hub={"reflectors": ["edge"]}, **UNPROTECTED)
     (name,) = [key.partition("/")[2] for key in hub.objects if key.endswith("-from-edge")]
     in_the_hub = Account(hub, name)
     secret = {"kubeconfig": in_the_hub.kubeconfig.read_text()}

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -38,7 +39,12 @@ def comparable(value):
 def take_files(objects, folder):
     files = objects["ConfigMap/negsync"].pop("data")
     (folder / "settings.yaml").write_text(files.pop("settings.yaml"))
-    return build(Settings, gather(Settings, {"config": str(folder / "settings.yaml")}, {})), files
+    (container,) = objects["Deployment/negsync"]["spec"]["template"]["spec"]["containers"]
+    variables = {
+        each["name"]: each["value"] for each in container["env"] if each["name"].startswith("NEGSYNC_")
+    }
+    container["env"] = [each for each in container["env"] if each["name"] not in variables]
+    return build(Settings, gather(Settings, {"config": str(folder / "settings.yaml")}, variables)), files
 
 
 @pytest.mark.parametrize(("folder", "values"), [("base", LEAST_VALUES), ("example", EXAMPLE_VALUES)])
@@ -46,8 +52,28 @@ def test_kustomize_builds_what_the_chart_renders(folder, values, tmp_path):
     built, rendered = kustomized(KUSTOMIZE / folder), render(values)
     del built["Namespace/hybrid-neg-system"]
     built_files, rendered_files = take_files(built, tmp_path), take_files(rendered, tmp_path)
-    assert built_files == ((Settings(), {}) if folder == "base" else rendered_files)
+    if folder == "base":
+        rendered_files = replace(rendered_files[0], project_id="", zone_mapping={}, preflight=False), {}
+    assert built_files == rendered_files
     assert comparable(built) == comparable(rendered)
+
+
+def test_the_webhook_follows_an_overlays_prefix_and_namespace(tmp_path):
+    shutil.copytree(KUSTOMIZE / "base", tmp_path / "base")
+    overlay = {"resources": ["base"], "namePrefix": "prod-", "namespace": "edge"}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    built = kustomized(tmp_path)
+    (container,) = built["Deployment/edge/prod-negsync"]["spec"]["template"]["spec"]["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    secret, configuration = variables["NEGSYNC_WEBHOOK_SECRET"], variables["NEGSYNC_WEBHOOK_CONFIGURATION"]
+    rules = built["ClusterRole/prod-negsync"]["rules"] + built["Role/edge/prod-negsync-leader"]["rules"]
+    named = {rule["resources"][0]: rule.get("resourceNames") for rule in rules}
+    assert f"Secret/edge/{secret}" in built
+    assert named["secrets"] == [secret]
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+        service = built[f"{kind}/{configuration}"]["webhooks"][0]["clientConfig"]["service"]
+        assert f"Service/{service['namespace']}/{service['name']}" in built
+        assert named[f"{kind.lower()}s"] == [configuration]
 
 
 def test_the_swap_changes_the_image_and_the_resources_and_keeps_the_rest(tmp_path):

@@ -17,7 +17,6 @@ from negsync.model.errors import KubeError
 from negsync.sandbox import manifests
 from negsync.sandbox.processes import reserved_port
 from negsync.tools.leases import get_lease, leases_with_settings
-from negsync.webhook.run import GATE_LABEL
 from tests.support import gated
 from tests.support.google import certificate_of
 from tests.support.shared_process import Subject, module_world, new_namespace
@@ -70,10 +69,10 @@ def rig(control_plane, tmp_path_factory):
 
         objects = by_kind_and_name(tool("helm", "get", "manifest", release, *where))
         for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
-            configuration = copy.deepcopy(objects[f"{kind}/{release}"])
+            configuration = copy.deepcopy(objects[f"{kind}/{release}-webhook"])
             configuration["metadata"] = {"name": f"{release}-loopback"}
             (hook,) = configuration["webhooks"]
-            hook["namespaceSelector"]["matchExpressions"][1]["values"] = [world.namespace, doomed.namespace]
+            hook["namespaceSelector"]["matchExpressions"][0]["values"] = [world.namespace, doomed.namespace]
             hook["clientConfig"] = {
                 "url": f"https://{address}{hook['clientConfig']['service']['path']}",
                 "caBundle": base64.b64encode(control_plane.ca_file.read_bytes()).decode(),
@@ -83,17 +82,10 @@ def rig(control_plane, tmp_path_factory):
             path = f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s"
             kube.request("POST", path, body=configuration)
             stack.callback(kube.request, "DELETE", f"{path}/{release}-loopback")
-        world.cluster.patch("Namespace", world.namespace, {"metadata": {"labels": {GATE_LABEL: "enabled"}}})
         eventually(
             lambda: refusal(try_out, world.cluster, manifests.service("x", annotations={keys.NEG: "{"}))
         )
-        yield SimpleNamespace(
-            world=world,
-            home=home,
-            doomed=doomed,
-            release=release,
-            upgrade=lambda: helm("upgrade", values, *where, release=release),
-        )
+        yield SimpleNamespace(world=world, home=home, doomed=doomed)
 
 
 def refusal(action, *arguments, **options):
@@ -137,9 +129,7 @@ def test_a_service_that_got_in_with_an_error_can_be_edited_and_deleted(rig):
 
 def test_a_deployments_pod_gets_the_sleep_and_a_gate_that_opens(rig):
     cluster, app = rig.world.cluster, {"app": "chart"}
-    cluster.create_service(
-        "chart", selector=app, annotations={keys.NEG: GENERATED, keys.PRESTOP_SECONDS: "60"}
-    )
+    cluster.create_service("chart", selector=app, annotations={keys.NEG: GENERATED})
     rig.world.wait_for_reason("Synced", "chart", timeout=60)
     assert "readinessGates" not in try_out(cluster, manifests.pod("other", labels={"app": "other"}))["spec"]
 
@@ -158,8 +148,6 @@ def test_a_protected_service_goes_only_with_its_namespace(rig):
     cluster, app = rig.doomed, {"app": "web"}
     cluster.create_service(selector=app, annotations={keys.NEG: GENERATED, keys.PROTECTED: "true"})
     eventually(cluster.finalizers)
-    # This namespace has no label.
-    assert "readinessGates" not in try_out(cluster, manifests.pod("web", labels=app))["spec"]
     assert keys.PROTECTED in refusal(cluster.delete_service)
     assert keys.PROTECTED in refusal(cluster.delete, "Service", "")
     # This is the patch that `negsync cleanup` makes.
@@ -167,14 +155,6 @@ def test_a_protected_service_goes_only_with_its_namespace(rig):
 
     cluster.delete("Namespace", cluster.namespace)
     eventually(lambda: cluster.service() is None, timeout=90)
-
-
-def test_an_upgrade_keeps_the_generated_certificate(rig):
-    before = rig.home.get("Secret", f"{rig.release}-webhook")["data"]
-    rig.upgrade()
-    assert rig.home.get("Secret", f"{rig.release}-webhook")["data"] == before
-    path = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{rig.release}"
-    assert rig.home.kube.get(path)["webhooks"][0]["clientConfig"]["caBundle"] == before["ca.crt"]
 
 
 def test_a_settings_reader_finds_the_settings_and_can_read_no_secret(rig, control_plane):
@@ -199,3 +179,9 @@ def test_a_missing_certificate_stops_the_start(world, tmp_path):
         f"negsync: cannot read {tmp_path}/tls.crt: No such file or directory; check --webhook-cert-dir\n"
     )
     assert process.child.log.read_text() == complaint
+
+
+def test_a_webhook_with_no_source_of_a_certificate_stops_the_start(world):
+    process = world.start_process(wait=False, webhook_bind_address="127.0.0.1:0", webhook_secret="tls")
+    eventually(lambda: not process.child.running, timeout=60)
+    assert "needs --webhook-secret and --webhook-configuration" in process.child.log.read_text()

@@ -40,7 +40,13 @@ def api(control_plane, tmp_path_factory):
         for name, ip in (("gated", "10.0.0.7"), ("unserved", "10.0.0.8")):
             world.cluster.create_pod(name, ip=ip, labels={"app": name}, readiness_gates=[keys.GATE])
         controller = world.start_process(
-            wait=False, readiness_gates=True, gate_settle="100ms", drift_period="1s"
+            wait=False,
+            readiness_gates=True,
+            gate_settle="100ms",
+            drift_period="1s",
+            webhook_bind_address="127.0.0.1:0",
+            webhook_secret="none",
+            webhook_configuration="none",
         )
         with prometheus(folder, controller.address, TARGET_LABELS) as call:
             for query in (
@@ -107,7 +113,11 @@ def test_every_alert_runs_on_what_is_exported_and_only_the_true_ones_are_active(
         rules = [rule for group in api("rules")["groups"] for rule in group["rules"]]
         assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(ALERTS, "ok")
         # The refused endpoint also puts its NEG out of sync, if this takes two minutes.
-        active = {rule["name"] for rule in rules if rule["alerts"]} - {"NegsyncOutOfSync"}
+        # Nothing calls the webhook, which shows if the first scrape came before the attach.
+        active = {rule["name"] for rule in rules if rule["alerts"]} - {
+            "NegsyncOutOfSync",
+            "NegsyncWebhookNotCalled",
+        }
         assert active == {
             "NegsyncNotSynced",
             "NegsyncPaused",

@@ -6,15 +6,14 @@ from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build
 from negsync.config.settings import Settings
 from negsync.kube.decode.objects import decode_service
-from negsync.kube.decode.wire import Meta
 from negsync.model import keys
+from negsync.runtime.process import Process
 from negsync.runtime.store import Store
 from negsync.sandbox import manifests
-from negsync.webhook.run import GATE_LABEL, Admission
+from negsync.webhook.run import Admission
 
 APP = {"app": "web"}
 WEB = {keys.NEG: '{"exposed_ports":{"80":{"name":"web"}}}'}
-LABELLED = Meta(labels={GATE_LABEL: "enabled"})
 
 
 def service(annotations=WEB, name="web", namespace="shop", metadata=None, **options):
@@ -33,19 +32,19 @@ def settings_from(flags):
     return build(Settings, {name.replace("_", "-"): (text, name) for name, text in flags.items()})
 
 
-def routes(services=(), namespace=LABELLED, version=(1, 34), **flags):
-    """`namespace` is what a read of any namespace gives, or the error that it raises."""
+def routes(services=(), ending=False, version=(1, 34), **flags):
+    """`ending` is whether any namespace is being deleted, or the error that reading it raises."""
 
-    def read_namespace(name):
-        if isinstance(namespace, Exception):
-            raise namespace
-        return namespace
+    def namespace_is_ending(name):
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
 
     store = Store()
     for each in services:
         store.put(decode_service(json.dumps(each).encode(), settings_from(flags).read_gke_annotations))
     config = ClusterConfig(settings_from(flags), "cluster", "uid", "project", ("us-central1-a",))
-    return Admission(config, store, read_namespace, version).routes()
+    return Admission(config, store, namespace_is_ending, version, Process().metrics).routes()
 
 
 def ask(path, body, **situation):

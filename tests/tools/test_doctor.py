@@ -122,6 +122,16 @@ def test_a_feature_needs_its_rights_only_once_it_is_in_use(world):
     assert Doctor(world, flag, readiness_gates=True).failed == {"rbac pods", "rbac pods/status"}
     webhook = Doctor(world, flag, webhook_bind_address="127.0.0.1:9443")
     assert webhook.failed == {f"rbac namespaces {world.namespace}"}
+    assert webhook.having("warning", "webhook") == {"webhook pods", "webhook services"}
+    assert world.cluster.list("Pod") == world.cluster.list("Service") == []
+    world.cluster.patch("Namespace", world.namespace, {"metadata": {"labels": {keys.INJECT: "false"}}})
+    issuing = Doctor(world, flag, webhook_secret="tls", webhook_configuration="hooks")
+    assert issuing.failed - webhook.failed == {
+        "rbac secrets tls",
+        "rbac mutatingwebhookconfigurations hooks",
+        "rbac validatingwebhookconfigurations hooks",
+    }
+    assert issuing.results["webhook pods"] == "unchecked"
     assert Doctor(world, flag, endpoint_source="endpoints").failed >= {"rbac endpoints"}
     assert Doctor(world, flag, cluster_id=None).results["rbac configmaps ingress-uid"] == "warning"
     world.web("nodes", annotations={keys.TARGET: "node-port"})

@@ -6,11 +6,10 @@ import json
 
 import pytest
 
-from negsync.kube.decode.wire import Meta
 from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.sandbox import manifests
-from negsync.webhook.run import GATE_LABEL, server_version
+from negsync.webhook.run import server_version
 from tests.support.admission import APP, WEB, ask, review, service
 
 GATE = {"conditionType": keys.GATE}
@@ -62,7 +61,9 @@ def admitted(new, *services, request=None, **situation):
     ids=["pod", "port number", "host port", "host network", "sidecar's port", "typo", "protected"],
 )
 def test_a_pod_that_a_neg_will_hold_gets_the_gate(new, selecting):
-    assert admitted(new, selecting) == new | {"spec": new["spec"] | {"readinessGates": [GATE]}}
+    assert admitted(new, selecting, prestop_seconds="0") == new | {
+        "spec": new["spec"] | {"readinessGates": [GATE]}
+    }
 
 
 @pytest.mark.parametrize(
@@ -85,21 +86,44 @@ def test_a_pod_that_a_neg_will_hold_gets_the_gate(new, selecting):
     ],
 )
 def test_a_pod_gets_no_gate_that_would_be_pointless_or_never_open(services):
-    assert admitted(pod(), *services) == pod()
+    assert admitted(pod(), *services, prestop_seconds="0") == pod()
 
 
-@pytest.mark.parametrize(
-    "situation",
-    [
-        {"readiness_gates": "false"},
-        {"namespace": Meta()},
-        {"namespace": Meta(labels={GATE_LABEL: "disabled"})},
-    ],
-)
-def test_the_gate_needs_the_flag_and_the_label_but_the_sleep_does_not(situation):
-    spec = admitted(pod(), service(SLEEPS), **situation)["spec"]
-    assert "readinessGates" not in spec
-    assert spec["containers"][0]["lifecycle"] == SLEEP
+NODES = WEB | {keys.TARGET: "node-port"}
+HASH = "rollouts-pod-template-hash"
+GREEN = {"app": "green", keys.INJECT: "true"}
+# The pod's labels, a Service and the settings, and then whether it gets the gate, and its sleep.
+PROTECTIONS = {
+    "one annotation": (APP, service(), {}, True, 60),
+    "no gates": (APP, service(), {"readiness_gates": "false"}, False, 60),
+    "the flag": (APP, service(), {"prestop_seconds": "20"}, True, 20),
+    "annotation over flag": (APP, service(SLEEPS), {"prestop_seconds": "0"}, True, 60),
+    "annotation of 0": (APP, service(WEB | {keys.PRESTOP_SECONDS: "0"}), {}, True, None),
+    "annotation in error": (APP, service(WEB | {keys.PRESTOP_SECONDS: "1m"}), {}, True, 60),
+    "no NEG": (APP, service({}), {}, False, None),
+    "not selected": ({"app": "other"}, service(), {}, False, None),
+    "node port": (APP, service(NODES, type="NodePort"), {}, False, None),
+    "local node port": (APP, service(NODES, type="NodePort", externalTrafficPolicy="Local"), {}, False, 60),
+    "node port that asks": (APP, service(NODES | SLEEPS, type="NodePort"), {}, False, 60),
+    "opted out": (APP | {keys.INJECT: "false"}, service(SLEEPS), {}, False, None),
+    "opted in": (GREEN, service(), {}, False, 60),
+    "opted in and selected": (GREEN | APP, service(WEB | {keys.PRESTOP_SECONDS: "5"}), {}, True, 5),
+    "this revision": (APP | {HASH: "1"}, service(selector=APP | {HASH: "1"}), {}, True, 60),
+    "next revision": (APP | {HASH: "2"}, service(selector=APP | {HASH: "1"}), {}, False, 60),
+    "another Rollout": ({"app": "other", HASH: "2"}, service(selector=APP | {HASH: "1"}), {}, False, None),
+    "only the hash": ({HASH: "2"}, service(selector={HASH: "1"}), {}, False, 60),
+    "no Rollout": (APP, service(selector={HASH: "1"}), {}, False, None),
+}
+
+
+@pytest.mark.parametrize("case", PROTECTIONS)
+def test_which_protections_a_pod_gets(case):
+    labels, selecting, settings, gate, seconds = PROTECTIONS[case]
+    spec = admitted(pod(labels), selecting, **settings)["spec"]
+    assert spec.get("readinessGates") == ([GATE] if gate else None)
+    assert spec["containers"][0].get("lifecycle") == (
+        seconds and {"preStop": {"sleep": {"seconds": seconds}}}
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,11 +148,8 @@ def test_other_gates_stay_and_a_node_port_service_does_not_matter():
     assert gates == [{"conditionType": "example.com/x"}, GATE]
 
 
-def test_the_namespace_is_read_only_for_a_pod_that_could_get_the_gate():
-    down = KubeError(0, "down")
-    assert admitted(pod({}), namespace=down) == pod({})
-    with pytest.raises(KubeError):
-        admitted(pod(), namespace=down)
+def test_a_pod_does_not_wait_for_a_read_of_its_namespace():
+    assert admitted(pod(), ending=KubeError(0, "down"))["spec"]["readinessGates"] == [GATE]
 
 
 def test_each_container_with_no_prestop_sleeps_and_the_application_keeps_its_grace():
@@ -142,10 +163,10 @@ def test_each_container_with_no_prestop_sleeps_and_the_application_keeps_its_gra
 
 
 @pytest.mark.parametrize(
-    ("new", "seconds"), [(pod(containers=[container(lifecycle=OWN_HOOK)]), "60"), (pod(), "0"), (pod(), "1m")]
+    ("new", "seconds"), [(pod(containers=[container(lifecycle=OWN_HOOK)]), "60"), (pod(), "0")]
 )
 def test_with_no_sleep_to_add_the_grace_period_stays(new, seconds):
-    assert admitted(new, service(WEB | {keys.PRESTOP_SECONDS: seconds}), namespace=Meta()) == new
+    assert admitted(new, service(WEB | {keys.PRESTOP_SECONDS: seconds}), readiness_gates="false") == new
 
 
 def test_the_longest_sleep_of_several_services_wins():

@@ -1,23 +1,25 @@
 """The HTTPS server and its certificate, with real sockets on loopback."""
 
-import base64
 import http.client
 import json
 import socket
 import ssl
 import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cache
 
 import pytest
 
+from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.sandbox.processes import reserved_port
-from negsync.webhook.certificates import Certificates
+from negsync.webhook.certificates import MountedCertificate
+from negsync.webhook.keypair import KeyPair
 from negsync.webhook.server import MAX_BODY, Server
-from tests.support.admission import APP, review, routes, service
-from tests.support.tools import HOME_NAMESPACE, LEAST_VALUES, render
+from tests.support.admission import WEB, review, routes, service
+from tests.support.tools import HOME_NAMESPACE
 from tests.support.waiting import eventually
 
 GOOD = review("services", "CREATE", service())
@@ -25,9 +27,9 @@ GOOD = review("services", "CREATE", service())
 
 @cache
 def pair(name):
-    """The files of a Secret that the chart generated. Each name has a CA of its own."""
-    secret = render(LEAST_VALUES | {"webhook": {"enabled": True}})["Secret/negsync-webhook"]
-    return {file: base64.b64decode(data) for file, data in secret["data"].items()}
+    """The files of a Secret. Each name has a certificate of its own."""
+    issued = KeyPair.issue([f"negsync-webhook.{HOME_NAMESPACE}.svc"], datetime.now(UTC))
+    return {"ca.crt": issued.certificate, "tls.crt": issued.certificate, "tls.key": issued.key}
 
 
 def write(folder, files):
@@ -60,7 +62,9 @@ class Client:
 def serving(folder, **options):
     write(folder, pair("first"))
     answers = routes([service()], KubeError(0, "down"), readiness_gates="true") | {"/bug": lambda body: 1 / 0}
-    server = Server(Certificates(str(folder)), answers, Clock(), **{"threads": 2, "patience": 60} | options)
+    server = Server(
+        MountedCertificate(str(folder)).current, answers, Clock(), **{"threads": 2, "patience": 60} | options
+    )
     with reserved_port() as port, server.listening(("127.0.0.1", port)):
         yield Client(port)
         assert server.trouble() is None
@@ -120,8 +124,8 @@ def test_the_largest_body_is_read_but_headers_of_that_size_are_not(client):
 
 
 def test_a_failure_is_left_to_the_failure_policy(client):
-    pod = {"metadata": {"labels": APP}, "spec": {"containers": [{"ports": [{"name": "http"}]}]}}
-    assert client.post(review("pods", "CREATE", pod), "/mutate-pod")[0] == 500
+    protected = service(WEB | {keys.PROTECTED: "true"})
+    assert client.post(review("services", "DELETE", None, protected))[0] == 500
     assert client.post(path="/bug")[0] == 500
 
 
@@ -169,8 +173,6 @@ def test_a_new_certificate_is_used_once_both_files_are_whole(client, tmp_path):
 
 
 def test_an_unusable_directory_is_named(tmp_path):
-    with pytest.raises(NegsyncError, match="needs --webhook-cert-dir"):
-        Certificates("")
     for files, complaint in (
         ({}, r"cannot read .*tls\.crt: No such file"),
         ({"tls.crt": pair("first")["tls.crt"]}, r"cannot read .*tls\.key: No such file"),
@@ -179,10 +181,10 @@ def test_an_unusable_directory_is_named(tmp_path):
     ):
         write(tmp_path, files)
         with pytest.raises(NegsyncError, match=complaint):
-            Certificates(str(tmp_path))
+            MountedCertificate(str(tmp_path))
 
 
 def test_an_address_that_is_taken_is_named(client, tmp_path):
-    second = Server(Certificates(str(tmp_path)), {}, Clock())
+    second = Server(MountedCertificate(str(tmp_path)).current, {}, Clock())
     with pytest.raises(NegsyncError, match="--webhook-bind-address"), second.listening(client.address):
         pass

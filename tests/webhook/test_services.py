@@ -1,14 +1,13 @@
 """Which changes to a Service the webhook refuses."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
 from negsync.config.manifests import read_manifests
-from negsync.kube.decode.wire import Meta
 from negsync.model import keys
 from negsync.sandbox import manifests
+from negsync.tools.doctor.webhook import PROBE_REPLY
 from negsync.tools.lint.services import lint
 from tests.support.admission import WEB, ask, review, service, settings_from
 
@@ -149,7 +148,7 @@ def test_a_protected_service_cannot_be_deleted_until_the_annotation_is_removed()
 @pytest.mark.parametrize(
     ("old", "situation"),
     [
-        (service(PROTECTED), {"namespace": Meta(deletion_timestamp=datetime.now(UTC))}),
+        (service(PROTECTED), {"ending": True}),
         (service(PROTECTED, metadata=DELETED), {}),
         (service(PROTECTED), {"service_selector": "shard=a"}),
         (service(PROTECTED), {"namespaces": "other"}),
@@ -182,3 +181,13 @@ def test_gkes_controller_may_write_its_status():
     response = edit(service(gke | {keys.GKE_NEG_STATUS: "{}"}), service(gke), read_gke_annotations="true")
     assert response["allowed"]
     assert "GKE's own controller" in response["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("probed", "dry_run", "reply"), [("ours", True, True), ("theirs", True, None), ("ours", False, False)]
+)
+def test_only_a_dry_run_for_this_release_is_answered_as_a_probe(probed, dry_run, reply):
+    """A stored Service cannot use the annotation to get past the checks."""
+    request = review("services", "CREATE", service(TYPO | {keys.PROBE: probed}), dryRun=dry_run)
+    response = ask("/validate-service", request, webhook_configuration="ours")
+    assert (None if response["allowed"] else response["status"]["message"] == PROBE_REPLY) is reply

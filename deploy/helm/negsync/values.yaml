@@ -16,8 +16,10 @@ workloadIdentity:
 # Any other setting, by its flag's name, such as `allow-adopt: [shop=web-*]`. Here, `preflight` defaults to true.
 settings: {}
 
+# Keeps a new pod unready until the load balancer has it. Grants reading Pods, and patching their status.
+readinessGates: true
+
 # Each of these changes what RBAC grants.
-readinessGates: false
 endpointSource: slices
 targets:
   nodePort: false
@@ -25,11 +27,13 @@ targets:
 
 # The admission webhook, which validates Services, and adds the readiness gate and a preStop sleep to pods.
 webhook:
-  enabled: false
-  # Has cert-manager issue the certificate. Otherwise the chart generates one, and keeps it across upgrades.
-  # Argo CD and `helm template` cannot see the existing one, so use cert-manager with them.
+  enabled: true
+  # Has cert-manager issue the certificate. Otherwise negsync issues and renews it.
   certManager: false
+  port: 9443
   timeoutSeconds: 5
+# For an API server that cannot reach pod addresses, as on EKS with another CNI than AWS's.
+hostNetwork: false
 
 # RBAC subjects who may read the controller's settings for `negsync status`, such as `{kind: Group, name: tenants}`.
 settingsReaders: []

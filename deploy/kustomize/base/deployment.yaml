@@ -12,6 +12,7 @@ spec:
     metadata:
       labels:
         sidecar.istio.io/inject: "false"
+        negsync.dev/inject: "false"
       annotations:
         linkerd.io/inject: disabled
     spec:
@@ -47,11 +48,27 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            # These go with rbac.yaml and webhook.yaml, so they are not in the file that an overlay replaces.
+            - name: NEGSYNC_READINESS_GATES
+              value: "true"
+            - name: NEGSYNC_WEBHOOK_BIND_ADDRESS
+              value: ":9443"
+            - name: NEGSYNC_WEBHOOK_CONFIGURATION
+              value: negsync-webhook
+            - name: NEGSYNC_WEBHOOK_SECRET
+              value: negsync-webhook-tls
           ports:
             - name: metrics
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            - name: webhook
+              containerPort: 9443
+          lifecycle:
+            # A pod that stops gets requests for a little longer, and a refused one would skip the webhook.
+            preStop:
+              exec:
+                command: [sleep, "5"]
           livenessProbe:
             httpGet:
               path: /healthz

@@ -13,6 +13,9 @@ resources:
   - deployment.yaml
   - disruption-budget.yaml
   - service.yaml
+  - webhook.yaml
+configurations:
+  - name-references.yaml
 configMapGenerator:
   - name: negsync
     literals:

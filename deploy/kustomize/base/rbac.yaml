@@ -21,6 +21,12 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [services]
     verbs: [get]
     resourceNames: [kubernetes]
@@ -28,6 +34,17 @@ rules:
     resources: [configmaps]
     verbs: [get]
     resourceNames: [ingress-uid]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [get, patch]
+    resourceNames: [negsync-webhook]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    verbs: [get, patch]
+    resourceNames: [negsync-webhook]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -48,11 +65,11 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, update]
-    resourceNames: [hybrid-neg-controller-manager]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, patch]
+    resourceNames: [negsync-webhook-tls]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

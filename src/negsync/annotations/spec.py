@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from negsync.annotations.backends import Autoneg, BackendAnnotation, parse_backend_annotation
@@ -29,7 +28,7 @@ _CHOICES = {
 }
 _PARSERS: dict[str, Callable[[str], object]] = {
     keys.NODE_SELECTOR: parse_node_selector,
-    keys.PRESTOP_SECONDS: partial(values.count, least=0, most=3600),
+    keys.PRESTOP_SECONDS: values.prestop_seconds,
 }
 
 
@@ -50,8 +49,8 @@ class ServiceSpec:
     readiness: str = "auto"
     fail_open: bool = False
     protected: bool = False
-    # The length of the preStop sleep that the webhook adds to pods, or 0 for none.
-    prestop_seconds: int = 0
+    # The length of the preStop sleep that the webhook adds to pods. None leaves it to `--prestop-seconds`.
+    prestop_seconds: int | None = None
     backends: BackendAnnotation = field(default_factory=BackendAnnotation)
     # An annotation that is not read, but may be meant to name the backend services. No NEG then leaves one.
     unread_backends: str | None = None
@@ -102,7 +101,7 @@ def read_spec(service: Service) -> ServiceSpec:
         readiness=chosen.get(keys.READINESS, "healthy"),
         fail_open=chosen.get(keys.FAIL_OPEN) == "true",
         protected=chosen.get(keys.PROTECTED) != "false",
-        prestop_seconds=parsed.get(keys.PRESTOP_SECONDS, 0),
+        prestop_seconds=parsed.get(keys.PRESTOP_SECONDS),
         target=chosen.get(keys.TARGET),
         backends=backends,
         unread_backends=_in_place_of(service, keys.BACKENDS, keys.AUTONEG),

@@ -231,7 +231,26 @@ class Settings(ProcessSettings, _CloudSettings):
         "ADDRESS", values.bind_address, "0", "Where the admission webhook is served; 0 is off.", local=True
     )
     webhook_cert_dir: str = option(
-        "DIRECTORY", str, "", "The directory of the webhook's tls.crt and tls.key.", local=True
+        "DIRECTORY",
+        str,
+        "",
+        "The directory of the webhook's tls.crt and tls.key. It takes the place of --webhook-secret.",
+        local=True,
+    )
+    webhook_secret: str = option(
+        "NAME",
+        values.object_name,
+        "",
+        "The Secret, in the Lease's namespace, in which negsync keeps a certificate that it issues itself.",
+    )
+    webhook_configuration: str = option(
+        "NAME",
+        values.object_name,
+        "",
+        "The name of negsync's mutating and validating webhook configurations.",
+    )
+    prestop_seconds: int = option(
+        "SECONDS", values.prestop_seconds, "60", "The preStop sleep that the webhook adds to pods; 0 is off."
     )
     dry_run: bool = option(
         "BOOL", values.boolean, "false", "Log the writes, and make none.", local=True, empty=None

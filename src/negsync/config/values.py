@@ -84,6 +84,7 @@ def count(text: str, least: int = 1, most: int = 1_000_000) -> int:
 
 
 port = partial(count, most=65535)
+prestop_seconds = partial(count, least=0, most=3600)
 
 
 def count_or_none(text: str) -> int | None:

@@ -18,6 +18,10 @@ PROTECTED = PREFIX + "protected"
 NODE_SELECTOR = PREFIX + "node-selector"
 PRESTOP_SECONDS = PREFIX + "prestop-seconds"
 LEASE_SETTINGS = PREFIX + "settings"
+# A label of a pod or a namespace.
+INJECT = PREFIX + "inject"
+# Marks the dry runs with which `doctor` tests the webhook.
+PROBE = PREFIX + "probe"
 
 GKE_NEG = "cloud.google.com/neg"
 GKE_NEG_STATUS = "cloud.google.com/neg-status"

@@ -119,6 +119,9 @@ class Metrics:
         self.gate_longest_wait = sampled(
             "negsync_gate_longest_wait_seconds", "The longest wait among those pods.", ["namespace"]
         )
+        self.webhook_requests = counter(
+            "negsync_webhook_requests_total", "Admission requests that reached the webhook.", ["resource"]
+        )
         self.watch_age = sampled(
             "negsync_watch_age_seconds", "Time since the API server last answered a watch.", ["resource"]
         )

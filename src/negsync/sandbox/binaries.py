@@ -17,8 +17,6 @@ CONTROL_PLANE_PACKAGES = {
     "kubernetes-server==1.34.3": ["kube-apiserver", "kube-controller-manager"],
 }
 
-MISSING_EXTRA = "the sandbox is not installed; run: pip install 'negsync[sandbox]'"
-
 _COMPLETE_MARKER = ".complete"
 
 
@@ -90,7 +88,7 @@ def _fetch(specs: Sequence[str], prefix: Path, cache: Path) -> None:
         from rattler import Gateway, VirtualPackage, install, solve
         from rattler.exceptions import SolverError
     except ImportError as error:
-        raise NegsyncError(MISSING_EXTRA) from error
+        raise NegsyncError("the sandbox is not installed; run: pip install 'negsync[sandbox]'") from error
 
     names = ", ".join(specs)
 

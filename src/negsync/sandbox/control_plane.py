@@ -10,10 +10,13 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
 from negsync.kube.client import MERGE_PATCH
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.sandbox.access import Access
-from negsync.sandbox.binaries import MISSING_EXTRA, control_plane_programs
+from negsync.sandbox.binaries import control_plane_programs
 from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
 _CONTROLLERS = (
@@ -118,11 +121,6 @@ class ControlPlane:
         self.start_api_server()
 
     def _write_credentials(self) -> None:
-        try:
-            from cryptography.hazmat.primitives import serialization
-            from cryptography.hazmat.primitives.asymmetric import ec
-        except ImportError as error:
-            raise NegsyncError(MISSING_EXTRA) from error
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,

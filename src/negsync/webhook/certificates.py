@@ -1,4 +1,4 @@
-"""The webhook's certificate, which follows the files of a mounted Secret."""
+"""A certificate that something else issues, such as cert-manager. It follows a mounted Secret's files."""
 
 import ssl
 import threading
@@ -8,12 +8,10 @@ from negsync.model.errors import NegsyncError
 from negsync.runtime.logs import log
 
 
-class Certificates:
+class MountedCertificate:
     """Raises a `NegsyncError` unless the directory holds a usable pair to begin with."""
 
     def __init__(self, directory: str) -> None:
-        if not directory:
-            raise NegsyncError("--webhook-bind-address needs --webhook-cert-dir, with tls.crt and tls.key")
         self._files = (Path(directory, "tls.crt"), Path(directory, "tls.key"))
         self._lock = threading.Lock()
         self._seen = self._contents()

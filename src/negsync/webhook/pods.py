@@ -1,16 +1,16 @@
 """What is added to a new pod: the readiness gate, and a preStop sleep."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
 
-from negsync.annotations.spec import ServiceSpec, exposed_ports, read_spec
+from negsync.annotations.protections import wanted_protections
 from negsync.config.cluster import ClusterConfig
 from negsync.kube.decode.objects import Raw, decode_pod
 from negsync.kube.decode.wire import Wire
 from negsync.model import keys
-from negsync.model.objects import Key, Pod, Service, ServicePort
+from negsync.model.objects import Key, Service
 from negsync.webhook.review import Operation
 
 # The first Kubernetes version in which a preStop hook can sleep by itself, with no feature gate to turn on.
@@ -47,12 +47,7 @@ class _WirePod(Wire):
 
 
 def patch_pod(
-    raw: Raw,
-    namespace: str,
-    services: Iterable[Service],
-    config: ClusterConfig,
-    version: tuple[int, int],
-    namespace_wants_gate: Callable[[], bool],
+    raw: Raw, namespace: str, services: Iterable[Service], config: ClusterConfig, version: tuple[int, int]
 ) -> list[Operation]:
     """`services` are those of the namespace, and `version` is the API server's.
 
@@ -61,49 +56,13 @@ def patch_pod(
     # A new pod need not have a name or a namespace yet.
     pod = msgspec.structs.replace(decode_pod(raw), key=Key(namespace, ""))
     written = msgspec.json.decode(raw, type=_WirePod).spec
-    exposing = [
-        (read_spec(service), ports)
-        for service in services
-        if service.selects(pod) and config.in_shard(service)
-        if (ports := _exposed_ports(service, pod))
-    ]
+    wanted = wanted_protections(pod, services, config)
     patch = []
-    if config.settings.readiness_gates and not pod.gate and _gate_can_open(pod, exposing):
-        patch += [_add_gate(written)] if namespace_wants_gate() else []
-    if seconds := max((spec.prestop_seconds for spec, _ in exposing), default=0):
+    if wanted.gate and not pod.gate:
+        patch.append(_add_gate(written))
+    if seconds := wanted.prestop_seconds:
         patch += _add_sleep(written, seconds, _sleep_hook(written, seconds, version))
     return patch
-
-
-def _exposed_ports(service: Service, pod: Pod) -> list[ServicePort]:
-    """The Service's ports that have a NEG, or ask for one, and that lead to the pod."""
-    if service.type == "ExternalName" or not service.ipv4:
-        return []
-    named = {(each.name, each.protocol) for each in pod.ports}
-    return [
-        port
-        for port in filter(None, map(service.find_port, exposed_ports(service)))
-        if isinstance(port.target_port, int) or (port.target_port, port.protocol) in named
-    ]
-
-
-def _gate_can_open(pod: Pod, exposing: list[tuple[ServiceSpec, list[ServicePort]]]) -> bool:
-    """A gate waits for the pod to be in the NEG of every port, except where the NEG holds nodes."""
-    attachable = [
-        spec.target == "pod" or (spec.target == "host-port" and _has_host_port(pod, port))
-        for spec, ports in exposing
-        for port in ports
-        if spec.target != "node-port"
-    ]
-    return bool(attachable) and all(attachable)
-
-
-def _has_host_port(pod: Pod, port: ServicePort) -> bool:
-    return pod.host_network or any(
-        each.host_port and each.protocol == port.protocol
-        for each in pod.ports
-        if port.target_port in (each.name, each.container_port)
-    )
 
 
 def _add_gate(written: _PodSpec) -> Operation:

@@ -24,6 +24,7 @@ class Request(Wire):
     # It goes into a URL, and anyone who can reach the webhook can send it.
     namespace: Annotated[str, msgspec.Meta(pattern=r"\A[-a-z0-9]{0,63}\Z")] = ""
     sub_resource: str = ""
+    dry_run: bool = False
     # These two are JSON's null when the operation has no such object.
     object: msgspec.Raw = msgspec.Raw(b"null")
     old_object: msgspec.Raw = msgspec.Raw(b"null")

@@ -2,27 +2,30 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+
+from prometheus_client import Counter
 
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
+from negsync.kube.credentials import own_namespace
 from negsync.kube.decode.objects import decode_meta
-from negsync.kube.decode.wire import Meta
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
-from negsync.model.objects import Service
+from negsync.model.objects import Key, Service
 from negsync.runtime.logs import log
+from negsync.runtime.metrics import Metrics
 from negsync.runtime.process import Process
 from negsync.runtime.store import Store, by_namespace
-from negsync.webhook.certificates import Certificates
+from negsync.tools.doctor.webhook import PROBE_REPLY
+from negsync.webhook.certificates import MountedCertificate
+from negsync.webhook.issuer import Issuer
 from negsync.webhook.pods import patch_pod
 from negsync.webhook.review import Decision, Request, answer
 from negsync.webhook.server import Route, Server
 from negsync.webhook.services import check_deletion, check_edit
-
-GATE_LABEL = keys.PREFIX + "readiness-gate"
 
 # The API server waits for the webhook meanwhile, for 5 s under the chart's defaults.
 _LOOKUP_SECONDS = 2.0
@@ -31,20 +34,32 @@ _LOOKUP_SECONDS = 2.0
 @contextmanager
 def serve(
     address: tuple[str, int],
-    certificates: Certificates,
+    mounted: MountedCertificate | None,
     config: ClusterConfig,
     watcher: Watcher,
     kube: KubeClient,
     process: Process,
 ) -> Iterator[None]:
-    def read_namespace(name: str) -> Meta:
-        """A namespace is read live, because it is often labelled or deleted just before the request."""
-        return decode_meta(kube.request("GET", f"/api/v1/namespaces/{name}", timeout=_LOOKUP_SECONDS))
+    """With no `mounted` certificate, negsync issues its own."""
 
+    def namespace_is_ending(name: str) -> bool:
+        """The namespace is read live, because its Services are deleted right after it is."""
+        raw = kube.request("GET", f"/api/v1/namespaces/{name}", timeout=_LOOKUP_SECONDS)
+        return decode_meta(raw).deletion_timestamp is not None
+
+    settings = config.settings
     version = server_version(kube.get("/version").get("gitVersion", ""))
-    admission = Admission(config, watcher.services, read_namespace, version)
-    server = Server(certificates, admission.routes(), process.clock)
-    with server.listening(address):
+    admission = Admission(config, watcher.services, namespace_is_ending, version, process.metrics)
+    with ExitStack() as stack:
+        if mounted:
+            certificate = mounted.current
+        else:
+            secret = Key(settings.leader_election_namespace or own_namespace(), settings.webhook_secret)
+            issuer = Issuer(kube, secret, settings.webhook_configuration, process.clock)
+            stack.enter_context(issuer.running(process))
+            certificate = issuer.current
+        server = Server(certificate, admission.routes(), process.clock)
+        stack.enter_context(server.listening(address))
         process.health.set("webhook", server.trouble)
         process.readiness.set("webhook", server.trouble)
         log.info("Serving the webhook", address="{}:{}".format(*address))
@@ -63,19 +78,35 @@ class Admission:
         self,
         config: ClusterConfig,
         services: Store[Service],
-        read_namespace: Callable[[str], Meta],
+        namespace_is_ending: Callable[[str], bool],
         version: tuple[int, int],
+        metrics: Metrics,
     ) -> None:
         self._config = config
         self._services = services
-        self._read_namespace = read_namespace
+        self._namespace_is_ending = namespace_is_ending
         self._version = version
+        self._requests = metrics.webhook_requests
 
     def routes(self) -> dict[str, Route]:
-        steps = {"/validate-service": self._validate_service, "/mutate-pod": self._mutate_pod}
-        return {path: partial(answer, partial(self._decide, step)) for path, step in steps.items()}
+        return {
+            "/validate-service": self._route("services", self._validate_service),
+            "/mutate-pod": self._route("pods", self._mutate_pod),
+        }
 
-    def _decide(self, step: Callable[[Request], Decision], request: Request) -> Decision:
+    def _route(self, resource: str, step: Callable[[Request], Decision]) -> Route:
+        # The series starts at 0, because the alert is about a webhook that gets no request.
+        return partial(answer, partial(self._decide, self._requests.labels(resource), step))
+
+    def _decide(self, requests: Counter, step: Callable[[Request], Decision], request: Request) -> Decision:
+        requests.inc()
+        if request.dry_run and request.operation == "CREATE":
+            probed = (decode_meta(request.object).annotations or {}).get(keys.PROBE)
+            if probed is not None:
+                # Another shard's webhook gets the same request, and must not answer in this one's place.
+                return Decision(
+                    [PROBE_REPLY] if probed == self._config.settings.webhook_configuration else []
+                )
         if not self._config.serves(request.namespace):
             return Decision()
         decision = step(request)
@@ -90,9 +121,7 @@ class Admission:
         namespace = request.namespace
         if request.is_about("services", "DELETE"):
             return check_deletion(
-                request.old_object,
-                self._config,
-                lambda: self._read_namespace(namespace).deletion_timestamp is not None,
+                request.old_object, self._config, lambda: self._namespace_is_ending(namespace)
             )
         if request.is_about("services", "CREATE", "UPDATE"):
             old = request.old_object if request.operation == "UPDATE" else None
@@ -102,16 +131,10 @@ class Admission:
     def _mutate_pod(self, request: Request) -> Decision:
         if not request.is_about("pods", "CREATE"):
             return Decision()
-        namespace = request.namespace
-        patch = patch_pod(
-            request.object,
-            namespace,
-            self._services_in(namespace),
-            self._config,
-            self._version,
-            lambda: (self._read_namespace(namespace).labels or {}).get(GATE_LABEL) == "enabled",
+        services = self._services_in(request.namespace)
+        return Decision(
+            patch=patch_pod(request.object, request.namespace, services, self._config, self._version)
         )
-        return Decision(patch=patch)
 
     def _services_in(self, namespace: str) -> list[Service]:
         return self._services.lookup(by_namespace, namespace)

@@ -7,6 +7,7 @@ because closing an idle one could cross with the API server's next request, whic
 
 import io
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +18,6 @@ from typing import Any
 from negsync.model.errors import NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
-from negsync.webhook.certificates import Certificates
 
 # Takes the request's body, and returns the reply's JSON.
 Route = Callable[[bytes], bytes]
@@ -36,7 +36,7 @@ class BadRequestError(Exception):
 class Server:
     def __init__(
         self,
-        certificates: Certificates,
+        certificate: Callable[[], ssl.SSLContext],
         routes: Mapping[str, Route],
         clock: Clock,
         *,
@@ -44,7 +44,7 @@ class Server:
         patience: float = 2.0,
     ) -> None:
         """A client has `patience` seconds for its handshake and its whole request together."""
-        self._certificates = certificates
+        self._certificate = certificate
         self._routes = routes
         self._clock = clock
         self._count = threads
@@ -95,7 +95,7 @@ class Server:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Python applies a timeout to the handshake as a whole.
             plain.settimeout(self._patience)
-            with self._certificates.current().wrap_socket(plain, server_side=True) as connection:
+            with self._certificate().wrap_socket(plain, server_side=True) as connection:
                 request = _BoundedReader(connection, lambda: deadline - self._clock.now())
                 reply = io.BytesIO()
                 _Exchange(io.BufferedReader(request), reply, self._answer).handle_one_request()

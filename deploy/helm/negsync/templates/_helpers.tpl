@@ -25,14 +25,47 @@ labels:
 {{ .Values.leaseName | default (empty $apart | ternary "hybrid-neg-controller-manager" (include "negsync.name" .)) }}
 {{- end }}
 
-{{- /* The webhook's Service. A Service's name has at most 63 characters. */}}
+{{- /* The webhook's Service and its two configurations. A Service's name has at most 63 characters. */}}
 {{- define "negsync.webhookName" -}}
 {{ include "negsync.name" . | trunc 55 | trimSuffix "-" }}-webhook
 {{- end }}
 
-{{- /* Helm cannot take over a Secret that cert-manager made, so each has a name of its own. */}}
+{{- /* cert-manager makes its own Secret, which Helm cannot take over, so each has a name of its own. */}}
 {{- define "negsync.webhookSecret" -}}
-{{ include "negsync.webhookName" . }}{{ if .Values.webhook.certManager }}-issued{{ end }}
+{{ include "negsync.webhookName" . }}-{{ if (.Values.webhook).certManager }}issued{{ else }}tls{{ end }}
+{{- end }}
+
+{{- /*
+The next two are "true" or empty. Only `false` turns a protection off: a value is also absent when its key was
+left with nothing after it. A reflector has neither.
+*/}}
+{{- define "negsync.gates" -}}
+{{ if not (or .Values.reflector.enabled (eq (toString .Values.readinessGates) "false")) }}true{{ end }}
+{{- end }}
+
+{{- define "negsync.webhook" -}}
+{{ if not (or .Values.reflector.enabled (eq (toString (.Values.webhook).enabled) "false")) }}true{{ end }}
+{{- end }}
+
+{{- /* The pod's ports, by name. On the host's network, the defaults may be taken. */}}
+{{- define "negsync.ports" -}}
+{{- $ports := dict "metrics" 8080 "probes" 8081 }}
+{{- range $name, $flag := dict "metrics" "metrics-bind-address" "probes" "health-probe-bind-address" }}
+  {{- if hasKey ($.Values.settings | default dict) $flag }}
+    {{- $address := get $.Values.settings $flag | toString }}
+    {{- if not (regexMatch "^:[1-9][0-9]*$" $address) }}
+      {{- fail (printf "settings.%s: the chart needs a port on every address, such as :18080" $flag) }}
+    {{- end }}
+    {{- $_ := set $ports $name (trimPrefix ":" $address | int) }}
+  {{- end }}
+{{- end }}
+{{- if include "negsync.webhook" . }}
+  {{- $_ := set $ports "webhook" ((.Values.webhook).port | default 9443 | int) }}
+{{- end }}
+{{- if ne (len $ports) (values $ports | uniq | len) }}
+  {{- fail "webhook.port, settings.metrics-bind-address and settings.health-probe-bind-address need different ports" }}
+{{- end }}
+{{- toYaml $ports }}
 {{- end }}
 
 {{- /* The identity provider's resource name. Empty without federation. */}}

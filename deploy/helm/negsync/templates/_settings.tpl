@@ -8,8 +8,8 @@
   "project-id" "projectId" "zone-mapping" "zoneMapping" "network" "network" "cluster-id" "clusterId"
   "readiness-gates" "readinessGates" "endpoint-source" "endpointSource" "namespaces" "namespaces"
   "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret"
-  "webhook-bind-address" "webhook.enabled" "webhook-cert-dir" "webhook.enabled" }}
-{{- $fixed := list "leader-elect" "leader-election-namespace" "metrics-bind-address" "health-probe-bind-address" }}
+  "webhook-bind-address" "webhook.port" "webhook-cert-dir" "webhook.certManager" }}
+{{- $fixed := list "leader-elect" "leader-election-namespace" "webhook-secret" "webhook-configuration" }}
 {{- range $flag, $value := $given }}
   {{- if kindIs "invalid" $value }}
     {{- fail (printf "settings.%s has no value; give it one, or remove the key" $flag) }}
@@ -24,8 +24,8 @@
 {{- if $v.reflector.enabled }}
   {{- $_ := required "a reflector needs clusterId" $v.clusterId }}
   {{- $_ = required "a reflector needs reflector.hubSecret" $v.reflector.hubSecret }}
-  {{- if or $v.serviceSelector $v.readinessGates $v.targets.nodePort $v.targets.hostPort ($v.webhook).enabled }}
-    {{- fail "a reflector takes no serviceSelector, readinessGates, targets or webhook" }}
+  {{- if or $v.serviceSelector $v.targets.nodePort $v.targets.hostPort }}
+    {{- fail "a reflector takes no serviceSelector or targets" }}
   {{- end }}
   {{- $_ = set $own "target-kubeconfig" "/var/run/secrets/negsync/hub/kubeconfig" }}
 {{- else }}
@@ -34,10 +34,16 @@
   {{- end }}
   {{- $own = merge $own (dict
     "project-id" (required "set projectId, the project of the NEGs" $v.projectId) "zone-mapping" $v.zoneMapping
-    "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" $v.readinessGates
+    "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" (include "negsync.gates" . | eq "true")
     "preflight" (not (hasKey $given "preflight"))) }}
-  {{- if ($v.webhook).enabled }}
-    {{- $own = merge $own (dict "webhook-bind-address" ":9443" "webhook-cert-dir" "/var/run/secrets/negsync/webhook/") }}
+  {{- if include "negsync.webhook" . }}
+    {{- $port := (include "negsync.ports" . | fromYaml).webhook }}
+    {{- $own = merge $own (dict "webhook-bind-address" (print ":" $port) "webhook-configuration" (include "negsync.webhookName" .)) }}
+    {{- if ($v.webhook).certManager }}
+      {{- $_ := set $own "webhook-cert-dir" "/var/run/secrets/negsync/webhook/" }}
+    {{- else }}
+      {{- $_ := set $own "webhook-secret" (include "negsync.webhookSecret" .) }}
+    {{- end }}
   {{- end }}
 {{- end }}
 

@@ -1,6 +1,7 @@
 {{- $provider := include "negsync.provider" . }}
+{{- $webhook := include "negsync.webhook" . }}
 {{- /* The parentheses allow for a value that is absent, as after `helm upgrade --reuse-values`. */}}
-{{- $webhook := (.Values.webhook).enabled }}
+{{- $certManager := and $webhook (.Values.webhook).certManager }}
 {{- $caBundle := (.Values.caBundle).configMap }}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,14 +14,21 @@ spec:
       {{- include "negsync.selector" . | nindent 6 }}
   strategy:
     rollingUpdate:
+      {{- if and .Values.hostNetwork (gt (int .Values.replicas) 1) }}
+      # Two pods cannot share a Node's ports, so an extra pod would need a spare Node.
+      maxUnavailable: 1
+      maxSurge: 0
+      {{- else }}
       # A pod that fails its preflight check never gets ready, and so replaces none that works.
       maxUnavailable: 0
       maxSurge: 1
+      {{- end }}
   template:
     metadata:
       labels:
         {{- $own := merge (include "negsync.labels" . | fromYaml) (.Values.podLabels | default dict) }}
-        {{- merge $own (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 8 }}
+        {{- /* negsync's own pods must not wait for its webhook or for its gate. */}}
+        {{- merge $own (dict "sidecar.istio.io/inject" "false" "negsync.dev/inject" "false") | toYaml | nindent 8 }}
       annotations:
         {{- $own = dict "checksum/config" (include (print .Template.BasePath "/configmap.yaml") . | sha256sum) }}
         {{- merge $own (.Values.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled") | toYaml | nindent 8 }}
@@ -28,6 +36,10 @@ spec:
       serviceAccountName: {{ include "negsync.name" . }}
       # A Service named negsync-* would add NEGSYNC_* variables.
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       securityContext:
         {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
         {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
@@ -81,19 +93,17 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            - name: metrics
-              containerPort: 8080
-            - name: probes
-              containerPort: 8081
-            {{- if $webhook }}
-            - name: webhook
-              containerPort: 9443
+            {{- range $name, $port := include "negsync.ports" . | fromYaml }}
+            - name: {{ $name }}
+              containerPort: {{ $port }}
+            {{- end }}
+          {{- if $webhook }}
           lifecycle:
             # A pod that stops gets requests for a little longer, and a refused one would skip the webhook.
             preStop:
               exec:
                 command: [sleep, "5"]
-            {{- end }}
+          {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -131,7 +141,7 @@ spec:
             - name: tmp
               mountPath: /tmp
             {{- end }}
-            {{- if $webhook }}
+            {{- if $certManager }}
             - name: webhook-certificate
               mountPath: /var/run/secrets/negsync/webhook
               readOnly: true
@@ -166,7 +176,7 @@ spec:
             medium: Memory
             sizeLimit: 8Mi
         {{- end }}
-        {{- if $webhook }}
+        {{- if $certManager }}
         - name: webhook-certificate
           secret:
             secretName: {{ include "negsync.webhookSecret" . }}

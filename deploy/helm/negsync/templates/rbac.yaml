@@ -1,6 +1,7 @@
 {{- $v := .Values }}
 {{- $name := include "negsync.name" . }}
 {{- $controller := not $v.reflector.enabled }}
+{{- $webhook := include "negsync.webhook" . }}
 {{- $legacy := eq $v.endpointSource "endpoints" }}
 {{- $events := list "" "events" "create patch" }}
 
@@ -14,7 +15,7 @@
 {{- else }}
   {{- $served = append $served (list "discovery.k8s.io" "endpointslices" "list watch") }}
 {{- end }}
-{{- if $v.readinessGates }}
+{{- if include "negsync.gates" . }}
   {{- $served = concat $served (list (list "" "pods" "get list watch") (list "" "pods/status" "patch")) }}
 {{- else if $v.targets.hostPort }}
   {{- $served = append $served (list "" "pods" "list watch") }}
@@ -31,17 +32,23 @@
 {{- if or $legacy $v.targets.nodePort }}
   {{- $cluster = append $cluster (list "" "nodes" "list watch") }}
 {{- end }}
-{{- /* The webhook reads a namespace's labels, and whether it is being deleted. By then, a Role there is gone. */}}
-{{- if and ($v.webhook).enabled $v.confineToNamespaces }}
+{{- /* The webhook reads whether a protected Service's namespace is being deleted. By then, a Role there is gone. */}}
+{{- if and $webhook $v.confineToNamespaces }}
   {{- range $v.namespaces }}
     {{- $cluster = append $cluster (list "" "namespaces" "get" .) }}
   {{- end }}
-{{- else if ($v.webhook).enabled }}
+{{- else if $webhook }}
   {{- $cluster = append $cluster (list "" "namespaces" "get") }}
 {{- end }}
 
-{{- /* In its own namespace. RBAC cannot limit a create to a name. */}}
-{{- $own := list (list "coordination.k8s.io" "leases" "create") (list "coordination.k8s.io" "leases" "get update" (include "negsync.lease" .)) }}
+{{- /* In its own namespace. No Lease is named, because an upgrade can change the name while the old leader works. */}}
+{{- $own := list (list "coordination.k8s.io" "leases" "get create update") }}
+{{- if and $webhook (not ($v.webhook).certManager) }}
+  {{- $own = append $own (list "" "secrets" "get patch" (include "negsync.webhookSecret" .)) }}
+  {{- range list "mutatingwebhookconfigurations" "validatingwebhookconfigurations" }}
+    {{- $cluster = append $cluster (list "admissionregistration.k8s.io" . "get patch" (include "negsync.webhookName" $)) }}
+  {{- end }}
+{{- end }}
 {{- if $v.confineToNamespaces }}
   {{- if not $v.namespaces }}{{ fail "confineToNamespaces needs namespaces" }}{{ end }}
   {{- /* A namespace that is being deleted takes no Event, so those go here. */}}

@@ -1,10 +1,12 @@
-{{- if (.Values.webhook).enabled }}
+{{- if include "negsync.webhook" . }}
 {{- $name := include "negsync.webhookName" . }}
 {{- $namespace := .Release.Namespace }}
 {{- $host := printf "%s.%s.svc" $name $namespace }}
 {{- $labels := include "negsync.labels" . | fromYaml }}
 {{- $metadata := dict "name" $name "namespace" $namespace "labels" $labels }}
-{{- $configuration := dict "name" (include "negsync.name" .) "labels" $labels }}
+{{- /* Otherwise AKS adds to the namespaceSelector, and the next upgrade stops at the conflict. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- $configuration := dict "name" $name "labels" $labels "annotations" $annotations }}
 {{- $caBundle := "" }}
 apiVersion: v1
 kind: Service
@@ -18,8 +20,8 @@ spec:
       port: 443
       targetPort: webhook
 
-{{- if .Values.webhook.certManager }}
-{{- $_ := set $configuration "annotations" (dict "cert-manager.io/inject-ca-from" (print $namespace "/" $name)) }}
+{{- if (.Values.webhook).certManager }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print $namespace "/" $name) }}
 {{- /* The CA outlives the certificate, so the API server trusts both the old and the new one during a renewal. */}}
 {{- $ca := merge (dict "name" (print $name "-ca")) $metadata }}
 ---
@@ -60,25 +62,18 @@ spec:
   issuerRef:
     name: {{ $name }}
 {{- else }}
-{{- $data := (lookup "v1" "Secret" $namespace $name).data | default dict }}
-{{- if not (and (get $data "ca.crt") (get $data "tls.crt") (get $data "tls.key")) }}
-  {{- $ca := genCA "negsync-webhook-ca" 3650 }}
-  {{- $issued := genSignedCert "negsync-webhook" nil (list $host) 3650 $ca }}
-  {{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $issued.Cert) "tls.key" (b64enc $issued.Key) }}
-{{- end }}
-{{- $caBundle = get $data "ca.crt" }}
+{{- /* Pods of version 0.2.0 serve the certificate in this Secret, and must stay trusted until they are replaced. */}}
+{{- $caBundle = dig "data" "ca.crt" "" (lookup "v1" "Secret" $namespace $name) }}
 ---
+# negsync fills this in, and writes the certificate into the two configurations below.
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- toYaml $metadata | nindent 2 }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $data | nindent 2 }}
+  {{- merge (dict "name" (include "negsync.webhookSecret" .)) $metadata | toYaml | nindent 2 }}
 {{- end }}
 
-{{- /* Neither negsync nor the cluster's own components may wait for the webhook in order to start. */}}
-{{- $left := has "kube-system" (.Values.namespaces | default list) | ternary (list $namespace) (list $namespace "kube-system") }}
+{{- /* The cluster's own components must not wait for the webhook. Nor is negsync's -system namespace served. */}}
+{{- $skipped := hasSuffix "-system" $namespace | ternary (list $namespace "kube-system") (list "kube-system") }}
 {{- range list
   (dict "kind" "Validating" "resource" "services" "path" "/validate-service" "operations" "CREATE, UPDATE, DELETE")
   (dict "kind" "Mutating" "resource" "pods" "path" "/mutate-pod" "operations" "CREATE") }}
@@ -93,7 +88,7 @@ webhooks:
     sideEffects: None
     # While negsync is down, pods still start, and `negsync cleanup` can still remove finalizers.
     failurePolicy: Ignore
-    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds | default 5 }}
+    timeoutSeconds: {{ ($.Values.webhook).timeoutSeconds | default 5 }}
     {{- if eq .kind "Mutating" }}
     # A container that another webhook injects needs the preStop sleep too.
     reinvocationPolicy: IfNeeded
@@ -109,13 +104,14 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ uniq $left | toJson }}
-        {{- with $.Values.namespaces }}
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ toJson . }}
-        {{- end }}
+          operator: {{ empty $.Values.namespaces | ternary "NotIn" "In" }}
+          values: {{ $.Values.namespaces | default (uniq $skipped) | toJson }}
+    {{- if eq .kind "Mutating" }}
+        - {key: negsync.dev/inject, operator: NotIn, values: ["false"]}
+    objectSelector:
+      matchExpressions:
+        - {key: negsync.dev/inject, operator: NotIn, values: ["false"]}
+    {{- end }}
     rules:
       - apiGroups: [""]
         apiVersions: [v1]

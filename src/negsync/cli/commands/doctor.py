@@ -28,8 +28,8 @@ def doctor(ctx: click.Context, /, service_account: str | None, output: str, **fl
     Checks cluster access, each RBAC verb that the settings need, other NEG controllers, reflectors that
     share an ID, Google credentials, the project, zones and network, and the IAM permissions that need no
     write to try. It also checks the cluster ID, dynamic routing, endpoint addresses that overlap a subnet,
-    the NEG quota, and Node zones with no mapping. IAM is checked for the credentials found here. It writes
-    nothing.
+    the NEG quota, and Node zones with no mapping. IAM is checked for the credentials found here. Dry runs
+    show whether the API server reaches the webhook. It writes nothing.
 
     Exits with 1 if a check failed. A warning does not stop the controller, but may stop traffic.
     """

@@ -12,6 +12,7 @@ from negsync.cli.flags import SettingsCommand, klog_flags, read_settings, requir
 from negsync.config.options import shareable, variable_of
 from negsync.config.settings import Settings
 from negsync.config.values import checked, count
+from negsync.model.errors import NegsyncError
 
 if TYPE_CHECKING:
     from negsync.controllers.run import Server
@@ -54,15 +55,20 @@ def run(**flags: str | None) -> None:
 def _webhook(settings: Settings, process: "Process") -> "Server":
     if settings.webhook_bind_address is None:
         return lambda *_: nullcontext()
-    from negsync.webhook.certificates import Certificates
+    from negsync.webhook.certificates import MountedCertificate
 
+    if not settings.webhook_cert_dir and not (settings.webhook_secret and settings.webhook_configuration):
+        raise NegsyncError(
+            "--webhook-bind-address needs --webhook-secret and --webhook-configuration,"
+            " or else --webhook-cert-dir, with tls.crt and tls.key"
+        )
     # A bad directory is reported before the SDKs are loaded and the caches are filled.
-    certificates = Certificates(settings.webhook_cert_dir)
+    mounted = MountedCertificate(settings.webhook_cert_dir) if settings.webhook_cert_dir else None
     process.readiness.set("webhook", lambda: "not listening yet")
 
     from negsync.webhook.run import serve
 
-    return partial(serve, settings.webhook_bind_address, certificates)
+    return partial(serve, settings.webhook_bind_address, mounted)
 
 
 def _asks_for_debug(origin: str, verbosity: str | None) -> bool:

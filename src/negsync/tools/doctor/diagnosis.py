@@ -15,6 +15,7 @@ from negsync.tools.doctor.iam import check_iam
 from negsync.tools.doctor.project import check_project
 from negsync.tools.doctor.rbac import check_rbac
 from negsync.tools.doctor.reflectors import check_reflectors
+from negsync.tools.doctor.webhook import check_webhooks
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def diagnose(settings: Settings, kube: KubeClient, lease: Key, account: Key | No
     checks = [access, *check_rbac(kube, settings, lease, account)]
     checks.append(check_other_controllers(kube, settings, lease, process.clock.wall()))
     checks.append(check_reflectors(kube, cloud.config, process.clock))
+    checks += check_webhooks(kube, settings)
     checks += [*cloud.run(), *check_iam(cloud), *check_project(cloud, kube)]
     checks.append(check_node_zones(kube, settings, cloud.zones))
     return Diagnosis(checks, cloud.project, cluster_id)

@@ -67,11 +67,15 @@ def _needs(settings: Settings, lease: Key, targets: Collection[str | None]) -> I
             yield Need("pods/status", ("patch",), served, "readiness gates stay closed")
     elif "host-port" in targets:
         yield Need("pods", _WATCH, served, "Services with the target host-port are not served")
-    if settings.webhook_bind_address:
-        otherwise = (
-            "the webhook can neither add readiness gates nor check the deletion of a protected Service"
-        )
+    if settings.webhook_bind_address or settings.webhook_configuration:
+        otherwise = "the webhook cannot check the deletion of a protected Service"
         yield from (Need("namespaces", ("get",), (name,), otherwise, name) for name in served)
+    if settings.webhook_secret and not settings.webhook_cert_dir:
+        verbs, otherwise = ("get", "patch"), "the webhook has no certificate that the API server trusts"
+        yield Need("secrets", verbs, (lease.namespace,), otherwise, settings.webhook_secret)
+        for kind in ("mutating", "validating"):
+            resource = f"{kind}webhookconfigurations.admissionregistration.k8s.io"
+            yield Need(resource, verbs, ("",), otherwise, settings.webhook_configuration)
     if "node-port" in targets:
         yield Need("nodes", _WATCH, ("",), "Services with the target node-port are not served")
     elif settings.endpoint_source == "endpoints":

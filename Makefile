@@ -10,7 +10,7 @@ export GCE_METADATA_IP := 127.0.0.1:1
 unexport PYTHONDONTWRITEBYTECODE
 
 # The fairness scenarios move thousands of pods, and take a third of the time.
-FAST_TESTS := tests/scenarios tests/plan tests/annotations tests/cloudcache tests/gates tests/runtime \
+FAST_TESTS := tests/scenarios tests/plan tests/annotations tests/cloudcache tests/runtime \
 	--ignore tests/scenarios/test_fairness.py
 
 .PHONY: install demo test test-fast test-live soak bench lint format lock

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import pytest
 from msgspec.structs import replace
 
+from negsync.endpoints.readiness import Readiness
 from negsync.endpoints.snapshot import Snapshot
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
@@ -48,8 +49,8 @@ class Scene:
     attached: Mapping[int, tuple[str, ...]] = field(default_factory=lambda: {1: ()})
     # The same for the NEG of a zone that is no longer configured. The case is then about that NEG.
     retired: Mapping[int, tuple[str, ...]] | None = None
-    # The pods that have the address outside the Service's slices, and whether each is ready.
-    owners: Mapping[str, bool] = field(default_factory=dict)
+    # The pods that have the address outside the Service's slices, if that is known.
+    owners: Mapping[str, Readiness] | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
     flags: Mapping[str, str] = field(default_factory=dict)
     slice_port: str = "http"
@@ -118,31 +119,54 @@ CASES = {
     holds.awaiting_replacement: {
         "it is healthy, and the new pod is not": (Scene([NEW], {1: HEALTHY, 2: UNHEALTHY}), NEVER),
         "it is healthy, and the new pod is unready": (Scene([STARTING], {1: HEALTHY}), NEVER),
-        "its pod is still ready": (Scene([NEW], owners={"old": True}), NEVER),
+        "its pod is still ready": (Scene([NEW], owners={"old": Readiness.READY}), NEVER),
+        "its pod is terminating, and answers": (Scene([NEW], owners={"old": Readiness.SERVING}), NEVER),
+        "its pod has been deleted": (Scene([NEW], {1: HEALTHY}, owners={}), LEAVES),
+        "a terminating pod had its address before": (
+            Scene([NEW], owners={"old": Readiness.READY, "stranger": Readiness.GONE}),
+            NEVER,
+        ),
+        "it is terminating, and more load balancers find it healthy than the new pod": (
+            Scene([TERMINATING, NEW], {1: HEALTHY * 2, 2: HEALTHY + UNHEALTHY}),
+            NEVER,
+        ),
+        "it is terminating, and the same load balancers find the new pod healthy": (
+            Scene([TERMINATING, NEW], {1: HEALTHY + UNHEALTHY, 2: HEALTHY + UNHEALTHY}),
+            LEAVES,
+        ),
         "it is not known to work": (Scene([NEW]), TIMEOUT),
         "the new pod is healthy": (Scene([NEW], REPLACED), LEAVES),
         "it is unhealthy": (Scene([NEW], {1: UNHEALTHY}), LEAVES),
         "it is draining": (Scene([NEW], {1: DRAINING}), LEAVES),
-        "another pod has its address": (Scene([NEW], {1: HEALTHY}, owners={"stranger": True}), LEAVES),
+        "another pod has its address": (
+            Scene([NEW], {1: HEALTHY}, owners={"stranger": Readiness.READY}),
+            LEAVES,
+        ),
         "the handover is off": (Scene([NEW], {1: HEALTHY}, flags=NO_HANDOVER), LEAVES),
     },
     holds.among_the_last: {
         "no pod is left": (Scene([]), GRACE),
-        "it is unready": (Scene([UNREADY]), GRACE),
         "--handover-timeout is shorter": (Scene([], flags={"handover-timeout": "2s"}), 2),
+        "another pod has its address": (Scene([STRANGER]), LEAVES),
+    },
+    holds.unready_together: {
+        "there is no other pod": (Scene([UNREADY]), GRACE),
+        "the only ready pod is unhealthy": (Scene([UNREADY, NEW], {1: HEALTHY, 2: UNHEALTHY}), GRACE),
+        "it had left the slices": (Scene([STARTING], owners={"old": Readiness.UNREADY}), GRACE),
         "another pod works": (Scene([UNREADY, NEW], REPLACED), LEAVES),
         "another pod has its address": (Scene([STRANGER]), LEAVES),
     },
     holds.slice_deleted: {
         "its slice is gone": (Scene(None, flags=NO_HANDOVER), GRACE),
         "its slice is empty": (Scene([], flags=NO_HANDOVER), LEAVES),
-        "another pod has its address": (Scene(None, owners={"stranger": True}), LEAVES),
+        "another pod has its address": (Scene(None, owners={"stranger": Readiness.READY}), LEAVES),
     },
 }
 
 
 def plan_scene(scene, now, memory):
     web = service({80: "web"}, {80: "web"}, annotations=scene.annotations)
+    web = replace(web, selector={"app": "web"})
     web = web if scene.has_port else replace(web, ports=web.ports[1:])
     zones = {ZONE: scene.attached} | ({RETIRED_ZONE: scene.retired} if scene.retired else {})
     description = marker(uid=FORMER_UID) if scene.taken_over else marker()
@@ -151,7 +175,7 @@ def plan_scene(scene, now, memory):
         for zone, hosts in zones.items()
     )
     flags = {"gate-settle": f"{SETTLE}s", "take-over": FORMER_UID, **scene.flags}
-    owners = {ADDRESS.ip: {Key("shop", name): ready for name, ready in scene.owners.items()}}
+    owners = {ADDRESS.ip: scene.owners and {Key("shop", name): each for name, each in scene.owners.items()}}
     made = given(web, *negs, flags=flags, now=now, address_owners=owners)
 
     ports = (SlicePort(scene.slice_port, 8080),) * scene.has_port + (SlicePort("https", 8443),)

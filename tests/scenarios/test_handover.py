@@ -198,11 +198,10 @@ def test_terminating_pods_that_serve_stay_however_late_the_replacement_comes(wor
 @pytest.mark.parametrize(
     "steps",
     [
-        [pods(POD_A, POD_B, ready=False)],
         [terminating(POD_A, POD_B, serving=False)],
         [terminating(POD_A, POD_B), []],
     ],
-    ids=["unready", "no longer serving", "stopped"],
+    ids=["no longer serving", "stopped"],
 )
 def test_endpoints_that_do_not_work_are_not_waited_with(world, steps):
     start(world)
@@ -210,6 +209,14 @@ def test_endpoints_that_do_not_work_are_not_waited_with(world, steps):
         world.advance(1)
         world.cluster.put_slice("web", [*listed, *pods(GREEN_A) * (listed is steps[-1])])
     detach_within(world, 0.1)
+
+
+def test_last_endpoints_that_turn_unready_get_five_seconds_and_do_not_wait_for_their_replacement(world):
+    start(world)
+    world.cloud.behaviour.refused_ips = {GREEN_A}
+    world.cluster.put_slice("web", [*pods(POD_A, POD_B, ready=False), *pods(GREEN_A)])
+    no_detach_for(world, 4.9)
+    detach_within(world, 0.2)
 
 
 @pytest.mark.parametrize("namespace", ["shop", "other"])
@@ -332,7 +339,8 @@ def test_an_excluded_zone_is_emptied_unless_the_port_would_have_nothing_left(wor
     world.wait_for_ips({A: set(), B: {POD_B}}, timeout=2)
 
     world.cluster.put_slice("web", [*pods(POD_A), *pods(POD_B, ready=False)])
-    world.wait_for_ips({A: {POD_A}, B: set()}, timeout=2)
+    world.wait_for_ips({A: {POD_A}, B: {POD_B}}, timeout=2)
+    world.wait_for_ips({A: {POD_A}, B: set()}, timeout=6)
     world.advance(60)
 
     world.cloud.clear_requests()

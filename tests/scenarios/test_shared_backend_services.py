@@ -6,7 +6,16 @@ from negsync.model import keys
 from negsync.model.errors import KubeError
 from negsync.sandbox.emulator import Emulator
 from tests.harness.base import POD_A, POD_B, A, B
-from tests.harness.scenes import SLOW_RETRY, delete_and_wait, exposing, make_negs, on_8080, status_of, written
+from tests.harness.scenes import (
+    SLOW_RETRY,
+    delete_and_wait,
+    exposing,
+    make_negs,
+    on_8080,
+    status_of,
+    warning,
+    written,
+)
 from tests.scenarios.test_backend_services import (
     ALLOWED,
     BACKEND_CHECK,
@@ -185,3 +194,18 @@ def test_instance_groups_are_explained_before_google_refuses(world):
     assert "it has instance groups" in world.wait_for_reason("BackendServiceError")["message"]
     delete_and_wait(world)
     assert (statuses(world), world.ips()) == ([], {})
+
+
+def test_a_backend_service_in_a_region_that_no_pod_is_mapped_to_is_reported(two_regions):
+    world = two_regions
+    world.web(annotations=joining(entry(region=FAR_REGION)))
+    world.start(**ALLOWED, neg_zones=f"{A},{B},{FAR}")
+    assert "no endpoint can land there" in world.wait_for_reason("BackendServiceError")["message"]
+
+
+def test_pods_that_no_backend_service_can_reach_are_reported(two_regions):
+    world = two_regions
+    world.web(annotations=joining(entry(region=FAR_REGION)))
+    world.start(**ALLOWED, zone_mapping=f"{A}={A},{B}={FAR}")
+    world.wait_for_reason("Synced")
+    assert f"takes a NEG of {A}, so its pods there get no traffic" in warning(world, "BackendServiceError")

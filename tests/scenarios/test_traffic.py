@@ -24,7 +24,7 @@ from tests.harness.scenes import (
     status_of,
     warning,
 )
-from tests.harness.site import DRAIN, MOVE, NODE_PORT, THEIR_POD, Site, joining
+from tests.harness.site import DRAIN, MOVE, NODE_PORT, PRE_STOP, THEIR_POD, Site, joining
 
 NEW_A, NEW_B = "10.0.0.2", "10.0.1.2"
 PATCH = "patchBackendService"
@@ -259,6 +259,67 @@ def test_a_held_endpoint_whose_pod_turns_unready_leaves_at_once(site):
     assert site.detached() & on_8080(POD_A, POD_B) == on_8080(POD_A)
     site.run(STALL)
     assert site.serving() == on_8080(POD_B)
+
+
+@only_with_health
+def test_held_endpoints_stay_when_all_their_pods_are_unready_for_a_second(world, site):
+    serve_two_pods(site)
+    mistype_the_target_port(site)
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.set_ready(["old-a", "old-b"], False)
+    site.run(1)
+    site.set_ready(["old-a", "old-b"], True)
+    site.run(STALL)
+    assert site.serving() == on_8080(POD_A, POD_B)
+    assert "stop the old pods" not in world.wait_for_reason("HandoverStalled")["message"]
+
+
+@only_with_health
+def test_a_held_pod_serves_until_it_stops_and_then_leaves_at_once(site):
+    serve_two_pods(site, settings={"readiness_gates": True})
+    swap_to_a_failing_pod(site)
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.stop("old-a")
+    site.run(PRE_STOP - 1)
+    assert site.detached() == set()
+    site.world.advance(2)
+    assert site.detached() == on_8080(POD_A)
+
+
+@pytest.mark.parametrize("proof", ["pods", "slices"])
+def test_old_pods_that_terminate_right_after_a_selector_swap_are_handed_over(site, proof):
+    site.cluster.create_service("blue", selector={"app": "blue"})
+    expected = selector_swap(site, {"readiness_gates": proof == "pods"})
+    site.run(0.5)
+    site.stop("old-a")
+    site.stop("old-b")
+    site.replace_leader_midway(after=[3])
+    site.run(STALL)
+    assert site.serving() == expected
+
+
+def test_a_terminating_pod_does_not_wait_for_a_join_that_it_lacks_itself(site):
+    serve_two_pods(site, joined=True)
+    site.edit(joining("lb", "lb-mistyped"))
+    site.replace_leader_midway()
+    site.run(STALL)
+    site.stop("old-a")
+    site.run(STALL)
+    assert site.serving() == on_8080(POD_B)
+
+
+@only_with_health
+def test_a_rename_whose_only_endpoint_fails_in_the_new_neg_is_reported(world, site):
+    serve_pods(site, 1, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(3)
+    site.by_hand.set_health(A, "next", (POD_A, 8080), "UNHEALTHY")
+    site.replace_leader_midway()
+    site.run(STALL + SETTLE)
+    assert world.wait_for_reason("HandoverStalled")["status"] == "False"
+    assert world.ips("web")[A] == {POD_A}
 
 
 @only_with_health

@@ -13,6 +13,14 @@ class Readiness(Enum):
     UNREADY = auto()
     GONE = auto()
 
+    @property
+    def terminating(self) -> bool:
+        return self in (Readiness.SERVING, Readiness.GONE)
+
+    @property
+    def answers(self) -> bool:
+        return self in (Readiness.READY, Readiness.SERVING)
+
 
 _PRECEDENCE = (Readiness.READY, Readiness.UNREADY, Readiness.SERVING, Readiness.GONE)
 
@@ -41,6 +49,12 @@ def is_finished(pod: Pod) -> bool:
 
 def is_ready(pod: Pod) -> bool:
     return pod.phase == "Running" and pod.ready.holds and not pod.terminating
+
+
+def readiness_of_pod(pod: Pod) -> Readiness:
+    """What an EndpointSlice would say of the pod."""
+    ready = pod.phase == "Running" and pod.ready.holds
+    return readiness_of(SliceEndpoint(pod.ips, ready=ready, terminating=bool(pod.terminating)))
 
 
 def waits_at_gate(pod: Pod) -> bool:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from negsync.endpoints.addresses import by_service, pods_by_ip
 from negsync.endpoints.nodes import node_selector_of, why_left_out
-from negsync.endpoints.readiness import Readiness, is_finished, is_ready, readiness_of
+from negsync.endpoints.readiness import Readiness, is_finished, readiness_of, readiness_of_pod
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
@@ -88,17 +88,19 @@ class Watcher:
             )
         ]
 
-    def owners_of(self, ip: str) -> dict[Key, bool]:
-        """The pods that have the IP, and whether each is ready, by any Service's slices or the pod cache."""
+    def owners_of(self, ip: str) -> dict[Key, Readiness] | None:
+        """The pods that have the IP, by any Service's slices or the pod cache. None if that is not known."""
         owners = {
-            Key(slice.key.namespace, entry.pod): readiness_of(entry) is Readiness.READY
+            Key(slice.key.namespace, entry.pod): readiness_of(entry)
             for slice in self.slices.lookup(_by_subnet, _subnet(ip))
             if (entry := pods_by_ip(slice).get(ip))
         }
         pods = self.pods.lookup(_by_ip, ip) if self._gated_pods else []
-        owners |= {pod.key: is_ready(pod) for pod in pods}
+        owners |= {pod.key: readiness_of_pod(pod) for pod in pods}
         # The pods on a Node's own network share its IP.
-        return {} if any(pod.host_network for pod in pods) else owners
+        if any(pod.host_network for pod in pods):
+            return None
+        return owners if owners or (self._gated_pods and self.pods.synced()) else None
 
     def subscribe_to_ips(self, subscriber: Callable[[Iterable[str]], None]) -> list[Callable[[], None]]:
         """`subscriber` gets the IPs whose owners may have changed. Returns the functions that unsubscribe."""
@@ -195,7 +197,7 @@ def _by_subnet(slice: Slice) -> set[str]:
 
 
 def _by_ip(pod: Pod) -> tuple[str, ...]:
-    return () if pod.terminating or is_finished(pod) else pod.ips
+    return () if is_finished(pod) else pod.ips
 
 
 def _has_target(service: Service) -> list[bool]:

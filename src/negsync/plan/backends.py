@@ -172,10 +172,6 @@ def plan_backends(
         elif state.ever_read and edits.joins:
             message = f"backend service {state.ref} does not exist; create it, or correct its name and region"
             yield Problem(Reason.BACKEND_SERVICE, message)
-    for ref in sorted({item.membership.service for item in items if isinstance(item, Join)}):
-        if not any(map(ref.reaches, context.config.zones)):
-            message = f"{ref} takes only NEGs of its region, and they are in {some(context.config.zones)}"
-            yield Problem(Reason.BACKEND_SERVICE, f"{message}; use a global one, or one in their region")
 
 
 def refresh_backend_service(context: Context, state: BackendState) -> Iterable[Item]:

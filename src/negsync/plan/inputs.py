@@ -7,6 +7,7 @@ from functools import cached_property
 from negsync.annotations.spec import ServiceSpec
 from negsync.annotations.status import Status
 from negsync.config.cluster import ClusterConfig
+from negsync.endpoints.readiness import Readiness
 from negsync.model import keys
 from negsync.model.cloud import Endpoint, NegRef
 from negsync.model.objects import Key, Service
@@ -52,8 +53,8 @@ class ServiceInput(Context):
     # By port number. The key None stands for a port that the Service lacks.
     desired: Mapping[int | None, DesiredEndpoints]
     has_ipv4_slices: bool
-    # The pods that now have each IP that the last plan was holding, and whether each of them is ready.
-    address_owners: Mapping[str, Mapping[Key, bool]] = field(default_factory=dict)
+    # The pods that now have each IP that the last plan was holding. None where that is not known.
+    address_owners: Mapping[str, Mapping[Key, Readiness] | None] = field(default_factory=dict)
     # The endpoints of the pods that wait at their readiness gate, each with when its wait began.
     awaited: Mapping[Endpoint, float] = field(default_factory=dict)
     others: OtherServices

@@ -56,6 +56,7 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
     yield from report_out_of_range(given, port.number, port.desired, port.names)
     if source.why_empty:
         yield Notice(Reason.NO_ENDPOINTS, f"port {port.number}: {source.why_empty}")
+    yield from _report_out_of_reach(given, port)
     endpoints = _port_input(given, port, backends)
     if destinations := _unproven_destinations(endpoints):
         every = given.observed.backend(EVERY_BACKEND_SERVICE)
@@ -104,6 +105,23 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         joined_at={ref: _joined_at(views, ref) for ref in active},
         moving_from=moving_from,
     )
+
+
+def _report_out_of_reach(given: ServiceInput, port: Port) -> Iterator[Problem]:
+    """A regional backend service takes only the NEGs of its own region."""
+    services = sorted({membership.service for membership in port.memberships})
+    occupied = [zone for zone in given.config.zones if port.desired.in_zone(zone)]
+    fix = "use a global backend service or one in that region, or change --zone-mapping"
+    for service in services:
+        if not any(map(service.reaches, zones := occupied or given.config.zones)):
+            cause = f"{service} takes only NEGs of its region, so no endpoint can land there"
+            where = f"those of port {port.number} are in {some(zones)}"
+            yield Problem(Reason.BACKEND_SERVICE, f"{cause}: {where}; {fix}")
+    stranded = [zone for zone in occupied if not any(service.reaches(zone) for service in services)]
+    if services and stranded and stranded != occupied:
+        cause = f"no backend service of port {port.number} takes a NEG of {some(stranded)}"
+        message = f"{cause}, so its pods there get no traffic and their readiness gates stay closed"
+        yield Notice(Reason.BACKEND_SERVICE, f"{message}; {fix}")
 
 
 def _unproven_destinations(port: PortInput) -> set[NegRef]:

@@ -149,7 +149,8 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
     if _lacks_settings(view, service):
         negs = _ports(view, service)
         problems = [each for each in problems if each.reason in _OF_THE_SERVICE]
-    problems += filter(None, [view.reported(service)])
+    if reported := view.reported(service):
+        problems = [*(each for each in problems if each.reason is not Reason.HANDOVER_STALLED), reported]
     synced = service.synced.reason if service.synced else ""
     return ServiceStatus(str(service.key), negs, problems, list(plan.notices), synced)
 
@@ -221,8 +222,9 @@ def _endpoint_troubles(
     }
     draining = {each for each, states in healths.items() if "DRAINING" in states}
     unhealthy = {each for each, states in healths.items() if "UNHEALTHY" in states}
+    leaving = {row.address for row in plan.rows_of(neg).rows.values() if row.leaving}
     found = {
-        "not attached": (pending - contents) | (draining & set(neg.wanted)),
+        "not attached": (pending - contents) | (draining & set(neg.wanted)) - leaving,
         "not detached": (pending & contents) - draining,
         "unhealthy": unhealthy - pending,
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from negsync.model.cloud import NegRef
 from negsync.plan.calls import read, when_due
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.table import NegRows, Obstacle, Phase, Row, Table
+from negsync.plan.endpoints.table import Cause, NegRows, Obstacle, Phase, Row, Table
 from negsync.plan.endpoints.transitions import settles_at
 from negsync.plan.observed import LONG_AGO, NEVER
 from negsync.plan.result import Item, Read, Requeue
@@ -47,7 +47,9 @@ def _waits(
         # Only a list shows that another process has attached the pod.
         if given.read_only and not rows and port.desired.zone_of(address):
             began += [(ref, since) for ref in of_name]
-    handovers = [max(row.policies.values()) for row in held if not row.stalled]
+    # A terminating pod stops soon, so its handover never slows down.
+    running = (row for row in held if not row.stalled or row.cause is Cause.TERMINATING)
+    handovers = [max(row.policies.values()) for row in running]
     since = max(handovers, default=LONG_AGO)
     joined = [row for row in warming if row.obstacle is not Obstacle.JOIN]
     if held and not handovers:
@@ -81,7 +83,8 @@ def _while_waiting(
             due[ref] = max(state.read_at, since) + SLOWEST if state.health else NEVER
             continue
         period = min(SLOWEST, max(shortest, (state.read_at - since) * _BACKOFF))
-        due[ref] = state.read_at + period
+        # A NEG that has only just been found has yet to be listed, however long the wait has been.
+        due[ref] = state.read_at + (shortest if state.neg and state.endpoints is None else period)
         if quiet and state.health_at >= max(since, neg.joined_at) and not port.given.read_only:
             # Older endpoints show no health, so there is nothing to see until a gated pod has settled.
             settled = min((time for time in gated if time > state.health_at), default=NEVER)

@@ -2,8 +2,11 @@
 
 Each policy looks at one leaving row of the table, and returns a `Hold` or None. The endpoint stays while any
 policy holds it, and the first such policy gives the reason that users see. A hold's time limit runs from
-when its policy began to apply, so a policy needs no clock and no memory. That time does not begin while an
-earlier policy holds the endpoint with no limit.
+when its policy began to apply, so a policy needs no timer. That time does not begin while an earlier policy
+holds the endpoint with no limit. `row.policies` names the policies that applied in the last plan.
+
+`Row` in `table.py` describes what is known of a leaving endpoint. Policies mostly ask whether it `answers`
+requests, whether the Service's slices have it `listed`, and what `readiness` its pod has.
 
 To add a policy, write a function like those below, add it to `POLICIES`, and add its cases to
 `tests/plan/test_holds.py`.
@@ -14,6 +17,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from negsync.annotations.marker import is_taken_over
+from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.endpoints.port_input import PortInput
 from negsync.plan.endpoints.table import Cause, Hold, NegRows, Phase, Row, Table
@@ -81,32 +85,40 @@ def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
 
 
 def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None:
-    """One replacement is enough: this prevents having no working endpoint, not having too few."""
+    """One replacement is enough: this prevents having no working endpoint, not having too few.
+
+    Any pod of the Service counts as a coming replacement, even if it is not ready yet.
+    """
     if not _needs_replacement(port, table, row) or not port.desired.expects_endpoints:
         return None
-    pod_is_ready = row.cause is not Cause.NOT_READY if row.listed else any(port.owners(row).values())
-    if table.is_unhealthy(row) and not pod_is_ready:
+    if row.readiness is Readiness.SERVING and _has_equal(port, table, row):
+        return None
+    pod_answers = row.readiness is not None and row.readiness.answers
+    if table.is_unhealthy(row) and not pod_answers:
         return None
     timeout = _timeout(port, table, row.neg.name)
-    limit = NEVER if pod_is_ready or "HEALTHY" in table.health(row) else timeout
+    limit = NEVER if pod_answers or "HEALTHY" in table.health(row) else timeout
     return Hold("no replacement has been seen to work yet", limit, stalls_after=timeout)
 
 
 def among_the_last(port: PortInput, table: Table, row: Row) -> Hold | None:
-    unready = row.listed and row.cause is Cause.NOT_READY
-    if not (row.answers or unready):
-        return None
-    # Pods that turned unready together come back one by one, and the first must not end the others' wait.
-    if port.desired.any_wanted and not (unready and among_the_last.__name__ in row.policies):
-        return None
-    limit = min(GRACE, port.given.config.settings.handover_timeout)
-    return Hold("it was among the last, and may come back or be replaced", limit)
+    if row.answers and not port.desired.any_wanted:
+        return Hold("it was among the last, and may come back or be replaced", _grace(port))
+    return None
+
+
+def unready_together(port: PortInput, table: Table, row: Row) -> Hold | None:
+    """Such pods come back one by one, and the first to do so must not end the wait of the others."""
+    none_answers = row.neg.name not in table.answering_names
+    if row.readiness is Readiness.UNREADY and (none_answers or unready_together.__name__ in row.policies):
+        return Hold("its pod was among the last to turn unready, and may come back", _grace(port))
+    return None
 
 
 def slice_deleted(port: PortInput, table: Table, row: Row) -> Hold | None:
     slice = row.member.slice if row.member and row.cause is not Cause.REASSIGNED else None
     if slice and slice not in port.desired.source.listed:
-        return Hold("its EndpointSlice was deleted, and may be written again", GRACE)
+        return Hold("its EndpointSlice was deleted or lost the port, and may be written again", GRACE)
     return None
 
 
@@ -120,6 +132,7 @@ POLICIES: tuple[Callable[[PortInput, Table, Row], Hold | None], ...] = (
     former_cluster,
     awaiting_replacement,
     among_the_last,
+    unready_together,
     slice_deleted,
 )
 
@@ -137,6 +150,23 @@ def _needs_replacement(port: PortInput, table: Table, row: Row) -> bool:
     handover = port.given.config.settings.handover_timeout > 0
     serves = row.answers and "DRAINING" not in table.health(row)
     return handover and serves and row.neg.name not in table.working_names
+
+
+def _has_equal(port: PortInput, table: Table, row: Row) -> bool:
+    """Whether a wanted endpoint falls short of working only in ways that this one does too.
+
+    A terminating pod loses requests if it is still attached when it stops, so it waits for nothing better.
+    """
+    health = table.health(row)
+    since = table.warming_since.get((row.neg.name, health), NEVER)
+    if row.neg.name in table.by_health:
+        return since != NEVER and "HEALTHY" in health
+    settled = since + port.given.config.settings.gate_settle <= port.given.now
+    return settled and table.negs[row.neg].joined_at == NEVER
+
+
+def _grace(port: PortInput) -> float:
+    return min(GRACE, port.given.config.settings.handover_timeout)
 
 
 def _timeout(port: PortInput, table: Table, name: str) -> float:

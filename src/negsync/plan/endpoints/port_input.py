@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import Endpoint, NegRef
 from negsync.model.objects import Key
 from negsync.plan.endpoints.desired import DesiredEndpoints
@@ -37,10 +38,12 @@ class PortInput:
         stays = row.neg.name not in self.moving_from or row.address in self.wanted.get(same_name, ())
         return same_name if stays else NegRef(zone, self.names[0])
 
-    def owners(self, row: Row) -> dict[Key, bool]:
-        """The pods that now have the IP of an endpoint that left the slices, and whether each is ready."""
-        found = (self.given.address_owners.get(ip, {}) for ip in row.pod_ips)
-        return {pod: ready for owners in found for pod, ready in owners.items()}
+    def owners(self, row: Row) -> dict[Key, Readiness] | None:
+        """The pods that now have the IP of an endpoint that left the slices. None if that is not known."""
+        found = [self.given.address_owners.get(ip) for ip in row.pod_ips]
+        if all(owners is None for owners in found):
+            return None
+        return {pod: readiness for owners in found for pod, readiness in (owners or {}).items()}
 
     @cached_property
     def names_with_ready_attached(self) -> Set[str]:

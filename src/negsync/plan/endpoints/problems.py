@@ -6,8 +6,9 @@ from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.model import keys
 from negsync.model.problems import Notice, Problem, Reason
 from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.holds import has_moved
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.table import Cause, Obstacle, Phase, Table
+from negsync.plan.endpoints.table import Cause, Obstacle, Phase, Row, Table
 from negsync.plan.observed import NEVER
 
 # The furthest that any replacement has come explains a stall, so the later stages come first.
@@ -45,15 +46,33 @@ def _report_stall(port: PortInput, table: Table) -> Iterator[Problem]:
     synced = port.given.service.synced
     # A new leader's time limits start afresh, and the condition must not turn True meanwhile.
     reported = synced is not None and synced.reason == Reason.HANDOVER_STALLED
-    if not any(row.stalled or (reported and row.awaits_replacement) for row in table.rows(Phase.HELD)):
+    stalled = [row for row in table.rows(Phase.HELD) if row.stalled or (reported and row.awaits_replacement)]
+    if not (stalled := stalled or _kept_by_rename(port, table, reported)):
         return
     obstacles = {None, *(row.obstacle for row in table.rows(Phase.ATTACHING, Phase.WARMING))}
     why = next(text for obstacle, text in _WHY_STALLED.items() if obstacle in obstacles)
+    # After a change of port or of NEG, the old pods are also the new ones.
+    other_pods = any(row.address.ip not in port.given.ready_ips for row in stalled)
+    or_stop = ", or stop the old pods" if other_pods else ""
     yield Problem(
         Reason.HANDOVER_STALLED,
         f"port {port.number} keeps its old endpoints, because their replacements do not work: {why};"
-        " correct that or undo the change, or to end the wait, stop the old pods",
+        f" to end the wait, correct that or undo the change{or_stop}",
     )
+
+
+def _kept_by_rename(port: PortInput, table: Table, reported: bool) -> list[Row]:
+    """A former name keeps some endpoints to the end. They are not held, but they can stall the move too."""
+    settings = port.given.config.settings
+    limit = 0.0 if reported else settings.handover_timeout + settings.gate_settle
+    warming = table.rows(Phase.WARMING) if port.moving_from else ()
+    late = (row for row in warming if row.neg.name == port.names[0] and row.since + limit <= port.given.now)
+    return [
+        old
+        for new in late
+        for old in table.wanted_rows(new.address)
+        if old.neg.name in port.moving_from and not has_moved(port, table, old, new.neg)
+    ]
 
 
 def _report_departures(port: PortInput, table: Table) -> Iterator[Problem]:

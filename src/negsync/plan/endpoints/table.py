@@ -14,6 +14,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from negsync.endpoints.addresses import Member, Views
+from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.plan.observed import LONG_AGO, NEVER, NegState
 
@@ -85,7 +86,10 @@ class Row(Struct, frozen=True):
     # These describe an endpoint that is no longer wanted.
     # Its pod or Node, as the slices last listed it. None if that is not known yet.
     member: Member | None = None
+    # Whether the Service's slices still list the address.
     listed: bool = False
+    # How ready its pod is now, if that is known. It is known for longer than the slices list it.
+    readiness: Readiness | None = None
     # It was attached before this process first listed the NEG, and the slices have never had it since.
     found: bool = False
     # Whether it is believed still to answer requests, and whether it was WORKING and has answered since.
@@ -176,6 +180,28 @@ class Table:
     def working_names(self) -> Set[str]:
         """The NEG names that have a wanted endpoint which works."""
         return {ref.name for ref, neg in self.negs.items() if neg.any_working}
+
+    @cached_property
+    def answering_names(self) -> Set[str]:
+        """The NEG names that have any endpoint, wanted or not, which may be getting traffic."""
+        attached = (
+            row
+            for neg in self.negs.values()
+            for address in neg.rows.keys() & neg.state.staying()
+            if (row := neg.rows[address]).answers or not row.leaving
+        )
+        return {*self.working_names, *(row.neg.name for row in attached if not self.is_unhealthy(row))}
+
+    @cached_property
+    def warming_since(self) -> Mapping[tuple[str, tuple[str, ...]], float]:
+        """By NEG name and shown health, when the oldest endpoint that was read with it began to warm."""
+        warming = (
+            row
+            for row in self.rows(Phase.WARMING)
+            if not row.inherited and row.since <= self.negs[row.neg].state.health_at
+        )
+        newest_first = sorted(warming, key=lambda row: row.since, reverse=True)
+        return {(row.neg.name, self.health(row)): row.since for row in newest_first}
 
     @cached_property
     def unseen_moves(self) -> list[Row]:

@@ -178,14 +178,16 @@ class _Transition:
             return row
         if not member and not row.member:
             row = replace(row, member=self._presumed_pod(row))
-        cause, answers = self._as_listed(row, member) if member else self._as_unlisted(row)
+        readiness = readiness_of(member.entry) if member else self._readiness_elsewhere(row)
+        cause, answers = self._as_listed(row, member) if member else self._as_unlisted(row, readiness)
         if cause is Cause.REASSIGNED:
-            member = None
+            member = readiness = None
         return replace(
             row,
             cause=cause,
             member=member or row.member,
             listed=member is not None,
+            readiness=readiness,
             found=row.found and member is None,
             answers=answers,
             worked=row.worked and answers,
@@ -196,8 +198,20 @@ class _Transition:
         given, desired = self.port.given, self.port.desired
         if row.address.ip not in given.address_owners or desired.partial or desired.source.gates_unknown:
             return None
-        names = (pod.name for pod in self.port.owners(row) if pod.namespace == given.service.key.namespace)
+        owners = self.port.owners(row) or {}
+        names = (pod.name for pod in owners if pod.namespace == given.service.key.namespace)
         return Member(SliceEndpoint(row.pod_ips, pod=min(names, default="")), None)
+
+    def _pod_of(self, row: Row) -> Key:
+        return Key(self.port.given.service.key.namespace, row.member.entry.pod if row.member else "")
+
+    def _readiness_elsewhere(self, row: Row) -> Readiness | None:
+        """What the pod cache, or the slices of other Services, say of a pod that has left the slices."""
+        owners, pod = self.port.owners(row), self._pod_of(row)
+        if owners is None or not pod.name:
+            return None
+        # The slices of a Service with no selector may name the pods of another cluster.
+        return owners.get(pod, Readiness.GONE if self.port.given.service.selector else None)
 
     def _as_listed(self, row: Row, member: Member) -> tuple[Cause, bool]:
         """Returns the cause of its leaving, and whether it answers."""
@@ -212,14 +226,16 @@ class _Transition:
             return Cause.NOT_READY, self.port.given.spec.fail_open
         return Cause.TERMINATING, readiness is Readiness.SERVING
 
-    def _as_unlisted(self, row: Row) -> tuple[Cause | None, bool]:
-        owners, namespace = self.port.owners(row), self.port.given.service.key.namespace
-        if row.member and owners.keys() - {Key(namespace, row.member.entry.pod)}:
+    def _as_unlisted(self, row: Row, readiness: Readiness | None) -> tuple[Cause | None, bool]:
+        owners = self.port.owners(row) or {}
+        # A terminating pod can still be on record with an address that it has long given up.
+        rivals = {pod for pod, each in owners.items() if not each.terminating} - {self._pod_of(row)}
+        if row.member and rivals:
             return Cause.REASSIGNED, False
         # A pod that leaves the slices while it is terminating or unready has stopped.
         if row.cause in (Cause.TERMINATING, Cause.NOT_READY, Cause.DRIFT):
             return row.cause, False
-        return Cause.REMOVED, row.answers and all(owners.values())
+        return Cause.REMOVED, readiness.answers if readiness else row.answers
 
 
 def _is_healthy(states: tuple[str, ...]) -> bool:

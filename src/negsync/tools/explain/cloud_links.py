@@ -55,6 +55,7 @@ class CloudLinks:
 
         def rank(neg: NegPlan) -> tuple[bool, ...]:
             holds = self._address in (self._cloud.contents_of(neg.ref) or ())
+            holds &= "DRAINING" not in self._cloud.health_of(neg.ref).get(self._address, ())
             listed = neg.ref.name == self._listed_name
             return neg.ref.name in used, holds, self._address in neg.wanted, listed, neg.role is Role.CURRENT
 

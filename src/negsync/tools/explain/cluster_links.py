@@ -97,6 +97,8 @@ class ClusterLinks:
             raise BrokenError("the Service has no endpoints to forward to", fix)
         if pod is None:
             fix = "it is still in the NEG: either it is draining, or the controller has yet to detach it"
+            if self.shared.why_held(self.number, self.address, None):
+                fix = f"`negsync status {self.service.key}` says what it is waiting for"
             raise BrokenError(f"no EndpointSlice of the Service lists {self.address}", fix)
         if is_finished(pod) or not pod.ips:
             raise BrokenError(f"the pod is {pod.phase}, and has no address in use", _describe(pod))

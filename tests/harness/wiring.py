@@ -115,8 +115,9 @@ class Process(BaseController):
 class DirectClient:
     """`ComputeClient` without HTTP, which would take most of the time. Calls last as long as real ones."""
 
-    def __init__(self, emulator, timeline, jobs):
-        self.project = emulator.project
+    def __init__(self, emulator, timeline, jobs, project=None, token=""):
+        self.project = project or emulator.project
+        self._token = token
         self._emulator = emulator
         self._timeline = timeline
         self._jobs = jobs
@@ -127,7 +128,9 @@ class DirectClient:
 
     def call(self, reply, method, path, query=None, body=None, timeout=TIMEOUT):
         deadline = self._timeline.now() + timeout
-        answer = self._emulator.handle(method, f"/compute/v1/projects/{self.project}/{path}", query, body)
+        # A path may name its own project, as that of a Shared VPC network does.
+        path = path if path.startswith("projects/") else f"projects/{self.project}/{path}"
+        answer = self._emulator.handle(method, f"/compute/v1/{path}", query, body, self._token)
         # The reply is encoded first, so that it does not show what happens while it is on its way.
         data = msgspec.json.encode(answer.body)
         self._sleep(answer.delay or self._timeline.lateness(_slow_reply), deadline)
@@ -158,7 +161,7 @@ class DirectClient:
 
     def _wait(self, operation_path, deadline):
         """Blocks until the operation is done, or the cloud ends the long poll."""
-        ends = self._timeline.now() + self._emulator.behaviour.wait_timeout
+        ends = self._timeline.now() + self._emulator.owner_of(operation_path).behaviour.wait_timeout
         while True:
             # The emulator says when the operation next changes, so it need not wake this job.
             answer, next_change = self._emulator.follow(operation_path, _do_nothing)

@@ -27,6 +27,12 @@ class World(BaseWorld):
         """Another namespace of the same cluster, which the same controllers serve."""
         return World(self.timeline, self.cloud, self.kube, namespace)
 
+    def in_project(self, project):
+        """Another project, added if need be. A controller started from this view has it as `--project-id`."""
+        if project not in self.cloud.projects:
+            self.cloud.add_project(project)
+        return World(self.timeline, self.cloud.in_project(project), self.kube, self.namespace)
+
     def in_cluster(self, uid):
         """Another cluster that shares the clock and the cloud."""
         return World(self.timeline, self.cloud, Cluster(self.timeline, uid), self.namespace)

@@ -4,6 +4,7 @@ GET          /BACKEND_SERVICE       says where a request would go, and whether i
 PUT          /BACKEND_SERVICE       creates a global backend service
 PUT, DELETE  /BACKEND_SERVICE/NEG   adds or removes each zone's NEG of that name; PUT takes ?capacity=0.5
 
+Each is about the first project, unless ?project=ID names another.
 It forwards nothing, because the pods' addresses are only data.
 """
 
@@ -15,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 from negsync.sandbox.emulator import ApiError, Emulator, Timing
+from negsync.sandbox.emulator.by_hand import ByHand
 
 # With no propagation time, the reader's next request already shows an edit.
 TIMING = Timing(propagation=0.0, health_check=1.0)
@@ -23,47 +25,49 @@ _USAGE = "Use GET or PUT /BACKEND_SERVICE, or PUT or DELETE /BACKEND_SERVICE/NEG
 
 class LoadBalancer:
     def __init__(self, cloud: Emulator, who_answers: Callable[[str, int], str | None]) -> None:
-        self._cloud = cloud.by_hand
+        self._emulator = cloud
         self._who_answers = who_answers
         self._turns = itertools.count()
 
     def handle(self, verb: str, target: str) -> tuple[int, str]:
         path, _, query = target.partition("?")
+        options = dict(parse_qsl(query))
         try:
-            match verb, path.strip("/").split("/"), parse_qsl(query):
+            cloud = self._emulator.in_project(options.pop("project", self._emulator.project)).by_hand
+            match verb, path.strip("/").split("/"), list(options.items()):
                 case "GET", [service], _ if service:
-                    return self._request(service)
+                    return self._request(cloud, service)
                 case "PUT", [service], [] if service:
-                    self._cloud.create_backend_service(service, shows_health=True, traffic=TIMING)
+                    cloud.create_backend_service(service, shows_health=True, traffic=TIMING)
                     return 200, f"Created backend service {service}."
                 case "PUT", [service, neg], []:
-                    return self._add(service, neg, 1.0)
+                    return self._add(cloud, service, neg, 1.0)
                 case "PUT", [service, neg], [("capacity", capacity)]:
-                    return self._add(service, neg, float(capacity))
+                    return self._add(cloud, service, neg, float(capacity))
                 case "DELETE", [service, neg], []:
-                    for zone in self._zones_of(neg):
-                        self._cloud.remove_backend(service, zone, neg)
+                    for zone in self._zones_of(cloud, neg):
+                        cloud.remove_backend(service, zone, neg)
                     return 200, f"Removed NEG {neg} from backend service {service}."
         except (ApiError, ValueError) as error:
             return 400, str(error)
         return 400, _USAGE
 
-    def _request(self, service: str) -> tuple[int, str]:
-        if not (endpoints := sorted(self._cloud.serving(service))):
+    def _request(self, cloud: ByHand, service: str) -> tuple[int, str]:
+        if not (endpoints := sorted(cloud.serving(service))):
             return 502, f"502: backend service {service} has no healthy endpoint with any capacity."
         ip, port = endpoints[next(self._turns) % len(endpoints)]
         if who := self._who_answers(ip, port):
             return 200, f"200: {who} answers at {ip}:{port}."
         return 502, f"502: nothing answers at {ip}:{port}."
 
-    def _add(self, service: str, neg: str, capacity: float) -> tuple[int, str]:
-        zones = self._zones_of(neg)
+    def _add(self, cloud: ByHand, service: str, neg: str, capacity: float) -> tuple[int, str]:
+        zones = self._zones_of(cloud, neg)
         for zone in zones:
-            self._cloud.put_backend(service, zone, neg, capacityScaler=capacity)
+            cloud.put_backend(service, zone, neg, capacityScaler=capacity)
         return 200, f"Backend service {service} has NEG {neg} in {len(zones)} zones."
 
-    def _zones_of(self, name: str) -> list[str]:
-        if zones := [neg.zone for neg in self._cloud.negs() if neg.name == name]:
+    def _zones_of(self, cloud: ByHand, name: str) -> list[str]:
+        if zones := [neg.zone for neg in cloud.negs() if neg.name == name]:
             return zones
         raise ValueError(f"There is no NEG {name}.")
 

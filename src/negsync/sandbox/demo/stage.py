@@ -22,6 +22,7 @@ from negsync.sandbox.kubelet import Kubelet
 from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
 OPERATION_SECONDS = 0.6
+SECOND_PROJECT = "payments-prod"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
 
     server = stack.enter_context(EmulatorServer())
     server.emulator.behaviour.operation_latency = OPERATION_SECONDS
+    server.emulator.add_project(SECOND_PROJECT).behaviour.operation_latency = OPERATION_SECONDS
     folder = stack.enter_context(scratch_directory("negsync-demo-"))
     metrics_address = f"127.0.0.1:{stack.enter_context(reserved_port())}"
     settings = {

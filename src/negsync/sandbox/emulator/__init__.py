@@ -6,7 +6,7 @@ documentation leaves a question open, `Behaviour` has a switch.
 
 It does not model:
 
-- More than one project, but for the networks and subnets of a Shared VPC host.
+- Which projects are attached to a Shared VPC host. A NEG may use the network of any project.
 - Routes, instances, or the endpoints of any but hybrid NEGs. Subnets can be listed, and affect nothing.
 - Real load balancers and health checks. Health follows the model in `traffic`, a delay, or what a test sets.
 - `filter` and `orderBy` (refused), `fields` and unknown body fields (ignored), or lists of operations.

@@ -10,22 +10,25 @@ from negsync.sandbox.emulator.server import EmulatorServer
 
 @click.command(context_settings={"show_default": True})
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="On loopback; 0 picks a free one.")
-@click.option("--project", default=DEFAULT_PROJECT)
+@click.option("--project", "projects", multiple=True, default=[DEFAULT_PROJECT], help="May be repeated.")
 @click.option("--zone", "zones", multiple=True, default=DEFAULT_ZONES, help="May be repeated.")
 @click.option("--network", "networks", multiple=True, default=["default"], help="May be repeated.")
 @click.option("--operation-latency", type=click.FloatRange(0), default=0.0, help="In seconds.")
 @click.option("--seed", default=0)
 def main(
     port: int,
-    project: str,
+    projects: tuple[str, ...],
     zones: tuple[str, ...],
     networks: tuple[str, ...],
     operation_latency: float,
     seed: int,
 ) -> None:
     """Serve an emulated Compute API until SIGTERM or Ctrl-C."""
-    emulator = Emulator(project=project, zones=zones, seed=seed, networks=networks)
+    first, *others = dict.fromkeys(projects)
+    emulator = Emulator(project=first, zones=zones, seed=seed, networks=networks)
     emulator.behaviour.operation_latency = operation_latency
+    for project in others:
+        emulator.add_project(project, networks=networks).behaviour.operation_latency = operation_latency
     try:
         server = EmulatorServer(emulator, port=port)
     except OSError as error:

@@ -137,14 +137,10 @@ class ByHand:
             cloud.tell_proxies(neg, endpoint)
 
     def set_answering(self, ip: str, ports: Iterable[int | range]) -> None:
-        """From now on, the address answers requests and health checks at these ports and no others."""
+        """From now on, the address answers every project's load balancers at these ports and no others."""
         with self._current() as cloud:
-            cloud.open_ports[ip] = [
-                range(each, each + 1) if isinstance(each, int) else each for each in ports
-            ]
-            for service in cloud.backend_services.values():
-                if service.proxies:
-                    service.proxies.notice_answers()
+            ranges = [range(each, each + 1) if isinstance(each, int) else each for each in ports]
+            cloud.shared.set_open_ports(ip, ranges, cloud.now)
 
     def create_backend_service(
         self,

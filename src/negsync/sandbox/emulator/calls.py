@@ -108,6 +108,7 @@ class LoggedRequest:
     endpoints: tuple[Endpoint, ...]
     is_write: bool
     status: int | None = None  # None until it is answered; 0 when the reply is lost.
+    token: str = ""  # The bearer token, or "" for none.
 
 
 def route(verb: str, path: str, query: Mapping[str, str], body: Json) -> Call | None:

@@ -6,7 +6,12 @@ POST         negs              the arguments of `ByHand.create_neg`
 POST         backendServices   the arguments of `ByHand.create_backend_service`
 POST         backends          the arguments of `ByHand.put_backend`
 GET, DELETE  requests          every `LoggedRequest`; DELETE returns the log that it clears
+POST         projects          the arguments of `Emulator.add_project`
+
+Each is about the first project, unless `?project=ID` names another.
 """
+
+from collections.abc import Mapping
 
 import msgspec
 
@@ -18,8 +23,9 @@ from negsync.sandbox.emulator.errors import ApiError, Json
 PREFIX = "/emulator/"
 
 
-def control(emulator: Emulator, verb: str, path: str, body: Json) -> Reply:
+def control(emulator: Emulator, verb: str, path: str, query: Mapping[str, str], body: Json) -> Reply:
     try:
+        emulator = emulator.in_project(query.get("project", emulator.project))
         match verb, path.removeprefix(PREFIX):
             case "GET", "behaviour":
                 return Reply(200, msgspec.to_builtins(emulator.behaviour))
@@ -34,6 +40,8 @@ def control(emulator: Emulator, verb: str, path: str, body: Json) -> Reply:
                 if unknown := sorted(body.keys() - settings.keys()):
                     return Reply(400, f"Unknown settings: {', '.join(unknown)}")
                 emulator.behaviour = msgspec.convert(settings | body, Behaviour)
+            case "POST", "projects":
+                emulator.add_project(**body)
             case "POST", "negs":
                 emulator.by_hand.create_neg(**body)
             case "POST", "backendServices":

@@ -36,7 +36,7 @@ from negsync.sandbox.emulator.faults import (
 )
 from negsync.sandbox.emulator.resources import backend_services, endpoints, locations, negs, regional_lists
 from negsync.sandbox.emulator.resources.operations import Operations
-from negsync.sandbox.emulator.state import Cloud
+from negsync.sandbox.emulator.state import Cloud, Shared
 
 DEFAULT_PROJECT = "demo-project"
 DEFAULT_ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
@@ -65,6 +65,8 @@ _WRITERS: dict[Method, Callable[[Cloud, Operations, Call], Json]] = {
 
 
 class Emulator:
+    """One project. It passes a request for another project on to that one, so any of them can be served."""
+
     def __init__(
         self,
         clock: Callable[[], float] = time.monotonic,
@@ -74,14 +76,21 @@ class Emulator:
         *,
         networks: Iterable[str] = ("default",),
         log_size: int = 100_000,
+        beside: "Emulator | None" = None,
     ) -> None:
+        """`beside` is for `add_project`."""
+        self._projects: dict[str, Emulator] = beside._projects if beside else {}
+        if project in self._projects:
+            raise ValueError(f"Project {project} exists already.")
         self.project = project
         self.zones = tuple(zones)
         self._clock = clock
+        self._seed = seed
         # Reentrant, so that `on_request` can use `by_hand` and `faults`.
-        self._lock = threading.RLock()
+        self._lock: threading.RLock = beside._lock if beside else threading.RLock()
         epoch = time.time() if clock is time.monotonic else _FIXED_EPOCH
-        self._cloud = Cloud(project, self.zones, clock(), epoch, seed)
+        shared = beside._cloud.shared if beside else Shared()
+        self._cloud: Cloud = Cloud(project, self.zones, clock(), epoch, seed, shared)
         self._operations = Operations(self._cloud)
         self._log: deque[LoggedRequest] = deque(maxlen=log_size)
         self._quota_minute = 0.0
@@ -92,6 +101,28 @@ class Emulator:
         self.on_request: Callable[[LoggedRequest], None] | None = None
         for network in networks:
             self.by_hand.create_network(network)
+        self._projects[project] = self
+
+    def add_project(
+        self, project: str, zones: Iterable[str] | None = None, *, networks: Iterable[str] = ("default",)
+    ) -> "Emulator":
+        """It starts with the default `Behaviour`, and with this project's zones unless others are given."""
+        with self._lock:
+            seed = self._seed + len(self._projects)
+            return Emulator(self._clock, project, zones or self.zones, seed, networks=networks, beside=self)
+
+    def in_project(self, project: str) -> "Emulator":
+        if project not in self._projects:
+            raise ValueError(f"There is no project {project}.")
+        return self._projects[project]
+
+    @property
+    def projects(self) -> list[str]:
+        return list(self._projects)
+
+    def owner_of(self, path: str) -> "Emulator":
+        """The project that the path names. This one logs and answers for a project that was not added."""
+        return self._projects.get(path.partition("projects/")[2].partition("/")[0], self)
 
     @property
     def behaviour(self) -> Behaviour:
@@ -103,15 +134,24 @@ class Emulator:
             cloud.behaviour = behaviour
 
     def handle(
-        self, method: str, path: str, query: Mapping[str, str] | None = None, body: Json | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        token: str = "",
     ) -> Reply:
         """Answer one request, whose path starts with /compute/v1/. Never blocks, even for `wait`."""
         call = route(method, path, query or {}, body or {})
         if call is None:
             return Reply(404, "Not Found")
+        return self.owner_of(path)._handle(call, token)
+
+    def _handle(self, call: Call, token: str) -> Reply:
         with self._lock:
             self._cloud.advance(self._clock())
             request = self._describe(call)
+            request.token = token
             self._log.append(request)
             if self.on_request is not None:
                 self.on_request(request)
@@ -138,16 +178,17 @@ class Emulator:
     def advance(self) -> None:
         """Catch up with the clock. Needed only to release a blocked `wait` after moving a fake clock."""
         with self._lock:
-            self._cloud.advance(self._clock())
+            self._cloud.shared.advance(self._clock())
 
     def follow(self, operation_path: str, wake: Callable[[], None]) -> tuple[Reply, float | None]:
         """For a blocking `wait`: the operation now, and the seconds until it next changes (None once done).
 
         `wake` is called when the operation finishes. This is not a request, and is not logged.
         """
-        with self._current() as cloud:
+        owner = self.owner_of(operation_path)
+        with owner._current() as cloud:
             try:
-                operation = self._operations.get(operation_path)
+                operation = owner._operations.get(operation_path)
             except ApiError as error:
                 return Reply(error.status, error.as_body()), None
             if operation.done:
@@ -242,6 +283,6 @@ class Emulator:
             raise errors.forbidden(call.permission, call.path)
 
     def _reads_shared_vpc(self, call: Call) -> bool:
-        """A host project has nothing but its networks and subnets."""
+        """A host project that was not added has nothing but its networks and subnets."""
         is_host = any(path.startswith(f"projects/{call.project}/") for path in self._cloud.networks)
         return is_host and call.method in (Method.GET_NETWORK, Method.LIST_SUBNETWORKS)

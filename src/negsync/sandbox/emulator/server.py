@@ -68,19 +68,20 @@ class EmulatorServer:
         except msgspec.DecodeError:
             return Reply(400, errors.invalid("resource", "", "Must be a JSON object.").as_body())
         if path.startswith(control.PREFIX):
-            return control.control(self.emulator, verb, path, body)
+            return control.control(self.emulator, verb, path, dict(parse_qsl(query)), body)
         self.authorizations.append(authorization)
         scheme, _, token = (authorization or "").partition(" ")
+        token = token if scheme.lower() == "bearer" else ""
         check_token = self.check_token
-        if check_token is not None and not check_token(token if scheme.lower() == "bearer" else ""):
+        if check_token is not None and not check_token(token):
             return Reply(401, errors.unauthenticated().as_body())
-        reply = self.emulator.handle(verb, path, dict(parse_qsl(query)), body)
+        reply = self.emulator.handle(verb, path, dict(parse_qsl(query)), body, token)
         if reply.delay:
             self._stopping.wait(reply.delay)
         return reply if reply.blocks_on is None else self._wait(reply.blocks_on)
 
     def _wait(self, operation_path: str) -> Reply:
-        deadline = time.monotonic() + self.emulator.behaviour.wait_timeout
+        deadline = time.monotonic() + self.emulator.owner_of(operation_path).behaviour.wait_timeout
         woken = threading.Event()
         self._blocked.add(woken)
         try:

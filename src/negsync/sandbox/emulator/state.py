@@ -1,4 +1,4 @@
-"""What the emulated project holds, and the timers that change it as the clock advances."""
+"""What one emulated project holds, and the timers that change it as the clock advances."""
 
 import heapq
 import itertools
@@ -67,9 +67,38 @@ class BackendService:
     open_operations: int = 0
 
 
+@dataclass(slots=True)
+class Shared:
+    """What all projects have in common. Any project may use any network, as on a Shared VPC."""
+
+    clouds: list["Cloud"] = field(default_factory=list)
+    # By path: each network's dynamic routing mode, and what a list shows of each subnet.
+    networks: dict[str, str] = field(default_factory=dict)
+    subnets: dict[str, Json] = field(default_factory=dict)
+    # By IP address, the ports at which something answers.
+    open_ports: dict[str, list[range]] = field(default_factory=dict)
+
+    def advance(self, now: float) -> None:
+        for cloud in self.clouds:
+            cloud.advance(now)
+
+    def set_open_ports(self, ip: str, ports: list[range], now: float) -> None:
+        # A project's overdue health checks must still see the address as it was.
+        self.advance(now)
+        self.open_ports[ip] = ports
+        for cloud in self.clouds:
+            for service in cloud.backend_services.values():
+                if service.proxies:
+                    service.proxies.notice_answers()
+
+
 class Cloud:
-    def __init__(self, project: str, zones: Iterable[str], now: float, epoch: float, seed: int) -> None:
+    def __init__(
+        self, project: str, zones: Iterable[str], now: float, epoch: float, seed: int, shared: Shared
+    ) -> None:
         self.project = project
+        self.shared = shared
+        shared.clouds.append(self)
         self.behaviour = Behaviour()
         self.random = Random(seed)
         self.now = now
@@ -79,12 +108,8 @@ class Cloud:
         self.regions: dict[str, list[str]] = {}
         for zone in self.negs:
             self.regions.setdefault(region_of(zone), []).append(zone)
-        # By path: each network's dynamic routing mode, and what a list shows of each subnet.
-        self.networks: dict[str, str] = {}
-        self.subnets: dict[str, Json] = {}
+        self.networks, self.subnets = shared.networks, shared.subnets
         self.backend_services: dict[str, BackendService] = {}
-        # By IP address, the ports at which something answers.
-        self.open_ports: dict[str, list[range]] = {}
         self._wall_offset = epoch - now
         self._serial = itertools.count(1)
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
@@ -160,7 +185,7 @@ class Cloud:
 
     def answers(self, endpoint: Endpoint) -> bool:
         ip, port = endpoint
-        return any(port in ports for ports in self.open_ports.get(ip, ()))
+        return any(port in ports for ports in self.shared.open_ports.get(ip, ()))
 
     def readable_endpoints(self, neg: Neg) -> dict[Endpoint, float]:
         """The endpoints as the API shows them, which may be a moment ago."""

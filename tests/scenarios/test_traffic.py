@@ -379,6 +379,37 @@ def test_a_joined_neg_is_renamed_half_at_a_time(world, site, pods, at_a_time):
     assert (site.backends(), world.status()) == (backends_of("next"), status_of("next"))
 
 
+@pytest.mark.parametrize(
+    ("pods", "after", "last"), [(1, 20, "last"), (4, 8, "last"), (4, 45, "last"), (5, 20, "web")]
+)
+def test_a_second_rename_during_a_joined_rename_ends(world, site, pods, after, last):
+    ips = serve_pods(site, pods, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(after)
+    assert site.backends() == backends_of("web") | backends_of("next")
+    site.edit({keys.NEG: exposing(last)})
+    site.replace_leader_midway()
+    site.run()
+    assert (world.ips(last), world.ips("next")) == (ips, {})
+    assert (site.backends(), world.status()) == (backends_of(last), status_of(last))
+
+
+@only_one_leader
+def test_new_pods_are_not_all_in_two_former_names_while_a_third_cannot_join(world, site):
+    serve_two_pods(site, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(8)
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
+    site.edit({keys.NEG: exposing("last")})
+    new = [f"10.0.0.{host}" for host in range(10, 14)]
+    for ip in new:
+        site.pod(f"new-{ip}", ip)
+    site.run(STALL)
+    assert site.backends() == backends_of("web") | backends_of("next")
+    assert site.serving() == on_8080(POD_A, POD_B, *new)
+    assert site.traffic().most_duplicated <= 3
+
+
 def test_a_rename_moves_nothing_until_the_new_neg_has_joined(world, site):
     serve_two_pods(site, joined=True)
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)

@@ -87,8 +87,10 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     asked = {membership.service for membership in port.memberships}
     views = [view for view in backends if view.state.ref in asked and port.active]
     active = [ref for ref in states if views and ref.name == names[0] and ref.zone in given.config.zones]
-    former = [ref for ref in states if views and ref.name != names[0]]
-    sharing = {ref.name for ref in former for view in views if ref in view.ours or view.unread}
+    former = [ref for ref in states if port.active and ref.name != names[0]]
+    # The names also share a backend service that they have yet to leave.
+    shared = [*views, *(view for view in backends if any(ref.name in names[:1] for ref in view.ours))]
+    sharing = {ref.name for ref in former for view in shared if ref in view.ours or view.unread}
     complete = len(active) == len(given.config.zones) and all(view.has_taken(active) for view in views)
     moving_from = sharing if complete else frozenset()
     # A NEG that no backend service of the port can take has no part in a move.

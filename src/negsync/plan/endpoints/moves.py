@@ -4,7 +4,9 @@ Google does not define what one address in two backends does, so at most half of
 two NEGs at a time. The `moving` policy in `holds.py` keeps each in its old NEG until it works in the new one.
 """
 
+from collections import Counter
 from collections.abc import Sequence, Set
+from itertools import combinations
 
 from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.plan.endpoints.desired import DesiredEndpoints
@@ -28,12 +30,12 @@ def wanted_for_now(
     half = max(1, sum(len(desired.in_zone(zone)) for zone in {ref.zone for ref in wanted}) // 2)
     for name in moving_from:
         wanted |= _kept_half(states, wanted, name, names[0], half)
-    for name in names:
-        if name not in sharing:
-            together = {name, *sharing} if name == names[0] else {name}
-            group = [state for state in states if state.ref.name in together]
-            deferred = _deferred(group, wanted, name, half)
-            wanted |= {ref: each - deferred for ref, each in wanted.items() if deferred and ref.name == name}
+    for name in (each for each in names if each not in sharing):
+        together = {name, *sharing} if name == names[0] else {name}
+        group = [state for state in states if state.ref.name in together]
+        if waiting := _waiting(group, wanted, names):
+            admitted = _admitted(group, wanted, waiting, half, must_finish=bool(together & moving_from))
+            wanted |= {ref: wanted[ref] - (each - admitted) for ref, each in waiting.items()}
     return wanted
 
 
@@ -42,42 +44,57 @@ def _kept_half(states: Sequence[NegState], wanted: Wanted, name: str, active: st
 
     It is never emptied, because a load balancer that negsync does not know of may be using it too.
     """
-    there, moved = (
-        frozenset[Endpoint]().union(*(state.arriving() for state in states if state.ref.name == each))
-        for each in (name, active)
-    )
+    placed = [(state.ref.name, state.arriving() & wanted[state.ref]) for state in states]
+    there = {address for holder, each in placed if holder == name for address in each}
+    moved = {address for holder, each in placed if holder == active for address in each}
     own = {ref: each for ref, each in wanted.items() if ref.name == name}
     ranked = sorted((each not in there, each in moved, each) for group in own.values() for each in group)
     kept = {address for *_, address in ranked[:half]}
     return {ref: each & kept for ref, each in own.items()}
 
 
-def _deferred(group: Sequence[NegState], wanted: Wanted, name: str, half: int) -> Set[Endpoint]:
-    """The endpoints that the NEGs of that name do not get yet. `group` may share a backend service."""
-    missing, in_both = dict[Endpoint, tuple[bool, bool]](), set[Endpoint]()
-    for state in (each for each in group if each.ref.name == name and each.endpoints is not None):
-        others = [each for each in group if each is not state]
+def _waiting(group: Sequence[NegState], wanted: Wanted, names: Sequence[str]) -> Wanted:
+    """The attaches that would put an endpoint in two NEGs of `group`, which may share a backend service."""
+    waiting: Wanted = {}
+    for state in (each for each in group if each.endpoints is not None):
         absent = wanted[state.ref] - state.contents()
-        for other in others if absent else ():
-            stays = absent & wanted[other.ref]
-            for address in stays | _leaving_from(other, wanted[other.ref], absent):
-                # Those that stay in their old NEG, or that are refused, go last. They would never make room.
-                missing[address] = (address in state.batch(Verb.ATTACH).refused, address in stays)
-    for index, state in enumerate(group) if missing else ():
-        in_both.update(*(_in_both(state, other) for other in group[:index]))
-    ranked = sorted(missing, key=lambda address: (missing[address], address))
-    return set(ranked[max(0, half - len(in_both)) :])
+        for other in (each for each in group if absent and each is not state):
+            elsewhere = _held_by(other, wanted[other.ref], absent)
+            # A new endpoint goes to the last name first, because the active one may be no backend yet.
+            if names.index(state.ref.name) < names.index(other.ref.name):
+                elsewhere |= absent & wanted[other.ref]
+            if elsewhere:
+                waiting[state.ref] = waiting.get(state.ref, frozenset()) | elsewhere
+    return waiting
 
 
-def _in_both(one: NegState, other: NegState) -> Set[Endpoint]:
-    """A NEG that has yet to be listed may hold anything."""
-    if any(each.endpoints is None and each.size and Verb.READ not in each.failures for each in (one, other)):
-        return one.contents() | other.contents()
-    return one.contents() & other.contents()
+def _admitted(
+    group: Sequence[NegState], wanted: Wanted, waiting: Wanted, half: int, *, must_finish: bool
+) -> Set[Endpoint]:
+    """The waiting endpoints for which there is room now."""
+    if any(map(_is_unlisted, group)):
+        return frozenset()
+    copies = Counter(address for state in group for address in wanted[state.ref])
+    pairs = (one.contents() & other.contents() for one, other in combinations(group, 2))
+    in_both = set[Endpoint]().union(*pairs) & copies.keys()
+    refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
+    room = max(0, half - len(in_both))
+    # After two renames in a row, what the former names keep can be more than half, and would block the move.
+    if must_finish and all(copies[address] > 1 for address in in_both):
+        room = max(room, 1)
+    # Those that stay in their old NEG, or that are refused, go last. They would never make room.
+    candidates = set[Endpoint]().union(*waiting.values()) - in_both
+    ranked = sorted(candidates, key=lambda address: (address in refused, copies[address] > 1, address))
+    return {*ranked[:room], *(in_both if must_finish else ())}
 
 
-def _leaving_from(state: NegState, wanted: Set[Endpoint], addresses: Set[Endpoint]) -> Set[Endpoint]:
+def _is_unlisted(state: NegState) -> bool:
+    """A NEG that cannot be read is not waited for, because it must not hold up the other zones."""
+    return state.endpoints is None and state.occupied and Verb.READ not in state.failures
+
+
+def _held_by(state: NegState, wanted: Set[Endpoint], addresses: frozenset[Endpoint]) -> frozenset[Endpoint]:
     if state.endpoints is not None:
-        return addresses & state.staying()
+        return addresses & (state.arriving() | state.unsure)
     # A change of zones comes with a restart. Until the NEG has been listed, only its size gives a hint.
-    return addresses if state.size > len(wanted) and Verb.READ not in state.failures else frozenset()
+    return addresses if _is_unlisted(state) and state.size > len(wanted) else frozenset()

@@ -2,10 +2,10 @@
 
 from negsync.model import keys
 from negsync.sandbox import emulator
-from tests.simulation import rules
+from tests.simulation import oracle, rules
 from tests.simulation.moves import Moves
 from tests.simulation.signals import watch_signals
-from tests.simulation.stage import SERVICES
+from tests.simulation.stage import PORTS, SERVICES
 
 _QUIET = 150.0
 # Without permission to read operations, each step of isolating a refusal takes a whole timeout.
@@ -16,28 +16,52 @@ class History(Moves):
     def __init__(self, seed, trace=None):
         super().__init__(seed, trace)
         for key in SERVICES:
-            self.churn(key)
-            self._edit(key)
+            self.trace("move churn", key, self.churn(key), self._edit(key))
 
     def run(self):
         random = self.random
         self.start()
         watch_signals(self)
+        self._watch_traffic()
+        # Most histories begin with traffic to lose. In half of those, a handover has time to run its course.
+        most, seconds = 40, 120
+        if random.random() < 0.7:
+            self._serve()
+            most, seconds = random.choice(((most, seconds), (20, 240)))
         moves, weights = zip(*self._moves().items(), strict=True)
-        for _ in range(random.randint(10, 40)):
+        for _ in range(random.randint(10, most)):
             (move,) = random.choices(moves, weights)
-            self.timeline.later(random.uniform(0, 120), lambda move=move: self._play(move))
-        self.timeline.advance(126)
+            self.timeline.later(random.uniform(0, seconds), lambda move=move: self._play(move))
+        self.timeline.advance(seconds + 6)
         self._calm()
         self._settle()
         self._tear_down()
         self._settle()
 
+    def _watch_traffic(self):
+        self.pods.follow_slices()
+        self.judge.check_traffic()
+        self.timeline.later(5, self._watch_traffic)
+
+    def _serve(self):
+        for key in SERVICES:
+            self.trace("move _serve", key, self._rename(key), self._join(key))
+        self.timeline.advance(30)
+        for service in self.cluster.services.objects.values():
+            if keys.BACKENDS not in service.annotations:
+                self.hold(oracle.current_names(service)[80])
+        self.timeline.advance(40)
+
     def _calm(self):
+        self.pods.repair()
         for key in SERVICES:
             self.change(key, {keys.PAUSED: None})
+            service = self.cluster.services.objects.get(key)
+            if service and service.ports[0] != PORTS[0]:
+                self.change(key, ports=PORTS)
             self._lose_slices(key)
-            self.churn(key, terminating=False)
+            self.trace("move churn", key, self.churn(key, terminating=False))
+        self.pods.follow_slices()
         self.timeline.advance(90)
         self.cloud.faults.clear()
         self.cloud.behaviour.transport = emulator.Transport.RELIABLE
@@ -47,7 +71,9 @@ class History(Moves):
         for key in SERVICES:
             self._delete(key)
         self.timeline.advance(self.random.uniform(0, 60))
-        self.by_hand.set_backends("by-hand", [])
+        for balancer in self.held_since:
+            self.judge.forget(balancer)
+            self.by_hand.set_backends(balancer, [])
         self.trace("torn down")
 
     def _settle(self):

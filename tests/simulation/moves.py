@@ -9,16 +9,19 @@ from negsync.model.objects import Key, Service, Slice, SliceEndpoint, SlicePort
 from negsync.sandbox import emulator
 from tests.harness.wiring import LIST_LAG
 from tests.simulation import oracle
-from tests.simulation.stage import IPS, JOIN, PORTS, SERVICES, ZONES, A, B, C, Stage
+from tests.simulation.stage import IPS, PORTS, SERVICES, ZONES, A, B, C, Stage
 
 _SLOWEST = 60
+_TARGET_PORTS = {"http": 8080, "https": 8443}
 
 
 class Moves(Stage):
     def _moves(self):
         return {
             self.churn: 30,
-            self._swap: 6,
+            self._swap: 10,
+            self._rename: 4,
+            self._change_zones: 2,
             self._edit: 12,
             self._release_and_return: 2,
             self._change_ports: 2,
@@ -27,7 +30,7 @@ class Moves(Stage):
             self._join: 3,
             self._wipe: 2,
             self._delete: 3,
-            self._crash: 4,
+            self._crash: 3,
             self._lose_lease: 1,
             self._break_watch: 2,
             self._hold: 6,
@@ -39,14 +42,14 @@ class Moves(Stage):
     def _play(self, move):
         key = self.random.choice(SERVICES)
         self.trace("move", move.__name__, key, move(key) or "")
+        self.pods.follow_slices()
 
     def change(self, key, annotations=None, **fields):
         service = self.cluster.services.objects.get(key)
         if service:
             service = replace(self.cluster.annotate(service, annotations or {}), **fields)
             self._note_finalizer(self.cluster.put_service(service))
-            # A name that the status still lists also comes back while the annotation is in error.
-            if oracle.exposed(service) != {}:
+            if oracle.exposed(service):
                 self.asked_for[key].update(oracle.current_names(service).values())
         return annotations or fields
 
@@ -57,11 +60,13 @@ class Moves(Stage):
             state = random.choices(("ready", "unready", "terminating"), (8, 1, terminating))[0]
             zone = random.choice((*ZONES, "")) if random.random() < 0.2 else ZONES[int(ip[-1]) % 2]
             serving, ending = state != "unready", state == "terminating"
-            endpoints.append(SliceEndpoint((ip,), state == "ready", serving, ending, zone))
+            endpoints.append(
+                SliceEndpoint((ip,), state == "ready", serving, ending, zone, pod=self.pods.at(ip))
+            )
         name = Key(key.namespace, f"{key.name}-{random.randint(1, 2)}")
         service = self.cluster.services.objects.get(key)
         ports = tuple(
-            SlicePort(port.name, port.port + 8000) for port in (service.ports if service else PORTS)
+            SlicePort(port.name, _TARGET_PORTS[port.name]) for port in (service.ports if service else PORTS)
         )
         self.cluster.slices.put(Slice(name, key.name, ports=ports, endpoints=tuple(endpoints)))
         return name.name, [(each.addresses[0], each.zone[-1:], each.ready) for each in endpoints]
@@ -72,7 +77,10 @@ class Moves(Stage):
         if old := self.cluster.slices.objects.get(name):
             self.cluster.slices.remove(Key(key.namespace, f"{key.name}-2"))
             ips = [f"10.0.1.{host}" for host in random.sample(range(1, 200), random.randint(0, 2))]
-            endpoints = tuple(SliceEndpoint((ip,), True, zone=random.choice((A, B))) for ip in ips)
+            endpoints = tuple(
+                SliceEndpoint((ip,), True, True, zone=random.choice((A, B)), pod=self.pods.at(ip))
+                for ip in ips
+            )
             self.cluster.slices.put(replace(old, endpoints=endpoints))
             return ips
         return None
@@ -96,6 +104,11 @@ class Moves(Stage):
             key, {keys.NEG: random.choices((valid, '{"exposed_port":{}}', "{", None), (14, 1, 1, 2))[0]}
         )
 
+    def _rename(self, key):
+        """Port 80 gets another name that the Service may use, and nothing else changes."""
+        name = f"{key.name}-{self.random.randint(3, 5)}"
+        return self.change(key, {keys.NEG: json.dumps({"exposed_ports": {"80": {"name": name}}})})
+
     def _release_and_return(self, key):
         """The ports are exposed again, probably under other names, while their NEGs are being released."""
         self.timeline.later(
@@ -104,7 +117,8 @@ class Moves(Stage):
         return self.change(key, {keys.NEG: None})
 
     def _change_ports(self, key):
-        return self.change(key, ports=self.random.choice((PORTS, PORTS, PORTS[:1])))
+        renumbered = (replace(PORTS[0], port=8000), PORTS[1])
+        return self.change(key, ports=self.random.choice((PORTS, PORTS, PORTS[:1], renumbered)))
 
     def _lose_slices(self, key):
         for number in (1, 2):
@@ -114,7 +128,9 @@ class Moves(Stage):
         return self.change(key, {keys.PAUSED: self.random.choice(("true", None))})
 
     def _join(self, key):
-        return self.change(key, {keys.BACKENDS: self.random.choice((JOIN, JOIN, None))})
+        entry = {"name": self.joined[key], "max_rate_per_endpoint": 10}
+        join = json.dumps({"backend_services": {"80": [entry]}})
+        return self.change(key, {keys.BACKENDS: self.random.choice((join, join, None))})
 
     def _wipe(self, key):
         """As a replace-style sync does."""
@@ -137,9 +153,12 @@ class Moves(Stage):
             self._note_unfinished_writes()
             self.process.stop()
             self.process = None
-            if self.random.random() < 0.25:
-                self.zones = self.random.choice(((A, B), (B, C), ZONES))
             self.timeline.later(self.random.uniform(0, 15), self.start)
+
+    def _change_zones(self, key):
+        self._crash(key)
+        self.zones = self.random.choice(((A, B), (B, C), ZONES))
+        return self.zones
 
     def _note_unfinished_writes(self):
         now, latency = self.timeline.now(), self.cloud.behaviour.operation_latency
@@ -169,19 +188,24 @@ class Moves(Stage):
         )
 
     def _hold(self, key):
-        if neg := self._some_neg():
-            for each in (each for each in self.by_hand.negs() if each.name == neg.name):
-                edit = self.by_hand.remove_backend if "by-hand" in neg.held_by else self.by_hand.put_backend
-                edit("by-hand", each.zone, each.name)
-            self.held_since[neg.name] = self.timeline.now()
-            return neg.name
-        return None
+        neg = self._some_neg()
+        return neg and self.hold(neg.name, held=f"by-hand-{neg.name}" not in neg.held_by)
+
+    def hold(self, name, held=True):
+        """Gives the NEGs of that name a load balancer of their own, as Terraform does, or takes it away."""
+        balancer = f"by-hand-{name}"
+        self.create_balancer(balancer)
+        self.judge.check_traffic()
+        self.judge.forget(balancer)
+        self.held_since[balancer] = self.timeline.now()
+        for neg in (each for each in self.by_hand.negs() if each.name == name):
+            (self.by_hand.put_backend if held else self.by_hand.remove_backend)(balancer, neg.zone, name)
+        return name, held
 
     def _drift(self, key):
         neg = self._some_neg()
         if neg is None or not neg.description:
             return None
-        self.disturbed.add(neg.name)
         if self.random.random() < 0.3 and not neg.held_by:
             self.deleted_unseen.add(neg.name)
             self.by_hand.delete_neg(neg.zone, neg.name)

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from negsync.cloudcache.dispatcher import EVERYONE, Task
 from negsync.sandbox.emulator import Delay, ErrorKind, OperationError, SlowOperation
 from tests.harness.base import A, B, C
+from tests.harness.scenes import SETTLE
 from tests.harness.tenants import Tenants
 from tests.harness.world import World
 from tests.simulation.rules import require
@@ -46,7 +47,10 @@ class NoisyHistory:
     def run(self):
         random, limits = self.random, {f"compute_{kind}_per_minute": n for kind, n in self._limits.items()}
         self._world.start(neg_zones=f"{A},{B},{C}", **limits)
-        self.timeline.advance(10)
+        # One pod that works stays throughout, or the handover would rightly hold back the detaches.
+        (key,) = self._quiet.pods
+        self._world.in_namespace(key.namespace).cluster.put_slice(key.name, ["100.67.0.1"], name="steady")
+        self.timeline.advance(10 + SETTLE)
         ends = self.timeline.now() + _TROUBLE_LASTS
         self._noisy.churn(random.uniform(1.5, 4), _TROUBLE_LASTS, add=1, remove=1)
         troubles = (

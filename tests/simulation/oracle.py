@@ -59,18 +59,39 @@ def followed(service):
     return {name: port for port, name in (*recorded, *current.items()) if port in current or in_error}
 
 
+def names_of(service, port):
+    return {name for name, number in followed(service).items() if number == port}
+
+
+def port_name(service, port):
+    """None if the Service has lost the port. A port keeps its name when it is renumbered."""
+    name = {80: "http", 443: "https"}.get(port)
+    return next((each.name for each in service.ports if each.name == name), None)
+
+
+def expects_endpoints(service, port, slices):
+    """Whether a replacement is in sight, even one that is not ready yet."""
+    entries = (entry for each in slices if each.service == service.key.name for entry in each.endpoints)
+    return bool(port_name(service, port)) and any(not entry.terminating for entry in entries)
+
+
 def ready(service, port, slices, zones):
     """The zone of each ready endpoint."""
-    names = [each.name for each in service.ports if each.port == port]
-    found = {}
+    name, found = port_name(service, port), {}
     for slice in slices:
-        numbers = [each.port for each in slice.ports if each.name in names]
+        numbers = [each.port for each in slice.ports if each.name == name]
         for endpoint in slice.endpoints if slice.service == service.key.name and numbers else ():
             if endpoint.ready:
                 address, zone = (endpoint.addresses[0], numbers[0]), endpoint.zone
                 zone = zone if zone in zones else zones[0]
                 found[address] = min(zone, found.get(address, zone))
     return found
+
+
+def group_of(backend):
+    """The zone and the name of a backend's NEG."""
+    *_, zone, _, name = backend["group"].split("/")
+    return zone, name
 
 
 def marker(neg):

@@ -43,11 +43,20 @@ def check_write(history, request):
         wanted = [
             each
             for each in request.endpoints
-            if each in ready and neg.zone in (ready[each], *{neg.zone} - {*zones})
+            if each in ready and not _has_moved(history, neg, each, ready[each], service, port)
         ]
         require(not wanted, "no wanted endpoint is detached", (request, wanted))
         has_slices = any(each.service == service.key.name for each in cluster.slices.cache.all())
         require(has_slices, "nothing is removed on partial knowledge", request)
+
+
+def _has_moved(history, neg, endpoint, zone, service, port):
+    """A former name gives up endpoints only to an active name that shares a backend service with it."""
+    if neg.zone != zone:
+        return True
+    joined, active = history.joined[service.key], oracle.current_names(service).get(port)
+    there = active != neg.name and history.by_hand.neg(zone, active)
+    return there and endpoint in there.endpoints and joined in there.held_by
 
 
 def check_patch(history, before, after):
@@ -88,10 +97,10 @@ def _neg_divergence(history, neg, services, slices, zones):
         stuck = any(service.synced and not service.synced.holds for service in services)
         held = any(each.held_by for each in history.by_hand.negs() if each.name == neg.name)
         kept = held or stuck or not neg.description
-        if kept and any(_in_step(history, neg, oracle.ready(*each, slices, zones), zones) for each in ports):
+        if kept and any(_in_step(history, neg, *each, slices, zones) for each in ports):
             return None
         # With no record of the backend service, only a refused delete names it, and that may be unreadable.
-        removable = set() if history.cloud.behaviour.denied_permissions else {"joined"}
+        removable = set() if history.cloud.behaviour.denied_permissions else set(history.joined.values())
         if neg.description and removable.issuperset(neg.held_by):
             return "has leaked"
         late = set() if neg.description else history.attached_unseen[neg.zone, neg.name]
@@ -101,22 +110,30 @@ def _neg_divergence(history, neg, services, slices, zones):
             else None
         )
     ports = [(service, oracle.followed(service).get(neg.name)) for service in users]
-    if any(
-        port is None or _in_step(history, neg, oracle.ready(service, port, slices, zones), zones)
-        for service, port in ports
-    ):
+    if any(port is None or _in_step(history, neg, service, port, slices, zones) for service, port in ports):
         return None
     return None if neg.name in history.abandoned else f"holds {sorted(neg.endpoints)}"
 
 
-def _in_step(history, neg, ready, zones):
+def _in_step(history, neg, service, port, slices, zones):
+    ready = oracle.ready(service, port, slices, zones)
     here = {endpoint for endpoint, zone in ready.items() if zone == neg.zone}
-    # One that has moved stays if this NEG's zone is retired, or if its new zone has no NEG of this name.
-    may_stay = {
-        endpoint
-        for endpoint, zone in ready.items()
-        if neg.zone not in zones or not history.by_hand.neg(zone, neg.name)
-    }
+    if neg.endpoints == here:
+        return True
+    if not service.synced or service.synced.holds:
+        return False
+    # A handover may stall without limit, but only if no replacement can work.
+    balancers = {name for each in history.by_hand.negs() if each.name == neg.name for name in each.held_by}
+    homes = {endpoint: history.by_hand.neg(zone, neg.name) for endpoint, zone in ready.items()}
+    usable = {endpoint for endpoint, home in homes.items() if home and (home.held_by or not balancers)}
+    stuck = ready.keys() - usable
+    may_stay = set(stuck)
+    if not usable and oracle.expects_endpoints(service, port, slices):
+        may_stay |= {each for each in neg.endpoints if history.pods.answers(each[0])}
+    if stuck:
+        # These use up the half that may move at a time, so the others wait too.
+        elsewhere = (each for each in history.by_hand.negs() if each.name == neg.name and each != neg)
+        here, may_stay = here.difference(*(each.endpoints for each in elsewhere)), may_stay | ready.keys()
     return here <= neg.endpoints <= here | may_stay
 
 
@@ -144,9 +161,9 @@ def _service_divergence(history, service, services, negs, zones):
         if port not in listed and set(listed_zones) <= set(zones):
             return f"does not list port {port}"
         joins = port == 80 and keys.BACKENDS in service.annotations
-        if joins and not all("joined" in neg.held_by for neg in found):
+        if joins and not all(history.joined[service.key] in neg.held_by for neg in found):
             return f"has not put {name} in its backend service"
         must_leave = port == 80 and not joins and name not in {"shared", *history.unrecorded}
-        if must_leave and any("joined" in neg.held_by for neg in found):
+        if must_leave and any(history.joined[service.key] in neg.held_by for neg in found):
             return f"has not taken {name} out of its backend service"
     return None

@@ -10,8 +10,10 @@ from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
 from negsync.plan import ownership
-from negsync.plan.endpoints import handover
+from negsync.plan.endpoints import holds, moves
+from negsync.plan.lifecycle import release
 from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
+from negsync.plan.observed import NEVER
 from tests.simulation.noisy import first_come_first_served
 
 
@@ -28,6 +30,20 @@ def _ignore_the_lease():
     )
 
 
+def _without(policy):
+    return patch.object(holds, "POLICIES", tuple(each for each in holds.POLICIES if each is not policy))
+
+
+def _give_up_on_handovers():
+    """Even endpoints that are known to work are held only until the handover stalls."""
+    hold = holds.Hold
+    return patch.object(
+        holds,
+        "Hold",
+        lambda reason, limit=NEVER, stalls_after=NEVER: hold(reason, min(limit, stalls_after), stalls_after),
+    )
+
+
 SABOTAGE = {
     "partial-knowledge": lambda: patch.object(Snapshot, "unknown", None),
     "ownership": lambda: patch.object(ownership, "_other_owner", lambda *args: None),
@@ -36,6 +52,10 @@ SABOTAGE = {
     "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),
     "fairness": first_come_first_served,
     "signals": lambda: patch.object(assessment, "_next_condition", lambda *args: assessment._IN_SYNC),
-    "handover": lambda: patch.object(handover._Handover, "_waits", lambda *args: ()),
+    "handover": lambda: _without(holds.awaiting_replacement),
+    "time-limit": _give_up_on_handovers,
+    "move": lambda: _without(holds.moving),
+    "drain": lambda: patch.object(release, "_drain_seconds", lambda view: 0.0),
+    "all-at-once": lambda: patch.object(moves, "_waiting", lambda *args: {}),
     "life-cycle": lambda: patch.dict(TRANSITIONS, {(Phase.RELEASING, Event.RENAMED): Phase.REPLACED}),
 }

@@ -9,9 +9,10 @@ from tests.simulation import oracle
 from tests.simulation.rules import require
 
 RULE = "a Service that stays out of sync is not reported as fine"
-# For a change in Kubernetes. It covers a lagging watch, a handover and the controller's own patience.
+# For a change in Kubernetes. It covers a lagging watch and the controller's own patience.
 _A_CHANGE = 50.0
-_A_HANDOVER = 36.0
+# Old endpoints are held for `--handover-timeout` and `--gate-settle` before the handover counts as stalled.
+_A_HANDOVER = 66.0
 # A change in the cloud, or one from before the leader began, may show only at the next resync.
 _ANYTHING_ELSE = 300.0 + _A_CHANGE
 
@@ -48,10 +49,11 @@ def check_signals(history, memory):
             # Everything about a NEG that the Service has only just asked for counts as a change.
             asked = before is not None and (earlier is None or what in earlier ^ ready)
             identity = (service.uid, zone, name, what, what in ready)
-            first = now + (_A_CHANGE if asked else _ANYTHING_ELSE)
+            surplus = what not in ready and what != "existence"
+            first = now + (_A_CHANGE if asked else _ANYTHING_ELSE) + _A_HANDOVER * surplus
             deadline = memory.get("deadlines", {}).get(identity, first)
             green = service.synced and service.synced.holds
-            if not green and what not in ready and what != "existence":
+            if not green and surplus:
                 # A handover can begin only when the trouble is over.
                 deadline = max(deadline, now + _A_HANDOVER)
             deadlines[identity] = deadline
@@ -86,6 +88,11 @@ def _divergences(history, service, zone, name, ready):
     if neg is None:
         return {"existence"}
     missing, surplus = ready - neg.endpoints, neg.endpoints - neg.draining - ready
+    if missing:
+        # An endpoint that is still in another of the port's NEGs is waiting for its turn to move.
+        names = oracle.names_of(service, oracle.followed(service)[name])
+        others = (history.by_hand.neg(each, other) for each in history.cloud.zones for other in names)
+        missing = missing.difference(*(each.endpoints for each in others if each))
     if not surplus or keys.FAIL_OPEN in service.annotations:
         return missing
     # A terminating pod that still serves, or one that has moved, stays until its replacement is attached.

@@ -10,13 +10,21 @@ from tests.harness.cluster import Cluster
 from tests.harness.timeline import Timeline
 from tests.harness.wiring import Process
 from tests.simulation import oracle, rules
-from tests.simulation.handover import HEALTH_DELAY, LOAD_BALANCER, Handovers
+from tests.simulation.pods import Pods
+from tests.simulation.traffic import Judge
 
 ZONES = A, B, C = ("us-central1-a", "us-central1-b", "us-central1-c")
 SERVICES = (Key("shop", "web"), Key("shop", "api"))
 PORTS = (ServicePort(80, "http"), ServicePort(443, "https"))
 IPS = [f"10.0.0.{number}" for number in range(1, 9)]
-JOIN = json.dumps({"backend_services": {"80": [{"name": "joined", "max_rate_per_endpoint": 10}]}})
+
+
+class _Cloud(emulator.Emulator):
+    """Keeps the body of the latest request, which the log leaves out."""
+
+    def handle(self, method, path, query=None, body=None):
+        self.body = body
+        return super().handle(method, path, query, body)
 
 
 class Stage:
@@ -24,7 +32,7 @@ class Stage:
         self.random = random = random_module.Random(seed)
         self.timeline = Timeline(random)
         self.cluster = Cluster(self.timeline, oracle.UID)
-        self.cloud = emulator.Emulator(self.timeline.now, seed=seed)
+        self.cloud = _Cloud(self.timeline.now, seed=seed)
         self.by_hand = self.cloud.by_hand
         self.process = None
         self.zones = (A, B)
@@ -41,9 +49,15 @@ class Stage:
         # Unmarked NEGs, and backends, of which someone removed negsync's only record.
         self.abandoned = set()
         self.unrecorded = set()
-        # The NEGs whose contents were edited by hand, and when each last joined or left the load balancer.
-        self.disturbed = set()
+        # By load balancer, when someone last changed its backends by hand.
         self.held_since = {}
+
+        self.pods, self.judge = Pods(self), Judge(self)
+        self.shows_health = random.random() < 0.5
+        self.balancers = []
+        # The backend service that each Service may join. In some histories they share one.
+        shared = random.random() < 0.25
+        self.joined = {key: "joined" if shared else f"joined-{key.name}" for key in SERVICES}
 
         behaviour = self.cloud.behaviour
         behaviour.shuffle(random)
@@ -60,8 +74,9 @@ class Stage:
         flags = {
             "cluster-id": oracle.CLUSTER_ID,
             "neg-zones": ",".join(self.zones),
+            "default-neg-zone": self.zones[0],
             "allow-adopt": "shop=lent-*,shop=go-*",
-            "allow-backend-service": "shop=joined",
+            "allow-backend-service": "shop=joined*",
             "orphan-grace": "90s",
             "resync-period": "5m",
             "compute-writes-per-minute": self.random.choice(("20", "1000", "1000")),
@@ -73,8 +88,28 @@ class Stage:
         else:
             self.cluster.slices.relist()
         self.process = Process(self.timeline, self.cluster, self.cloud, flags)
-        self.handovers = Handovers(self)
+        self.started_at = self.timeline.now()
+        self.cluster.slices.cache.subscribe(lambda old, new: self._on_slices())
+        self._on_slices()
         self.trace("started", self.zones)
+
+    def create_balancer(self, name):
+        """The times add up to less than `--gate-settle`, as they must where no health is shown."""
+        if name not in self.balancers:
+            self.balancers.append(name)
+            drain = self.random.choice((0, 20, 100))
+            timing = emulator.Timing(self.random.uniform(0, 8), self.random.uniform(1, 15))
+            self.by_hand.create_backend_service(
+                name, drain_seconds=drain, shows_health=self.shows_health, traffic=timing
+            )
+            self.trace("load balancer", name, f"{drain=} {self.shows_health=}", timing)
+
+    def backends(self, balancer):
+        return set(map(oracle.group_of, self.by_hand.backend_service(balancer).get("backends", ())))
+
+    def _on_slices(self):
+        if self.cluster.slices.cache.synced():
+            self.judge.see_slices(self.cluster.slices.cache.all())
 
     def _furnish(self):
         other = {
@@ -84,11 +119,8 @@ class Stage:
             "uid": "other",
             "service": "shop/web",
         }
-        for name, shows_health in ((LOAD_BALANCER, True), ("joined", False)):
-            drain = self.random.choice((0, 20, 100))
-            self.by_hand.create_backend_service(
-                name, drain_seconds=drain, shows_health=shows_health, health_delay=HEALTH_DELAY
-            )
+        for name in self.joined.values():
+            self.create_balancer(name)
         for zone in ZONES:
             self.by_hand.create_neg(zone, "terraform", endpoints=[(IPS[0], 8080)])
             self.by_hand.create_neg(zone, "twin", description=json.dumps(other), endpoints=[(IPS[0], 8080)])
@@ -100,7 +132,7 @@ class Stage:
     def _on_request(self, request):
         self.trace("  ", request.method, request.zone[-1:], request.name, *request.endpoints)
         rules.check_write(self, request)
-        self.handovers.check(request)
+        self.judge.check_request(request, self.cloud.body)
 
     def _on_patch(self, before, after):
         self.trace(

@@ -15,8 +15,9 @@ def test_after_ten_minutes_of_outage_it_is_in_sync_within_the_backoff_cap():
     assert rules.divergence(history) is None
 
     behaviour.down = True
-    for key in SERVICES:
-        history.churn(key, terminating=False)
+    while not rules.divergence(history):
+        for key in SERVICES:
+            history.churn(key, terminating=False)
     history.timeline.advance(600)
     assert rules.divergence(history)
 

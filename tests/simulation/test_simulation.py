@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.simulation.traffic import CUT, DUPLICATED, LOST
+
 
 def simulate(*arguments):
     command = [sys.executable, "-m", "tests.simulation", *arguments]
@@ -20,14 +22,17 @@ def test_random_histories_keep_every_rule_and_converge():
 @pytest.mark.parametrize(
     ("sabotage", "first", "rule"),
     [
-        ("partial-knowledge", 1, "nothing is removed on partial knowledge"),
-        ("ownership", 1, "no write without ownership"),
-        ("lease", 30, "no write without the Lease"),
-        ("stale-writes", 71, "no wanted endpoint is detached"),
-        ("garbage-collector", 1, "nothing leaks"),
-        ("signals", 0, "a Service that stays out of sync is not reported as fine"),
-        ("handover", 0, "the last working endpoints leave only after their replacement works"),
-        ("life-cycle", 12, "a released NEG stays released"),
+        ("partial-knowledge", 0, "nothing is removed on partial knowledge"),
+        ("ownership", 13, "no write without ownership"),
+        ("lease", 15, "no write without the Lease"),
+        ("stale-writes", 35, "nothing is removed on partial knowledge"),
+        ("garbage-collector", 0, "nothing leaks"),
+        ("signals", 6, "a Service that stays out of sync is not reported as fine"),
+        ("life-cycle", 1, "a released NEG stays released"),
+        ("move", 2, "no wanted endpoint is detached"),
+        ("handover", 5, LOST),
+        ("drain", 2, CUT),
+        ("all-at-once", 2, DUPLICATED),
     ],
 )
 def test_a_rule_that_is_broken_on_purpose_is_caught(sabotage, first, rule):

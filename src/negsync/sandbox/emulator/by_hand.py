@@ -236,6 +236,11 @@ class ByHand:
                 if health(cloud, target, neg, endpoint) is Health.HEALTHY
             }
 
+    def serving_in(self, service: str, zone: str, neg: str, *, region: str = "") -> set[Endpoint]:
+        """The endpoints that get requests through one NEG. This needs the traffic model."""
+        with self._current() as cloud:
+            return _proxies(cloud, service, region).targets(cloud.neg_path(zone, neg))
+
     def traffic(self, service: str, *, region: str = "") -> Traffic:
         """What has happened to the requests since the backend service was made, or `clear_traffic`."""
         with self._current() as cloud:

@@ -171,8 +171,9 @@ class Proxies:
         """Whether an attached endpoint passes its health check, or None before the first verdict."""
         return self._applied[neg][endpoint].verdict
 
-    def targets(self) -> set[Endpoint]:
-        return {endpoint for backend in self._backends.values() for endpoint in backend.targets()}
+    def targets(self, neg: str | None = None) -> set[Endpoint]:
+        backends = (backend for path, backend in self._backends.items() if neg in (None, path))
+        return {endpoint for backend in backends for endpoint in backend.targets()}
 
     def traffic(self) -> Traffic:
         self._count()

@@ -1,0 +1,193 @@
+"""Judges negsync's writes by what they do to the load balancers' requests and connections.
+
+The histories lose many requests that negsync cannot save. So each write is first judged by what the caches
+said when it was sent, and one that took away the last working endpoints too early is a violation as soon as
+the traffic model shows that requests were lost.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from negsync.model import keys
+from tests.simulation import oracle
+from tests.simulation.rules import require
+
+LOST = "the last working endpoints leave only after their replacement works"
+CUT = "a backend is drained before it is removed"
+DUPLICATED = "at most half of a port's endpoints are in two backends"
+# The defaults of the wait for a port's last endpoints, `--handover-timeout` and `--gate-settle`.
+_GRACE, _TIMEOUT, _SETTLE = 5.0, 30.0, 30.0
+# By this long after a write is sent, it has reached the proxies or it has failed.
+_SLOWEST = 75.0
+_LONG_AGO = float("-inf")
+
+
+class Place(NamedTuple):
+    """One endpoint in one zonal NEG."""
+
+    zone: str
+    name: str
+    endpoint: tuple[str, int]
+
+
+class Judge:
+    def __init__(self, stage):
+        self._stage = stage
+        # By Service and address: since when the slices have not had a pod as ready. None while they have.
+        self._left = {}
+        self._terminating = set()
+        # By place, when its attach was first sent, and the request that takes it from each load balancer.
+        self._attached, self._taken = {}, {}
+        # The load balancer, the request and the place of each write that came too early.
+        self._suspects = []
+        # By zone and NEG name, the latest attempt to list its endpoints.
+        self._lists = {}
+
+    def see_slices(self, slices):
+        """A pod that is unready, or has finished terminating, must get no requests even if it answers."""
+        now, entries = self._stage.timeline.now(), [(s.service, e) for s in slices for e in s.endpoints]
+        ready = {(service, each.addresses[0]) for service, each in entries if each.ready}
+        serving = {(service, each.addresses[0]) for service, each in entries if each.serving}
+        unready = {each.addresses[0] for _, each in entries if not each.serving}
+        ended, self._terminating = self._terminating, serving - ready
+        left = {pod: now if time is None else time for pod, time in self._left.items()}
+        self._left = {
+            pod: time
+            for pod, time in left.items()
+            if pod in serving or not (pod in ended or pod[1] in unready)
+        }
+        self._left |= dict.fromkeys(ready)
+
+    def forget(self, balancer):
+        """Someone has changed the load balancer by hand, which may explain any loss."""
+        self._suspects = [each for each in self._suspects if each[0] != balancer]
+
+    def check_traffic(self):
+        stage = self._stage
+        for balancer in stage.balancers:
+            traffic = stage.by_hand.clear_traffic(balancer)
+            if balancer in stage.joined.values():
+                require(not traffic.cuts, CUT, traffic.cuts)
+            outages = [loss for loss in traffic.losses if loss.share > 0.999]
+            for _, request, place in (each for each in self._suspects if each[0] == balancer):
+                stopped = stage.pods.stopped_at.get(place.endpoint[0], _LONG_AGO)
+                for loss in outages:
+                    caused = request.time <= loss.start and not request.time <= stopped <= loss.start
+                    require(not caused, LOST, (balancer, request, place, loss))
+        self._suspects = [each for each in self._suspects if self._is_recent(each[1])]
+
+    def check_request(self, request, body):
+        places = {Place(request.zone, request.name, each) for each in request.endpoints}
+        if request.method == "patchBackendService":
+            self._check_patch(request, body["backends"] or ())
+        elif request.method == "listEndpoints":
+            self._lists[request.zone, request.name] = request
+        elif request.method == "attach":
+            self._attached = dict.fromkeys(places, request.time) | self._attached
+            self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
+            self._check_duplicates(request, places)
+        elif request.method == "detach":
+            for balancer in self._holders(request):
+                self._check_removal(request, balancer, places)
+            self._attached = {place: time for place, time in self._attached.items() if place not in places}
+
+    def _holders(self, request):
+        neg = self._stage.by_hand.neg(request.zone, request.name)
+        return neg.held_by if neg else ()
+
+    def _is_recent(self, request):
+        refused = request.status and 400 <= request.status < 500
+        return not refused and self._stage.timeline.now() < request.time + _SLOWEST
+
+    def _check_patch(self, request, backends):
+        balancer = request.name
+        capacities = {oracle.group_of(each): each.get("capacityScaler", 1) for each in backends}
+        idle = {place for place in self._working(balancer) if not capacities.get(place[:2])}
+        self._check_removal(request, balancer, idle)
+
+    def _contents(self, backends):
+        negs = filter(None, (self._stage.by_hand.neg(*each) for each in backends))
+        return {Place(neg.zone, neg.name, each) for neg in negs for each in neg.endpoints - neg.draining}
+
+    def _working(self, balancer):
+        stage = self._stage
+        return {
+            Place(zone, name, endpoint)
+            for zone, name in stage.backends(balancer)
+            for endpoint in stage.by_hand.serving_in(balancer, zone, name)
+            if stage.pods.answers(endpoint[0])
+        }
+
+    def _port_of(self, name):
+        """The Service and the port that the NEGs of that name follow, if exactly one does."""
+        services = [
+            each for each in self._stage.cluster.services.cache.all() if name in oracle.followed(each)
+        ]
+        return (services[0], oracle.followed(services[0])[name]) if len(services) == 1 else (None, None)
+
+    def _ready(self, service, port):
+        return oracle.ready(service, port, self._stage.cluster.slices.cache.all(), self._stage.zones)
+
+    def _check_duplicates(self, request, added):
+        """Only attaches are judged. A NEG that is full when it is asked to join may be serving elsewhere."""
+        stage, (service, port) = self._stage, self._port_of(request.name)
+        if service is None:
+            return
+        names, ready = oracle.names_of(service, port), self._ready(service, port)
+        # A name that has yet to join must not be overfilled, but it must not keep a backend empty either.
+        joins = port == 80 and keys.BACKENDS in service.annotations
+        joins = joins and request.name == oracle.current_names(service).get(port)
+        joining = {(zone, request.name) for zone in stage.zones if joins}
+        for balancer in stage.balancers:
+            backends = stage.backends(balancer) | (
+                joining if balancer == stage.joined[service.key] else set()
+            )
+            backends = {each for each in backends if each[1] in names}
+            # A former name is never emptied, so after two renames in a row they may keep more than half.
+            if (request.zone, request.name) not in backends or len({name for _, name in backends}) > 2:
+                continue
+            # A NEG that cannot be read must not hold up the attaches to the others.
+            backends -= {neg for neg, request in self._lists.items() if request.status != 200}
+            # An attach that is under way counts, but a leader cannot know of its predecessor's last ones.
+            since = request.time - stage.cloud.behaviour.operation_latency
+            sent = {place: time for place, time in self._attached.items() if place[:2] in backends}
+            places = self._contents(backends) | added | {each for each, time in sent.items() if since <= time}
+            places -= {each for each, time in sent.items() if 0 < stage.started_at - time < _SLOWEST} - added
+            counts = Counter(place.endpoint for place in places if place.endpoint in ready)
+            twice = {endpoint for endpoint, count in counts.items() if count > 1}
+            if not twice.isdisjoint(request.endpoints):
+                where = sorted(place for place in places if place.endpoint in twice)
+                require(len(twice) <= max(1, len(ready) // 2), DUPLICATED, (request, where))
+
+    def _check_removal(self, request, balancer, places):
+        self._taken = {key: each for key, each in self._taken.items() if self._is_recent(each)}
+        self._taken |= {(balancer, place): request for place in places}
+        working = self._working(balancer)
+        if all((balancer, place) in self._taken for place in working):
+            early = (place for place in sorted(working & places) if self._must_stay(balancer, place))
+            self._suspects += ((balancer, request, place) for place in early)
+
+    def _must_stay(self, balancer, place):
+        stage, now, ip = self._stage, self._stage.timeline.now(), place.endpoint[0]
+        service, port = self._port_of(place.name)
+        if service is None or (service.key.name, ip) not in self._left:
+            return False
+        if balancer in stage.joined.values() and not (port == 80 and keys.BACKENDS in service.annotations):
+            return False
+        left = self._left[service.key.name, ip] or now
+        if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
+            return oracle.port_name(service, port) and now < left + _GRACE
+        known = stage.shows_health or any(pod[1] == ip and not time for pod, time in self._left.items())
+        return (known or now < left + _TIMEOUT) and not self._seems_replaced(balancer, service, port)
+
+    def _seems_replaced(self, balancer, service, port):
+        """Where no health is shown, negsync cannot know that a settled replacement does not work."""
+        stage, now = self._stage, self._stage.timeline.now()
+        hidden_until = stage.held_since.get(balancer, _LONG_AGO) if stage.shows_health else now
+        negs = {(zone, name) for zone in stage.zones for name in oracle.names_of(service, port)}
+        ready = self._ready(service, port)
+        return any(
+            self._attached.get(place, _LONG_AGO) < min(now - _SETTLE, hidden_until)
+            for place in self._contents(negs)
+            if ready.get(place.endpoint) == place.zone and (balancer, place) not in self._taken
+        )

@@ -22,9 +22,9 @@ IPS = [f"10.0.0.{number}" for number in range(1, 9)]
 class _Cloud(emulator.Emulator):
     """Keeps the body of the latest request, which the log leaves out."""
 
-    def handle(self, method, path, query=None, body=None):
+    def handle(self, method, path, query=None, body=None, token=None):
         self.body = body
-        return super().handle(method, path, query, body)
+        return super().handle(method, path, query, body, token)
 
 
 class Stage:

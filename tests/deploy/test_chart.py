@@ -378,3 +378,15 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
 def test_a_bad_value_is_refused_by_name(values, named):
     with pytest.raises(ToolError, match=named):
         helm("template", LEAST_VALUES | values)
+
+
+@pytest.mark.parametrize(("percent", "expected"), [(0, 0.0), (10, 0.1), (100, 1.0)])
+def test_the_capacity_reaches_the_settings_even_if_it_is_0(percent, expected, tmp_path):
+    objects = render({**LEAST_VALUES, "capacity": percent})
+    assert settings_of(objects["ConfigMap/negsync"], tmp_path).capacity == expected
+
+
+@pytest.mark.parametrize("percent", [5, 101, -10, 0.5, "half"])
+def test_a_capacity_that_google_would_refuse_is_refused(percent):
+    with pytest.raises(ToolError, match="capacity"):
+        render({**LEAST_VALUES, "capacity": percent})

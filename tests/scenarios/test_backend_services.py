@@ -7,7 +7,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, SlowOperation
-from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
     A_LONG_WHILE,
     EMPTY,
@@ -166,8 +166,10 @@ def test_capacity_scaler_is_enforced(world):
     start_joined(world, capacity_scaler="30")
     world.by_hand.put_backend("lb", A, "web", capacityScaler=0.75)
     world.eventually(lambda: capacities(world) == {A: 0.3, B: 0.3}, BACKEND_CHECK)
+    make_negs(world, "theirs", {C: {"10.8.0.1"}})
+    world.by_hand.put_backend("lb", C, "theirs")
     world.cluster.annotate("web", joining(entry(capacity_scaler=0)))
-    world.eventually(lambda: capacities(world) == {A: 0, B: 0})
+    world.eventually(lambda: capacities(world) == {A: 0, B: 0, C: 1})
     assert world.ips() == FULL
 
 

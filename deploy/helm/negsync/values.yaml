@@ -6,6 +6,8 @@ zoneMapping: {}
 network: default
 # Goes into generated NEG names, so set it before the first NEG. A reflector needs one.
 clusterId: ""
+# The most capacity, in percent, of any backend that negsync joined: 10 to 100, or 0 to drain the cluster.
+capacity: 100
 
 # Workload identity federation: all three, or none.
 workloadIdentity:

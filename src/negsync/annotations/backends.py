@@ -228,4 +228,4 @@ def _capacity(fields: dict[str, Any], key: str) -> float | None:
     percent = _number(fields, key)
     if percent and not 10 <= percent <= 100:
         raise AnnotationError(f"{key} is a percentage: 0, or 10 to 100, not {shown(fields[key])}")
-    return None if percent is None else percent / 100
+    return None if percent is None else round(percent / 100, 5)

@@ -18,12 +18,15 @@ class Marker:
     # Empty if the marker is damaged or of a later version, so that it matches no cluster.
     uid: str
     service: Key
-    # In a backend that negsync has drained, the capacity that it had before.
+    # In a backend that negsync has lowered, the capacity that it had before.
     capacity: float | None = None
+    # The capacity to which `--capacity` has lowered it. None if it is being drained in order to leave.
+    ceiling: float | None = None
 
     def __str__(self) -> str:
         fields: dict[str, object] = {"cluster": self.cluster, "uid": self.uid, "service": str(self.service)}
         fields |= {} if self.capacity is None else {"capacity": self.capacity}
+        fields |= {} if self.ceiling is None else {"ceiling": self.ceiling}
         return json.dumps({"managed-by": "negsync", "v": _VERSION, **fields}, separators=(",", ":"))
 
 
@@ -37,9 +40,13 @@ def read_marker(description: str) -> Marker | None:
         return None
     service = Key.parse(str(fields.get("service", "")))
     understood = fields.get("v") == _VERSION and all(service)
-    uid, capacity = str(fields.get("uid", "")) if understood else "", fields.get("capacity")
-    valid = isinstance(capacity, int | float) and 0.1 <= capacity <= 1
-    return Marker(str(fields.get("cluster", "")), uid, service, capacity if valid else None)
+    uid = str(fields.get("uid", "")) if understood else ""
+    capacity, ceiling = _capacity(fields.get("capacity")), _capacity(fields.get("ceiling"))
+    return Marker(str(fields.get("cluster", "")), uid, service, capacity or None, ceiling)
+
+
+def _capacity(value: object) -> float | None:
+    return value if isinstance(value, int | float) and (value == 0 or 0.1 <= value <= 1) else None
 
 
 def own_marker(config: ClusterConfig, description: str) -> Marker | None:

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from negsync.model.cloud import BackendService, Endpoint, Neg, NegRef, Verb, capacity_of
+from negsync.model.cloud import BackendService, Endpoint, Neg, NegRef, Verb
+from negsync.plan.capacity import own_capacity
 from negsync.plan.observed import LIST_LAG, BackendState, FinishedWrite, Freshness, NegState
 
 
@@ -46,9 +47,11 @@ def with_members(
     # A union keeps the objects of its left side, and those are in memory already.
     endpoints = frozenset(each for each in expected if each in listed) | listed
     started = state.reading.started if state.reading else now
+    refilled = state.endpoints is not None and state.endpoints.isdisjoint(endpoints)
     return replace(
         state,
         endpoints=endpoints,
+        filled_at=now if refilled else state.filled_at,
         first_listed_at=now if state.endpoints is None else state.first_listed_at,
         listed_at=now,
         health={each: _shared(states) for each in endpoints if (states := members.get(each))},
@@ -74,8 +77,8 @@ def is_drift(before: NegState, after: NegState) -> bool:
 def with_backend_service(state: BackendState, service: BackendService | None, now: float) -> BackendState:
     before, found = state.service.negs if state.service else {}, {}
     for neg, entry in service.negs.items() if service else ():
-        capacity = capacity_of(entry)
-        unchanged = neg in before and capacity == capacity_of(before[neg])
+        capacity = own_capacity(entry)
+        unchanged = neg in before and capacity == own_capacity(before[neg])
         if not unchanged and capacity != state.capacities_sent.get(neg):
             found[neg] = capacity
         elif neg in state.capacities_found:

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from negsync.cloudcache.after_reads import recent_writes
 from negsync.compute.errors import UnconfirmedError
-from negsync.model.cloud import Change, Endpoint, Patch, Verb, Write, capacity_of, neg_of
+from negsync.model.cloud import Change, Endpoint, Patch, Verb, Write, neg_of
 from negsync.model.errors import CloudError, Fault
+from negsync.plan.capacity import own_capacity
 from negsync.plan.observed import (
     LONG_AGO,
     BackendState,
@@ -37,7 +38,7 @@ def doubted(state: S, freshness: Freshness = Freshness.STALE) -> S:
 def started(state: S, step: Step, now: float, slow_retry: float) -> S:
     write = step.write
     if isinstance(write, Patch) and isinstance(state, BackendState):
-        sent = {neg: capacity_of(entry) for entry in write.backends if (neg := neg_of(entry))}
+        sent = {neg: own_capacity(entry) for entry in write.backends if (neg := neg_of(entry))}
         state = replace(state, capacities_sent=sent)
     if not (isinstance(write, Change) and isinstance(state, NegState)):
         return replace(state, pending=(*state.pending, PendingOperation(write)))

@@ -27,6 +27,7 @@ from negsync.model.cloud import (
     Resource,
     Verb,
     Write,
+    capacity_of,
 )
 from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
@@ -78,10 +79,12 @@ class CloudCache:
         backends: Set[BackendServiceRef] = frozenset(),
         made_for: Key | None = None,
         subscriber: Hashable = None,
+        with_peers: bool = False,
     ) -> ObservedState:
         """Adds the NEGs that were made for that Service, and the backend services that hold any NEG.
 
-        A backend service shows the failed PATCH of that subscriber only.
+        A backend service shows the failed PATCH of that subscriber only. `with_peers` adds the other NEGs of
+        each backend service in which one of these NEGs has some capacity.
         """
         entries = self._entries
         with self._lock:
@@ -89,7 +92,11 @@ class CloudCache:
             negs = {name: entries.negs.get(name, {}) for name in names | made}
             holders = {each.holder for zones in negs.values() for each in zones.values() if each.holder}
             found = {ref: entries.backend_for(subscriber, ref) for ref in backends | holders}
-            return ObservedState(self.coverage, negs, found, made, made_for)
+            peers: dict[NegRef, NegState] = {}
+            for service in (each.service for each in found.values() if with_peers and each.service):
+                if any(ref.name in negs and capacity_of(entry) for ref, entry in service.negs.items()):
+                    peers |= {ref: entries.neg(ref) for ref in service.negs if ref.name not in negs}
+            return ObservedState(self.coverage, negs, found, made, made_for, peers)
 
     def neg(self, ref: NegRef) -> NegState:
         with self._lock:
@@ -116,11 +123,12 @@ class CloudCache:
     def subscribe(self, subscriber: Hashable, observed: ObservedState) -> None:
         """Wakes the subscriber whenever any of that changes, and at once if it has changed already."""
         topics: set[Topic] = {*observed.negs, *observed.backends, *filter(None, [observed.service])}
+        topics.update(ref.name for ref in observed.peers)
         with self._lock:
             added = topics - self._entries.topics.get(subscriber, frozenset())
             self._entries.subscribe(subscriber, topics)
-            names, backends = observed.negs.keys(), observed.backends.keys()
-            if added and self.observe(names, backends, observed.service, subscriber) != observed:
+            names, backends, peers = observed.negs.keys(), observed.backends.keys(), bool(observed.peers)
+            if added and self.observe(names, backends, observed.service, subscriber, peers) != observed:
                 self._entries.wake(subscriber)
 
     def planned(self, subscriber: Hashable, plan: Plan, observed: ObservedState) -> None:

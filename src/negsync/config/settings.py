@@ -220,6 +220,9 @@ class Settings(ProcessSettings, _CloudSettings):
         "",
         "Kubernetes zones whose endpoints are detached, unless a port has no others.",
     )
+    capacity: float = option(
+        "PERCENT", values.capacity, "100", "The most capacity of any backend that negsync joined; 0 drains."
+    )
     preflight: bool = option(
         "BOOL",
         values.boolean,

@@ -87,6 +87,13 @@ port = partial(count, most=65535)
 prestop_seconds = partial(count, least=0, most=3600)
 
 
+def capacity(text: str) -> float:
+    """From 0 to 1. Google takes no capacity between 0 and 10%."""
+    if not re.fullmatch(r"(0|[1-9][0-9]|100)%?", text):
+        raise ValueError(f"{text!r} is not a percentage: 0, or 10 to 100")
+    return int(text.removesuffix("%")) / 100
+
+
 def count_or_none(text: str) -> int | None:
     return count(text, least=0) if text else None
 

@@ -120,7 +120,8 @@ class Inputs:
         backends = status.joined | {each.service for each in spec.backends.memberships}
         if any(table.unseen_moves for table in memory.tables.values()):
             backends |= {EVERY_BACKEND_SERVICE}
-        return self.cache.observe(names | status.bindings.keys(), backends, key, subscriber=key)
+        to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
+        return self.cache.observe(names | status.bindings.keys(), backends, key, key, with_peers=to_zero)
 
     def _other_services(self, service: Service, observed: ObservedState, negs: list[Neg]) -> OtherServices:
         services = self.watcher.services

@@ -34,6 +34,7 @@ class Reason(StrEnum):
     ENDPOINTS_REFUSED = "EndpointsRefused"
     TOO_MANY_ENDPOINTS = "TooManyEndpoints"
     BACKEND_SERVICE = "BackendServiceError"
+    LAST_BACKEND = "LastBackend"
     SECOND_WRITER = "SecondWriter"
     ZONE_RETIRED = "ZoneRetired"
     ENDPOINTS_SKIPPED = "EndpointsSkipped"
@@ -46,6 +47,7 @@ class Reason(StrEnum):
     LEFT_BEHIND = "LeftBehind"
     NO_ENDPOINTS = "NoEndpoints"
     CAPACITY_RESTORED = "CapacityRestored"
+    BACKENDS_RESTORED = "BackendsRestored"
     WRITE_CONFLICT = "WriteConflict"
     ANNOTATION_IGNORED = "AnnotationIgnored"
 

@@ -6,11 +6,11 @@ NEGs should `Join`, `Drain` and `Leave`, and `plan_backends` makes that one PATC
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from negsync.annotations.backends import Membership
-from negsync.annotations.marker import Marker, own_marker, read_marker
+from negsync.annotations.marker import Marker, own_marker
 from negsync.config.cluster import ClusterConfig
 from negsync.model import keys
 from negsync.model.cloud import (
@@ -26,9 +26,11 @@ from negsync.model.cloud import (
 from negsync.model.objects import Key
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.calls import after_backoff, read, when_due
+from negsync.plan.capacity import is_draining, own_capacity, with_capacity
 from negsync.plan.inputs import Context
+from negsync.plan.last_backend import may_go_to_zero
 from negsync.plan.observed import BackendState
-from negsync.plan.result import Difference, Drain, Intent, Item, Join, Leave, Read, Step
+from negsync.plan.result import Difference, Drain, Intent, Item, Join, Leave, NegPlan, Read, Role, Step
 
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
 
@@ -38,6 +40,8 @@ class Edits:
     """One Service's changes to one backend service, less the joins that Google would refuse."""
 
     joins: dict[NegRef, Join] = field(default_factory=dict)
+    # The NEGs that the Service uses, even if its annotation cannot say where they belong.
+    in_use: set[NegRef] = field(default_factory=set)
     drains: set[NegRef] = field(default_factory=set)
     leaves: set[NegRef] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
@@ -67,7 +71,7 @@ class BackendView:
         return not (self.state.pending or self.unread or (self.state.stale and self.state.ever_read))
 
     def is_draining(self, neg: NegRef) -> bool:
-        return neg in self.ours and _saved_capacity(self.ours[neg]) is not None
+        return neg in self.ours and is_draining(self.ours[neg])
 
     def may_hold(self, neg: NegRef) -> bool:
         """Whether negsync has yet to take the NEG out of this backend service, or cannot tell yet."""
@@ -87,6 +91,8 @@ class BackendView:
                 by_membership.setdefault(item.membership, {})[item.neg] = item
             elif isinstance(item, Leave) and item.backend_service == ref and item.neg in self.ours:
                 (edits.drains if isinstance(item, Drain) else edits.leaves).add(item.neg)
+            elif isinstance(item, NegPlan) and item.role is not Role.RELEASED and not item.conflict:
+                edits.in_use.add(item.ref)
         for joins in by_membership.values():
             self._admit(joins, edits)
         return edits
@@ -137,7 +143,7 @@ def join(
     view: BackendView, membership: Membership, current: Sequence[NegRef], outgoing: Sequence[NegRef]
 ) -> list[Join]:
     """A NEG that replaces another gets its capacity, so that a traffic shift made by hand is not undone."""
-    capacities = {neg.zone: _own_capacity(view.ours[neg]) for neg in outgoing if neg in view.ours}
+    capacities = {neg.zone: own_capacity(view.ours[neg]) for neg in outgoing if neg in view.ours}
     any_zone = next(iter(capacities.values()), None)
     return [Join(membership, neg, capacities.get(neg.zone, any_zone)) for neg in current]
 
@@ -193,11 +199,34 @@ def joined(
     )
 
 
+def established(
+    views: Sequence[BackendView], items: Sequence[Item], before: Set[tuple[BackendServiceRef, NegRef]]
+) -> frozenset[tuple[BackendServiceRef, NegRef]]:
+    """The backends that are asked for, and that negsync has now or had `before`."""
+    asked = ((view, neg) for view in views for neg in view.edits(items).joins)
+    return frozenset(
+        (view.state.ref, neg) for view, neg in asked if neg in view.ours or (view.state.ref, neg) in before
+    )
+
+
+def report_removed(
+    views: Sequence[BackendView], entries: Set[tuple[BackendServiceRef, NegRef]]
+) -> Iterator[Notice]:
+    for view in (each for each in views if each.state.service):
+        if names := {neg.name for ref, neg in entries if ref == view.state.ref and neg not in view.negs}:
+            yield Notice(
+                Reason.BACKENDS_RESTORED,
+                f"something removed NEG {some(names)} from {view.state.ref}, and negsync puts it back; if"
+                " Terraform manages that backend service, give it lifecycle { ignore_changes = [backend] }",
+            )
+
+
 def _report_entries(view: BackendView, edits: Edits) -> Iterator[Notice]:
     ref, restored = view.state.ref, dict[tuple[str, float, float], list[str]]()
     for neg in sorted(edits.joins.keys() & view.negs.keys()):
         entry, membership = view.negs[neg], edits.joins[neg].membership
-        as_asked, now = _configured(entry, membership, neg.zone) is entry, capacity_of(entry)
+        now = own_capacity(entry)
+        as_asked = _configured(entry, membership, neg.zone) is entry and membership.capacity in (None, now)
         if neg not in view.ours and not as_asked:
             message = f"{ref} has an entry for {neg.name} that negsync did not add, and leaves as it is"
             yield Notice(Reason.BACKEND_SERVICE, message)
@@ -214,64 +243,80 @@ def _report_entries(view: BackendView, edits: Edits) -> Iterator[Notice]:
 
 
 def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Iterator[Item]:
-    state, joins = view.state, edits.joins
+    state, config = view.state, context.config
     assert state.service is not None
-    # By the link of each entry's group. None removes the entry.
-    changes: dict[str, Backend | None] = {}
-    for neg, entry in view.ours.items():
-        if neg in joins:
-            wanted: Backend | None = _configured(_undrained(entry), joins[neg].membership, neg.zone)
-        else:
-            wanted = None if neg in edits.leaves else _drained(entry) if neg in edits.drains else entry
-        if wanted is not entry:
-            changes[entry["group"]] = wanted
-    new = [_new(context.config, owner, joins[neg]) for neg in sorted(joins.keys() - view.negs.keys())]
-    if changes or new:
+    new = {
+        neg: _new(config, owner, edits.joins[neg]) for neg in sorted(edits.joins.keys() - view.negs.keys())
+    }
+    staying = {
+        neg: entry for neg, entry in view.ours.items() if neg in edits.joins or neg not in edits.leaves
+    }
+    wanted = {neg: _wanted(config, edits, neg, entry) for neg, entry in (staying | new).items()}
+    zeroed = {neg for neg, entry in wanted.items() if not capacity_of(entry) and not is_draining(entry)}
+    if lowered := {neg for neg in zeroed & view.ours.keys() if capacity_of(view.ours[neg])}:
+        allowed, items = may_go_to_zero(context, state, lowered, _others(config, view, edits, wanted))
+        yield from items
+        if not allowed:
+            wanted |= _held_back(view, edits, {neg: wanted[neg] for neg in zeroed}, lowered)
+    if wanted != view.ours:
+        # By the link of each entry's group. None removes the entry.
+        changes = {entry["group"]: wanted.get(neg) for neg, entry in view.ours.items()}
         kept = (changes.get(entry.get("group", ""), entry) for entry in view.backends)
-        result = (*(entry for entry in kept if entry is not None), *new)
+        result = (*(entry for entry in kept if entry is not None), *(wanted[neg] for neg in new))
         yield from (Intent(state.ref, Verb.PATCH, result), Difference(state.ref, {Verb.PATCH}))
-        step = Step(Patch(state.ref, state.service, result), record_first=bool(joins))
+        step = Step(Patch(state.ref, state.service, result), record_first=bool(edits.joins))
         yield from after_backoff(context, state, Verb.PATCH, [step] if view.settled else [])
 
 
-def _saved_capacity(entry: Backend) -> float | None:
-    marker = read_marker(str(entry.get("description")))
-    return marker.capacity if marker else None
-
-
-def _own_capacity(entry: Backend) -> float:
-    saved = _saved_capacity(entry)
-    return capacity_of(entry) if saved is None else saved
-
-
-def _drained(entry: Backend) -> Backend:
-    """The marker saves the capacity, so that even another leader can give it back if the NEG is to stay."""
-    if not capacity_of(entry):
+def _wanted(config: ClusterConfig, edits: Edits, neg: NegRef, entry: Backend) -> Backend:
+    own = own_capacity(entry)
+    if join := edits.joins.get(neg):
+        entry = _configured(entry, join.membership, neg.zone)
+        own = own if join.membership.capacity is None else join.membership.capacity
+    elif neg in edits.drains:
+        return with_capacity(entry, own, ceiling=None)
+    elif neg not in edits.in_use or is_draining(entry):
         return entry
-    return _with_capacity(entry, 0.0, saved=capacity_of(entry))
+    return with_capacity(entry, own, config.settings.capacity)
 
 
-def _undrained(entry: Backend) -> Backend:
-    saved = _saved_capacity(entry)
-    return entry if saved is None else _with_capacity(entry, capacity_of(entry) or saved, saved=None)
+def _others(
+    config: ClusterConfig, view: BackendView, edits: Edits, wanted: Mapping[NegRef, Backend]
+) -> set[NegRef]:
+    """The NEGs that have some capacity, and that are going to keep it."""
+    others = {neg for neg, entry in view.negs.items() if capacity_of(entry)}
+    staying = {neg for neg, entry in wanted.items() if neg in edits.in_use and capacity_of(entry)}
+    others -= view.ours.keys() - staying
+    if config.settings.capacity:
+        return others
+    # If the Services of a cluster that is being drained relied on each other, one would get every request.
+    return {neg for neg in others if not own_marker(config, str(view.negs[neg].get("description")))}
 
 
-def _with_capacity(entry: Backend, capacity: float, saved: float | None) -> Backend:
-    marker = read_marker(entry["description"])
-    assert marker is not None
-    return {**entry, "capacityScaler": capacity, "description": str(replace(marker, capacity=saved))}
+def _held_back(
+    view: BackendView, edits: Edits, zeroed: Mapping[NegRef, Backend], lowered: Set[NegRef]
+) -> Iterator[tuple[NegRef, Backend]]:
+    """Gives the `lowered` entries the capacity that they have now.
+
+    A NEG that joins beside them gets it too, because their endpoints may be about to move there.
+    """
+    by_membership = {edits.joins[neg].membership: neg for neg in sorted(lowered & edits.joins.keys())}
+    for neg, entry in zeroed.items():
+        joining = neg in edits.joins and (neg not in view.ours or view.is_draining(neg))
+        model = by_membership.get(edits.joins[neg].membership) if joining else neg
+        if model and model in lowered:
+            yield neg, with_capacity(entry, own_capacity(view.ours[model]), capacity_of(view.ours[model]))
 
 
 def _new(config: ClusterConfig, owner: Key, join: Join) -> Backend:
     choices = (join.inherited_capacity, join.membership.initial_capacity, 1.0)
     marker = Marker(config.cluster_id, config.cluster_uid, owner)
-    entry = {"group": config.link(join.neg), "description": str(marker)}
     capacity = next(each for each in choices if each is not None)
-    return _configured({**entry, "capacityScaler": capacity}, join.membership, join.neg.zone)
+    return {"group": config.link(join.neg), "description": str(marker), "capacityScaler": capacity}
 
 
 def _configured(entry: Backend, membership: Membership, zone: str) -> Backend:
-    """Returns `entry` itself if it already has the membership's settings."""
+    """Returns `entry` itself if it already has the membership's balancing mode and preference."""
     wanted: dict[str, Any] = {key: value for key, value in entry.items() if key not in _LIMITS}
     if entry.get("balancingMode") == "CUSTOM_METRICS":
         wanted.pop("customMetrics", None)
@@ -291,13 +336,9 @@ def _configured(entry: Backend, membership: Membership, zone: str) -> Backend:
         wanted |= {"balancingMode": "RATE", "maxRatePerEndpoint": membership.max_rate}
     else:
         wanted |= {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": membership.max_connections}
-    if membership.capacity is not None:
-        wanted["capacityScaler"] = membership.capacity
     # The API keeps these numbers as 32-bit floats, and may leave out a default.
-    defaults = dict.fromkeys(_LIMITS, 0.0) | {"capacityScaler": 1.0}
     same = _choices(entry) == _choices(wanted) and all(
-        math.isclose(entry.get(key, default), wanted.get(key, default), rel_tol=1e-5)
-        for key, default in defaults.items()
+        math.isclose(entry.get(key, 0.0), wanted.get(key, 0.0), rel_tol=1e-5) for key in _LIMITS
     )
     return entry if same else wanted
 

@@ -116,6 +116,8 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # When the first list ended, and when the last one did.
     first_listed_at: float = LONG_AGO
     listed_at: float = LONG_AGO
+    # When a list last showed none of the endpoints that were known before it.
+    filled_at: float = LONG_AGO
     # What load balancers showed for each endpoint in the last list, and when that list began.
     health: Mapping[Endpoint, tuple[str, ...]] = {}
     health_at: float = LONG_AGO
@@ -187,7 +189,7 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
     # Since when each NEG has been seen to be a backend, and since when with capacity 0.
     joined_at: Mapping[NegRef, float] = {}
     idle_since: Mapping[NegRef, float] = {}
-    # The capacity that the latest PATCH gave each NEG, whether or not that PATCH was applied.
+    # The own capacity that the latest PATCH gave each NEG, whether or not that PATCH was applied.
     capacities_sent: Mapping[NegRef, float] = {}
     # Capacities that a read found and that no PATCH of this process explains, so someone may have set them
     # by hand. Each is kept until the NEG's Service has accepted it, or has undone it and said so.
@@ -223,9 +225,11 @@ class ObservedState(Struct, frozen=True):
     # The names of the NEGs that either controller made, in any cluster, for the Service being planned.
     made_for_service: Set[str] = frozenset()
     service: Key | None = None
+    # The other NEGs of the backend services in which the Service is about to go to capacity 0.
+    peers: Mapping[NegRef, NegState] = {}
 
     def neg(self, ref: NegRef) -> NegState:
-        return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)
+        return self.negs.get(ref.name, {}).get(ref.zone) or self.peers.get(ref) or NegState(ref=ref)
 
     def backend(self, ref: BackendServiceRef) -> BackendState:
         return self.backends.get(ref) or BackendState(ref=ref)

@@ -126,6 +126,8 @@ class Memory:
     owned: Set[str] = frozenset()
     # By port. A port that is being released keeps its last table, so that the audit log can name its pods.
     tables: Mapping[int, Table] = field(default_factory=dict)
+    # The backends that the Service asks for and has had, so that it can tell when one has been removed.
+    backends: Set[tuple[BackendServiceRef, NegRef]] = frozenset()
     # The last target that was not in error.
     target: str | None = None
     # When the finalizer's timeout began, once the Service is being deleted.

@@ -14,7 +14,15 @@ from negsync.config.values import how_to_add
 from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
-from negsync.plan.backends import BackendView, joined, plan_backends, that_can_be_left, view_backends
+from negsync.plan.backends import (
+    BackendView,
+    established,
+    joined,
+    plan_backends,
+    report_removed,
+    that_can_be_left,
+    view_backends,
+)
 from negsync.plan.calls import confirm_negs, refresh_contents
 from negsync.plan.checks import check_annotations, check_ports, check_zones, reason_to_stop
 from negsync.plan.endpoints.table import Table
@@ -74,6 +82,7 @@ def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
 
     written = [(binding, owner) for binding, owner in bound if binding.name not in finished]
     memory = _remember(given, bound, written, backends, items)
+    items += report_removed(backends, memory.backends)
     undecided = recovering or any(owner.undecided for _, owner in written)
     items += [Flag.UNDECIDED] * (undecided or not given.others.synced)
     unsure = undecided or Flag.INCOMPLETE in items
@@ -210,7 +219,8 @@ def _remember(
         for port, table in given.memory.tables.items()
         if table.negs and all(ref.name in releasing for ref in table.negs)
     }
-    return replace(given.memory, status=status, owned=owned, tables=tables)
+    entries = established(backends, items, given.memory.backends)
+    return replace(given.memory, status=status, owned=owned, tables=tables, backends=entries)
 
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import product
 
 from negsync.annotations.ignored import ignored_annotations
+from negsync.annotations.marker import own_marker
 from negsync.annotations.spec import read_spec
 from negsync.compute.api import may_use_negs_of
-from negsync.config.cluster import EXCLUDED, serves_namespace
+from negsync.config.cluster import EXCLUDED, ClusterConfig, serves_namespace
 from negsync.config.options import build
 from negsync.config.settings import Settings
 from negsync.kube.resources import services_kind
@@ -36,6 +37,7 @@ class StatusWarning:
 
 # A warning, or in words something that could not be checked.
 Finding = StatusWarning | str
+_Entries = dict[NegRef | None, dict[BackendServiceRef, Backend]]
 
 
 def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
@@ -49,48 +51,63 @@ def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iter
     except CloudError as error:
         yield f"which backend services use the NEGs: {error}"
         return
-    capacities = _capacities(listed)
+    entries = _by_neg(listed)
     unknown = {zone for zone, scope in product(zones, unreachable) if may_use_negs_of(scope, zone)}
     if unknown:
         yield f"which backend services use the NEGs in {some(unknown)}: no answer from {some(unreachable)}"
     for service in filter(None, map(view.watcher.services.get, in_use)):
-        yield from _without_traffic(service, _outside(unknown, in_use[service.key]), capacities)
+        yield from _without_traffic(service, _outside(unknown, in_use[service.key]), entries)
+        yield from _above_capacity(view.config, service, in_use[service.key], entries)
 
 
 def _outside(zones: set[str], negs: list[NegPlan]) -> list[NegPlan]:
     return [neg for neg in negs if neg.ref.zone not in zones]
 
 
-def _capacities(
-    listed: Mapping[BackendServiceRef, Sequence[Backend]],
-) -> dict[NegRef | None, dict[BackendServiceRef, float]]:
-    capacities: dict[NegRef | None, dict[BackendServiceRef, float]] = {}
+def _by_neg(listed: Mapping[BackendServiceRef, Sequence[Backend]]) -> _Entries:
+    entries: _Entries = {}
     for ref, backends in listed.items():
         for backend in backends:
-            capacities.setdefault(neg_of(backend), {})[ref] = capacity_of(backend)
-    return capacities
+            entries.setdefault(neg_of(backend), {})[ref] = backend
+    return entries
 
 
 def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:
     return neg.role is not Role.RELEASED and not neg.conflict and bool(cloud.cache.neg(neg.ref).neg)
 
 
-def _without_traffic(
-    service: Service,
-    negs: Sequence[NegPlan],
-    capacities: Mapping[NegRef | None, Mapping[BackendServiceRef, float]],
+def _above_capacity(
+    config: ClusterConfig, service: Service, negs: Sequence[NegPlan], entries: _Entries
 ) -> Iterator[StatusWarning]:
+    ceiling, paused = config.settings.capacity, read_spec(service).paused
+    holders = {
+        ref
+        for neg in negs
+        for ref, entry in entries.get(neg.ref, {}).items()
+        if capacity_of(entry) > ceiling and (paused or not own_marker(config, str(entry.get("description"))))
+    }
+    if holders:
+        cause = "the Service is paused" if paused else "something else owns them"
+        message = (
+            f"--capacity={ceiling * 100:.0f} does not reach its backends in {some(holders)}, because {cause}"
+        )
+        yield StatusWarning(
+            str(service.key), "CapacityNotApplied", f"{message}; lower their capacity yourself"
+        )
+
+
+def _without_traffic(service: Service, negs: Sequence[NegPlan], entries: _Entries) -> Iterator[StatusWarning]:
     zones: dict[tuple[str, frozenset[BackendServiceRef]], list[str]] = {}
     for neg in (each for each in negs if each.role is Role.CURRENT):
         # During a rename, the NEG of the former name carries the zone's traffic.
         same_place = (each.ref for each in negs if (each.port, each.ref.zone) == (neg.port, neg.ref.zone))
-        uses = [use for ref in same_place for use in capacities.get(ref, {}).items()]
-        if not any(capacity for _, capacity in uses):
+        uses = [use for ref in same_place for use in entries.get(ref, {}).items()]
+        if not any(capacity_of(entry) for _, entry in uses):
             zones.setdefault((neg.ref.name, frozenset(dict(uses))), []).append(neg.ref.zone)
     for (name, holders), where in zones.items():
         subject = f"NEG {name} in {some(where)} gets no traffic, because"
         if holders:
-            fix = "unless it was drained on purpose, raise that, in capacity_scaler if the Service sets it"
+            fix = "unless it was drained on purpose, raise that, or --capacity or capacity_scaler if set"
             message = f"{subject} its capacity is 0 in {some(holders)}; {fix}"
             yield StatusWarning(str(service.key), "ZeroCapacity", message)
         else:

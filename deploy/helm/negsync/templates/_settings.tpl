@@ -8,7 +8,7 @@
   "project-id" "projectId" "zone-mapping" "zoneMapping" "network" "network" "cluster-id" "clusterId"
   "readiness-gates" "readinessGates" "endpoint-source" "endpointSource" "namespaces" "namespaces"
   "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret"
-  "webhook-bind-address" "webhook.port" "webhook-cert-dir" "webhook.certManager" }}
+  "webhook-bind-address" "webhook.port" "webhook-cert-dir" "webhook.certManager" "capacity" "capacity" }}
 {{- $fixed := list "leader-elect" "leader-election-namespace" "webhook-secret" "webhook-configuration" }}
 {{- range $flag, $value := $given }}
   {{- if kindIs "invalid" $value }}
@@ -36,6 +36,10 @@
     "project-id" (required "set projectId, the project of the NEGs" $v.projectId) "zone-mapping" $v.zoneMapping
     "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" (include "negsync.gates" . | eq "true")
     "preflight" (not (hasKey $given "preflight"))) }}
+  {{- /* As a string, 0 does not count as empty. Values that an earlier release stored have no capacity. */}}
+  {{- if and (hasKey $v "capacity") (ne (int $v.capacity) 100) }}
+    {{- $_ := set $own "capacity" (toString $v.capacity) }}
+  {{- end }}
   {{- if include "negsync.webhook" . }}
     {{- $port := (include "negsync.ports" . | fromYaml).webhook }}
     {{- $own = merge $own (dict "webhook-bind-address" (print ":" $port) "webhook-configuration" (include "negsync.webhookName" .)) }}

@@ -102,7 +102,7 @@ class CloudLinks:
     def capacity(self) -> str:
         scalers = {ref: backend.get("capacityScaler", 1.0) for ref, backend in self._holders.items()}
         if not any(scalers.values()):
-            fix = "unless it was drained on purpose, raise it; if negsync joined it, with capacity_scaler"
+            fix = "unless it was drained on purpose, raise it, or --capacity or capacity_scaler if set"
             raise BrokenError(f"the NEG's capacity scaler is 0 in {some(scalers)}", fix)
         return some(f"{scaler} in {ref}" for ref, scaler in scalers.items())
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from negsync.controllers.inputs import for_orphan
-from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write, neg_of
+from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write, capacity_of, neg_of
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
@@ -145,12 +145,15 @@ def _remark(write: Write, roles: Mapping[Resource, Role]) -> str:
     if not isinstance(write, Patch):
         return ""
     before, after = _by_neg(write.before.backends), _by_neg(write.backends)
-    changes = {
-        "add": after.keys() - before.keys(),
-        "remove": before.keys() - after.keys(),
-        "change": {neg for neg in before.keys() & after.keys() if before[neg] != after[neg]},
-    }
-    return "; ".join(f"{verb} {', '.join(sorted(negs))}" for verb, negs in changes.items() if negs)
+    changes: dict[tuple[str, str], list[str]] = {}
+    for neg in sorted(before | after):
+        old, new = before.get(neg), after.get(neg)
+        if old != new:
+            verb = "add" if old is None else "remove" if new is None else "change"
+            resized = new and capacity_of(new) != capacity_of(old or {})
+            capacity = f" (capacity {capacity_of(new):.0%})" if new and resized else ""
+            changes.setdefault((verb, capacity), []).append(neg)
+    return "; ".join(f"{verb} {', '.join(negs)}{size}" for (verb, size), negs in sorted(changes.items()))
 
 
 def _by_neg(backends: tuple[Backend, ...]) -> dict[str, Backend]:

@@ -92,6 +92,8 @@ class Cluster:
         # What controllers have asked for so far.
         self.patches = self.lists = 0
         self.events = []
+        # The namespaces whose label turns the protections off.
+        self.opted_out = set()
         self.on_patch = lambda before, after: None
         # Stands in for RBAC and admission webhooks: it returns the Service to store, or raises a KubeError.
         self.admit = lambda before, after: after

@@ -74,6 +74,7 @@ class Process(BaseController):
             cluster,
             cluster,
             cluster.list_services,
+            cluster.opted_out.__contains__,
             term,
             jobs,
             timeline,

@@ -8,6 +8,7 @@ import pytest
 from negsync.model import keys
 from negsync.sandbox import manifests
 from tests.harness.scenes import FULL, exposing, hold
+from tests.support import gated
 from tests.support.commands import LOCAL, made_by_negsync, namespace_reader, negsync, put_lease
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, A, B
@@ -183,3 +184,42 @@ def test_a_misspelt_key_shows_in_status_and_explain(world):
 def test_explain_names_an_excluded_zone(web):
     result = negsync(web, "explain", f"{POD_A}:8080", "-n", web.namespace, "-o", "json", exclude_zones=A)
     assert f"its zone, {A}, is in --exclude-zones" in result.out
+
+
+@pytest.fixture
+def pods(world):
+    """A Service with a ready pod that has no protection, and one that waits at a gate."""
+    gated.service(world)
+    gated.pod(world, "bare", POD_A, readiness_gates=[])
+    gated.pod(world, "waiting", POD_B, pre_stop_seconds=5)
+    eventually(lambda: len(world.cluster.slice_endpoints()) == 2)
+
+
+def about_pods(world, **settings):
+    """What `status` warns about, which must be what `explain` notices."""
+    found = warnings(status(world, "-n", world.namespace, **settings), world.namespace)
+    found = {reason: found[reason] for reason in ("UnsafeRollout", "GateUnmanaged") if reason in found}
+    (explained,) = negsync(world, "explain", f"{world.namespace}/bare", "-o", "json", **settings).json[
+        "services"
+    ]
+    assert {each["reason"]: each["message"] for each in explained["notices"]} == found
+    return found
+
+
+def test_unprotected_pods_and_a_gate_that_nobody_manages_are_named(world, pods):
+    found = about_pods(world)
+    assert "a preStop hook is missing from bare; restart" in found["UnsafeRollout"]
+    assert "keeps waiting unready" in found["GateUnmanaged"]
+    (message,) = about_pods(world, readiness_gates=True).values()
+    assert "the readiness gate is missing from bare" in message
+
+
+def test_a_namespace_that_has_opted_out_is_not_reported(world, pods):
+    def label(value):
+        world.cluster.patch("Namespace", world.namespace, {"metadata": {"labels": {keys.INJECT: value}}})
+
+    label("false")
+    try:
+        assert about_pods(world, readiness_gates=True) == {}
+    finally:
+        label(None)

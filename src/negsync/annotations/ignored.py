@@ -22,10 +22,7 @@ _NEED_A_NEG = (
 
 
 def ignored_annotations(service: Service, settings: Settings | None = None) -> list[Notice]:
-    """A notice is patient if GKE's own controller may yet show that it serves the annotation.
-
-    Only the controller passes `settings`, because a command cannot be sure which features it runs with.
-    """
+    """Only the controller passes `settings`, because a command cannot be sure which features it runs with."""
     if not service.annotations or service.deleted:
         return []
     # A managed Service hears of unknown keys under negsync's prefix from its plan.
@@ -36,10 +33,7 @@ def ignored_annotations(service: Service, settings: Settings | None = None) -> l
     # Either of those would explain why the Service asks for no NEG.
     messages = misspelt or ([] if unread else list(_without_neg(service)))
     messages += _without_feature(service, settings) if settings else ()
-    return [
-        *(Notice(Reason.ANNOTATION_IGNORED, message) for message in messages),
-        *(Notice(Reason.ANNOTATION_IGNORED, message, patient=True) for message in unread),
-    ]
+    return [Notice(Reason.ANNOTATION_IGNORED, message) for message in (*messages, *unread)]
 
 
 def _unread(service: Service) -> Iterator[str]:

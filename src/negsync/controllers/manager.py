@@ -13,8 +13,8 @@ from negsync.controllers.gates.reconciler import Gates
 from negsync.controllers.gates.waits import Waits
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.inputs import Inputs
+from negsync.controllers.service.advisor import Advisor
 from negsync.controllers.service.gauges import export_services
-from negsync.controllers.service.ignored import IgnoredAnnotations
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.controllers.service.reporter import Reporter
 from negsync.controllers.service.triggers import Triggers
@@ -46,15 +46,16 @@ class Manager:
         patches: Patches,
         events: Events,
         list_services: Callable[[str], list[Service]],
+        has_opted_out: Callable[[str], bool],
         term: Term,
         scheduler: Scheduler,
         clock: Clock,
         metrics: Metrics,
     ) -> None:
         settings, backoff_cap = config.settings, config.settings.reconcile_requeue_delay_seconds
-        services, pods = (
+        services, pods, advice = (
             WorkQueue[Key](name, clock, metrics, backoff_cap, lambda key: key.namespace, settings.workers)
-            for name in ("service", "gate")
+            for name in ("service", "gate", "advice")
         )
         orphans = WorkQueue[Orphan](
             "orphan", clock, metrics, backoff_cap, lambda each: each.owner.namespace, 1
@@ -83,7 +84,10 @@ class Manager:
             (Workers(orphans, collector.reconcile, clock, metrics), 1),
         ]
         self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
-        self._stops.append(IgnoredAnnotations(config, watcher.services, events, scheduler).stop)
+        if not settings.dry_run:
+            advisor = Advisor(config, watcher, advice, events, has_opted_out)
+            self.workers.append((Workers(advice, advisor.reconcile, clock, metrics), 1))
+            self._stops += advisor.stops
         if settings.readiness_gates and not settings.dry_run:
             gates = Gates(config, watcher, waits, pods, patches, term, clock, metrics)
             self.workers.append((gates.workers, settings.workers))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 
 # The SDK is loaded at the start, so that no write ever waits for it.
 import negsync.compute.sdk  # noqa: F401
@@ -21,6 +22,7 @@ from negsync.kube.identity import read_cluster_id, read_cluster_uid
 from negsync.kube.informers import Informers
 from negsync.kube.leadership import lead
 from negsync.kube.lease import Elector, LeaseTimings, Term, lease_key
+from negsync.kube.namespaces import has_opted_out
 from negsync.kube.patches import Patches
 from negsync.kube.resources import services_kind
 from negsync.model import keys
@@ -89,6 +91,7 @@ def run(
                 Patches(kube.without_waiting()),
                 events,
                 list_services,
+                partial(has_opted_out, kube),
                 term,
                 scheduler,
                 clock,

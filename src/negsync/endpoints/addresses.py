@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from sys import intern
 from typing import NamedTuple
 
-from negsync.endpoints.readiness import Readiness, precedence, readiness_of
+from negsync.endpoints.readiness import Readiness, is_finished, precedence, readiness_of
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint
-from negsync.model.objects import Key, Slice, SliceEndpoint, once_per_version
+from negsync.model.objects import Key, Pod, Slice, SliceEndpoint, once_per_version
+from negsync.runtime.store import Indexer
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
@@ -21,6 +23,17 @@ _UNUSABLE_PREFIX = re.compile("|".join(map(re.escape, _UNUSABLE)))
 
 def by_service(slice: Slice) -> list[Key]:
     return [Key(slice.key.namespace, slice.service)] if slice.service else []
+
+
+@cache
+def by_address(address_map: AddressMap) -> Indexer[Pod]:
+    """Indexes pods by their addresses, as the load balancer sees them."""
+
+    def addresses(pod: Pod) -> Iterator[str]:
+        if not is_finished(pod):
+            yield from map(address_map.translate, filter(_IPV4.fullmatch, pod.ips))
+
+    return addresses
 
 
 def usable_ip(text: str) -> str:

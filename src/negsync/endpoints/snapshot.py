@@ -1,10 +1,11 @@
 """A Service's endpoints at one moment. The controller plans from these, and subscribers get their diffs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
-from negsync.endpoints.addresses import SliceView, members, view_of
+from negsync.endpoints.addresses import SliceView, by_address, members, view_of
 from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import Readiness, is_starting, readiness_of
 from negsync.model.address_map import AddressMap
@@ -23,6 +24,8 @@ class PortEndpoints:
     serving: set[Endpoint] = field(default_factory=set)
     # Not known to be ready, and not known not to be: neither added nor removed.
     doubtful: set[Endpoint] = field(default_factory=set)
+    # The ready addresses that belong to another namespace's pod. They are known only where pods are watched.
+    foreign: set[Endpoint] = field(default_factory=set)
     # Every address of the port, ready or not, with the pod or the Node behind it.
     listed: dict[Key | None, SliceView] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
@@ -77,6 +80,7 @@ class Snapshot:
                 self._collect(slice, name, lagging)
                 found.doubtful.update(lagging.doubtful, *lagging.ready.values(), *lagging.starting.values())
                 found.serving |= lagging.serving
+        found.foreign = set(self._foreign(chain(*found.ready.values())))
         return found
 
     def members(self, port: ServicePort) -> Iterator[tuple[Endpoint, SliceEndpoint, Slice]]:
@@ -97,6 +101,16 @@ class Snapshot:
     @property
     def pods_synced(self) -> bool:
         return self.pods is not None and self.pods.synced(self.service.key.namespace)
+
+    def _foreign(self, addresses: Iterable[Endpoint]) -> Iterator[Endpoint]:
+        if self.pods is None:
+            return
+        index, own = by_address(self.address_map), self.service.key.namespace
+        for address in addresses:
+            pods = self.pods.lookup(index, address.ip)
+            # A Node's IP does not belong to the pods that are on its network.
+            if pods and not any(pod.key.namespace == own or pod.host_network for pod in pods):
+                yield address
 
     def _former_port_names(self, slice: Slice) -> list[str]:
         """Ports that the slice has and the Service lacks: one of the two has yet to catch up."""

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from msgspec import structs
 
-from negsync.endpoints.addresses import by_service, pods_by_ip
+from negsync.endpoints.addresses import by_address, by_service, pods_by_ip
 from negsync.endpoints.nodes import node_selector_of, why_left_out
-from negsync.endpoints.readiness import Readiness, is_finished, readiness_of, readiness_of_pod
+from negsync.endpoints.readiness import Readiness, readiness_of, readiness_of_pod
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
@@ -75,6 +75,11 @@ class Watcher:
     def slices_of(self, key: Key) -> list[Slice]:
         return self.slices.lookup(by_service, key)
 
+    def pods_of(self, key: Key) -> list[Pod]:
+        """The pods that the Service's slices name."""
+        names = {entry.pod for slice in self.slices_of(key) for entry in slice.endpoints if entry.pod}
+        return [pod for name in names if (pod := self.pods.get(Key(key.namespace, name)))]
+
     def services_of(self, pod: Pod) -> list[Service]:
         """The Services that select the pod, and annotated Services with no selector whose slices name it."""
         namespace = pod.key.namespace
@@ -89,18 +94,20 @@ class Watcher:
         ]
 
     def owners_of(self, ip: str) -> dict[Key, Readiness] | None:
-        """The pods that have the IP, by any Service's slices or the pod cache. None if that is not known."""
-        owners = {
-            Key(slice.key.namespace, entry.pod): readiness_of(entry)
-            for slice in self.slices.lookup(_by_subnet, _subnet(ip))
-            if (entry := pods_by_ip(slice).get(ip))
-        }
-        pods = self.pods.lookup(_by_ip, ip) if self._gated_pods else []
-        owners |= {pod.key: readiness_of_pod(pod) for pod in pods}
+        """The pods that have the IP, or None if that is not known."""
+        if not self._gated_pods or not self.pods.loaded:
+            # Any tenant may write a slice, so slices are believed only where the pods are not known.
+            owners = {
+                Key(slice.key.namespace, entry.pod): readiness_of(entry)
+                for slice in self.slices.lookup(_by_subnet, _subnet(ip))
+                if (entry := pods_by_ip(slice).get(ip))
+            }
+            return owners or None
+        pods = self.pods.lookup(by_address(AddressMap()), ip)
         # The pods on a Node's own network share its IP.
-        if any(pod.host_network for pod in pods):
+        if any(pod.host_network for pod in pods) or not (pods or self.pods.synced()):
             return None
-        return owners if owners or (self._gated_pods and self.pods.synced()) else None
+        return {pod.key: readiness_of_pod(pod) for pod in pods}
 
     def subscribe_to_ips(self, subscriber: Callable[[Iterable[str]], None]) -> list[Callable[[], None]]:
         """`subscriber` gets the IPs whose owners may have changed. Returns the functions that unsubscribe."""
@@ -144,13 +151,15 @@ class Watcher:
         # Each waiting pod is told why it waits. If that woke its Service, the cost would be quadratic.
         if only_explained(old, new):
             return
+        # Until the pod is seen with its address, that address may count as another namespace's.
+        readdressed = self._gates and (old and old.ips) != (new and new.ips)
         self._tell(
             {
                 service.key
                 for pod in (old, new)
                 if pod and self.subscribers
                 for service in self.services_of(pod)
-                if pod.gate or keys.TARGET in service.annotations
+                if pod.gate or readdressed or keys.TARGET in service.annotations
             }
         )
 
@@ -194,10 +203,6 @@ def _subnet(ip: str) -> str:
 def _by_subnet(slice: Slice) -> set[str]:
     """An index by the /24 finds only a few slices, and takes far less memory than one by the address."""
     return {_subnet(ip) for each in slice.endpoints if each.pod for ip in each.addresses}
-
-
-def _by_ip(pod: Pod) -> tuple[str, ...]:
-    return () if is_finished(pod) else pod.ips
 
 
 def _has_target(service: Service) -> list[bool]:

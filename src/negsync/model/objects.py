@@ -177,6 +177,8 @@ class Pod(Struct, frozen=True, gc=False):
     gate: Condition | None = None
     # The pod's other readiness gates that are not True. A gate that has no condition is not True.
     other_closed_gates: tuple[str, ...] = ()
+    # Whether any of its containers has a preStop hook.
+    pre_stop: bool = False
 
 
 class PackedLabels(Mapping[str, str]):

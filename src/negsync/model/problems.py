@@ -50,6 +50,8 @@ class Reason(StrEnum):
     BACKENDS_RESTORED = "BackendsRestored"
     WRITE_CONFLICT = "WriteConflict"
     ANNOTATION_IGNORED = "AnnotationIgnored"
+    UNSAFE_ROLLOUT = "UnsafeRollout"
+    GATE_UNMANAGED = "GateUnmanaged"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 from msgspec.structs import replace
 
+from negsync.annotations.protections import unmanaged_gates, unsafe_rollouts
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
@@ -16,11 +18,12 @@ from negsync.endpoints.sources import Sources
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
 from negsync.kube.informers import Informers
+from negsync.kube.namespaces import has_opted_out
 from negsync.kube.resources import services_kind
 from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
-from negsync.model.problems import Problem, Reason
+from negsync.model.problems import Notice, Problem, Reason
 from negsync.plan.lifecycle.orphans import Orphan
 from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory, Plan
@@ -88,6 +91,7 @@ class ClusterView:
         )
         self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
         self.inputs = Inputs(self.watcher, cloud.cache, clock)
+        self._has_opted_out = cache(partial(has_opted_out, connection.kube))
 
     def covers(self, key: Key) -> bool:
         return self.namespace in ("", key.namespace)
@@ -138,6 +142,13 @@ class ClusterView:
         """To be asked once every Service has been planned, so that their NEGs are known to be in use."""
         found = sorted(each for each in self.inputs.orphans() if self.covers(each.owner))
         return self.cloud.settle({orphan: self.cloud.orphan_planner(orphan) for orphan in found})
+
+    def pod_notices(self, service: Service) -> list[Notice]:
+        """Raises a `KubeError` for whoever may not list the pods."""
+        unsafe = list(unsafe_rollouts(service, self.watcher, self.config))
+        if unsafe and self._has_opted_out(service.key.namespace):
+            unsafe = []
+        return [*unsafe, *unmanaged_gates(service, self.watcher, self.config)]
 
     def reported(self, service: Service) -> Problem | None:
         """What the controller says on the Service, where this view could not have found it."""

@@ -22,6 +22,7 @@ from negsync.tools.status_warnings import (
     check_backend_services,
     check_controllers,
     check_ignored,
+    check_pods,
 )
 
 _NO_ENDPOINT = "no ready endpoint in any zone"
@@ -83,6 +84,7 @@ def status_report(connection: Connection, lease: Key, namespace: str, name: str)
             neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
         )
         findings += check_backend_services(view, layouts)
+        findings += check_pods(view, services)
         found = []
         for service in readable:
             found.append(_service_status(view, service, layouts[service.key]))

@@ -128,6 +128,17 @@ def check_ignored(view: ClusterView, name: str) -> Iterator[StatusWarning]:
                 yield StatusWarning(str(key), notice.reason, notice.message)
 
 
+def check_pods(view: ClusterView, services: Iterable[Service]) -> Iterator[Finding]:
+    try:
+        for service in services:
+            for notice in view.pod_notices(service):
+                yield StatusWarning(str(service.key), notice.reason, notice.message)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield f"whether the pods are protected in a rollout: {error}"
+
+
 def check_controllers(connection: Connection, view: ClusterView, key: Key, name: str) -> Iterator[Finding]:
     """`key` is the Lease of the controller that the view stands for. `name` narrows this to one Service."""
     if not view.config.settings.leader_elect:

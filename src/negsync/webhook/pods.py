@@ -8,7 +8,7 @@ import msgspec
 from negsync.annotations.protections import wanted_protections
 from negsync.config.cluster import ClusterConfig
 from negsync.kube.decode.objects import Raw, decode_pod
-from negsync.kube.decode.wire import Wire
+from negsync.kube.decode.wire import Wire, WireContainer
 from negsync.model import keys
 from negsync.model.objects import Key, Service
 from negsync.webhook.review import Operation
@@ -17,21 +17,13 @@ from negsync.webhook.review import Operation
 _SLEEP_ACTION_SINCE = (1, 30)
 
 
-class _Lifecycle(Wire):
-    pre_stop: dict[str, Any] | None = None
-
-
-class _Container(Wire):
-    lifecycle: _Lifecycle | None = None
-
-
 class _Os(Wire):
     name: str = ""
 
 
 class _PodSpec(Wire):
     # The limit keeps the patch small, whatever a client sends.
-    containers: Annotated[list[_Container], msgspec.Meta(max_length=1000)]
+    containers: Annotated[list[WireContainer], msgspec.Meta(max_length=1000)]
     readiness_gates: list[msgspec.Raw] | None = None
     termination_grace_period_seconds: int = 30
     os: _Os | None = None

@@ -12,6 +12,7 @@ from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
 from negsync.kube.credentials import own_namespace
 from negsync.kube.decode.objects import decode_meta
+from negsync.kube.namespaces import is_ending
 from negsync.model import keys
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
@@ -27,9 +28,6 @@ from negsync.webhook.review import Decision, Request, answer
 from negsync.webhook.server import Route, Server
 from negsync.webhook.services import check_deletion, check_edit
 
-# The API server waits for the webhook meanwhile, for 5 s under the chart's defaults.
-_LOOKUP_SECONDS = 2.0
-
 
 @contextmanager
 def serve(
@@ -41,15 +39,9 @@ def serve(
     process: Process,
 ) -> Iterator[None]:
     """With no `mounted` certificate, negsync issues its own."""
-
-    def namespace_is_ending(name: str) -> bool:
-        """The namespace is read live, because its Services are deleted right after it is."""
-        raw = kube.request("GET", f"/api/v1/namespaces/{name}", timeout=_LOOKUP_SECONDS)
-        return decode_meta(raw).deletion_timestamp is not None
-
     settings = config.settings
     version = server_version(kube.get("/version").get("gitVersion", ""))
-    admission = Admission(config, watcher.services, namespace_is_ending, version, process.metrics)
+    admission = Admission(config, watcher.services, partial(is_ending, kube), version, process.metrics)
     with ExitStack() as stack:
         if mounted:
             certificate = mounted.current

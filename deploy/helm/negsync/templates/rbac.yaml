@@ -32,12 +32,13 @@
 {{- if or $legacy $v.targets.nodePort }}
   {{- $cluster = append $cluster (list "" "nodes" "list watch") }}
 {{- end }}
-{{- /* The webhook reads whether a protected Service's namespace is being deleted. By then, a Role there is gone. */}}
-{{- if and $webhook $v.confineToNamespaces }}
+{{- /* It reads whether a namespace has opted out, or is being deleted. By then, a Role there is gone. */}}
+{{- $readsNamespaces := or $webhook (include "negsync.gates" .) }}
+{{- if and $readsNamespaces $v.confineToNamespaces }}
   {{- range $v.namespaces }}
     {{- $cluster = append $cluster (list "" "namespaces" "get" .) }}
   {{- end }}
-{{- else if $webhook }}
+{{- else if $readsNamespaces }}
   {{- $cluster = append $cluster (list "" "namespaces" "get") }}
 {{- end }}
 

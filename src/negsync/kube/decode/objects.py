@@ -118,6 +118,7 @@ def decode_pod(raw: Raw) -> Pod:
         containers_ready=status.condition("ContainersReady") or _NOT_YET,
         gate=(status.condition(keys.GATE) or _NOT_YET) if keys.GATE in gates else None,
         other_closed_gates=_not_true(wire, gates - {keys.GATE}),
+        pre_stop=any(each.lifecycle and each.lifecycle.pre_stop for each in spec.containers or ()),
     )
 
 

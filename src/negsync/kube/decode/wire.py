@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from sys import intern
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -135,8 +136,13 @@ class WireSlice(Wire):
     endpoints: list[WireEndpoint] | None = None
 
 
-class _Container(Wire):
+class _Lifecycle(Wire):
+    pre_stop: dict[str, Any] | None = None
+
+
+class WireContainer(Wire):
     ports: list[WirePort] | None = None
+    lifecycle: _Lifecycle | None = None
 
 
 class _Gate(Wire):
@@ -148,8 +154,8 @@ class _PodSpec(Wire):
     hostname: str = ""
     subdomain: str = ""
     host_network: bool = False
-    containers: list[_Container] | None = None
-    init_containers: list[_Container] | None = None
+    containers: list[WireContainer] | None = None
+    init_containers: list[WireContainer] | None = None
     readiness_gates: list[_Gate] | None = None
 
     def ports(self) -> Iterator[PodPort]:

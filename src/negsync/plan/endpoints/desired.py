@@ -15,8 +15,8 @@ class DesiredEndpoints:
     source: PortEndpoints
     # For each configured zone. No endpoint is in two zones.
     by_zone: Mapping[str, frozenset[Endpoint]]
-    # The desired endpoints that are outside `--allow-address-range`. They are not attached, but they stay
-    # desired, so that none is detached.
+    # The desired endpoints that are outside `--allow-address-range`, or without it, those of another
+    # namespace's pods. They are not attached, but they stay desired, so that none is detached.
     barred: frozenset[Endpoint]
     # The Kubernetes zones whose endpoints are left out for now.
     excluded: Collection[str]
@@ -78,7 +78,7 @@ class DesiredEndpoints:
 def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> frozenset[Endpoint]:
     grants = config.settings.allow_address_range
     if not grants.pairs:
-        return frozenset()
+        return frozenset(source.foreign)
     wanted = set[Endpoint]().union(*source.ready.values(), *source.starting.values())
     ips = grants.uncovered(namespace, (each.ip for each in wanted))
     return frozenset(each for each in wanted if each.ip in ips)

@@ -70,6 +70,9 @@ def _needs(settings: Settings, lease: Key, targets: Collection[str | None]) -> I
     if settings.webhook_bind_address or settings.webhook_configuration:
         otherwise = "the webhook cannot check the deletion of a protected Service"
         yield from (Need("namespaces", ("get",), (name,), otherwise, name) for name in served)
+    elif settings.readiness_gates and writes:
+        otherwise = "a namespace that has opted out gets UnsafeRollout Warnings"
+        yield from (Need("namespaces", ("get",), (name,), otherwise, name, required=False) for name in served)
     if settings.webhook_secret and not settings.webhook_cert_dir:
         verbs, otherwise = ("get", "patch"), "the webhook has no certificate that the API server trusts"
         yield Need("secrets", verbs, (lease.namespace,), otherwise, settings.webhook_secret)

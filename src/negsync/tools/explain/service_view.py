@@ -103,6 +103,7 @@ class ServiceView:
         if self._is_planned:
             problems += (each for each in self.plan.problems if each.reason in _SHOWN)
             notices += (each for each in self.plan.notices if each.reason in _SHOWN)
+            notices += view.pod_notices(service)
         # The controller can see what this user cannot.
         if view.cloud.gaps and not problems and synced and not synced.holds and synced.reason in list(Reason):
             problems.append(Problem(Reason(synced.reason), f"the controller reports: {synced.message}"))

@@ -115,9 +115,13 @@ def at_scale(bench: Bench) -> Iterator[Figure]:
 def gates(bench: Bench) -> Iterator[Figure]:
     pods = 20_000
     with fresh_rig() as rig:
-        Population(rig).add_pods(pods)
+        population = Population(rig)
+        population.add_pods(pods)
+        # The first Service with an endpoint makes the leader index every pod by its address.
+        population.add("svc", 1, 1)
+        population.fill_cloud()
         (_, cpu, memory), (_, gated_cpu, gated_memory) = (
-            bench.best(partial(_start_up, rig, 0, NEGSYNC_READINESS_GATES=setting), once=True)
+            bench.best(partial(_start_up, rig, 3, NEGSYNC_READINESS_GATES=setting), once=True)
             for setting in ("false", "true")
         )
     for_each = combine(lambda more: more * 2**20 / pods / 1000, minus(gated_memory, memory))

@@ -109,6 +109,8 @@ def test_with_readiness_gates_and_legacy_endpoints(world, install):
     eventually(lambda: cluster.pod_condition("web-1", keys.GATE)["status"] == "False")
     world.by_hand.set_health(B, "web", (POD_B, 8080), "HEALTHY")
     eventually(lambda: cluster.pod_condition("web-1", keys.GATE)["status"] == "True")
+    cluster.set_pod_status("web-1", {"Ready": True})
+    eventually(lambda: cluster.events(reason="UnsafeRollout"))
 
     world.by_hand.set_backends("lb", [])
     end_of_life(world)
@@ -116,7 +118,8 @@ def test_with_readiness_gates_and_legacy_endpoints(world, install):
 
 
 def test_with_node_ports_and_host_ports(world, install):
-    release = install(targets={"nodePort": True, "hostPort": True}, clusterId="prod1", **UNPROTECTED)
+    targets, settings = {"nodePort": True, "hostPort": True}, {"gate-settle": "1s"}
+    release = install(targets=targets, clusterId="prod1", settings=settings, **UNPROTECTED)
     cluster, app = world.cluster, {"app": "web"}
     node = cluster.create(manifests.node("node-a", "us-east-1a", NODE_IP))["metadata"]["name"]
     container = {

@@ -66,12 +66,25 @@ def test_a_whole_run_in_an_existing_cluster_is_right_and_leaves_nothing(plane, o
     with demo(f"--kubeconfig={plane.kubeconfig}", NEGSYNC_DRY_RUN="true", ZONE_MAPPING="x") as process:
         output = process.stdout.read()
         assert process.wait() == 0, output
-    assert re.findall(r"^\d\. (\w+)", output, re.M) == ["Deploy", "Scale", "Replace", "Swap", "Delete"]
-    assert len(set(re.findall(r"[\d.]+:8443", output))) == 27
-    assert len(re.findall(r"[1-9]\d+ requests sent, 0 lost", output)) == 2
-    assert "always 12 live pods" in output and "The emulator has no NEG" in output
-    assert "\x1b" not in output
+    check_tour(output)
     assert leftovers(own) == []
+
+
+def test_in_its_own_cluster_only_the_webhook_protects_the_pods():
+    with demo() as process:
+        output = process.stdout.read()
+        assert process.wait() == 0, output
+    assert "The Deployment has no readiness gate and no preStop hook" in output
+    check_tour(output)
+
+
+def check_tour(output):
+    steps = re.findall(r"^\d\. (\w+)", output, re.M)
+    assert steps == ["Deploy", "Scale", "Replace", "Scale", "Swap", "Delete"]
+    assert len(set(re.findall(r"[\d.]+:8443", output))) == 27
+    assert len(re.findall(r"[1-9]\d+ requests sent, 0 lost", output)) == 5
+    assert "always 9 live pods" in output and "The emulator has no NEG" in output
+    assert "\x1b" not in output
 
 
 def test_wrong_negs_fail_the_demo_and_are_cleaned_up(plane, own, monkeypatch):

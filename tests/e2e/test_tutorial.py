@@ -85,5 +85,8 @@ def test_the_tutorial_works_and_the_audit_log_says_why_a_pod_left(shell):
         lines = map(json.loads, tool("jq", "-c", program, stdin=shell("cat $LOG")).splitlines())
         return [(line["service"], line["verb"], line["cause"], line["outcome"]) for line in lines]
 
-    attached, detached = ("default/web", "attach", "Ready", "ok"), ("default/web", "detach", "NotReady", "ok")
+    attached, detached = (
+        ("default/web", "attach", "Starting", "ok"),
+        ("default/web", "detach", "NotReady", "ok"),
+    )
     eventually(lambda: history() == [attached, detached])

@@ -72,7 +72,7 @@ resources:
     cpu: 100m
     memory: 256Mi
   limits:
-    memory: 384Mi
+    memory: 512Mi
 
 monitoring:
   # These two need the Prometheus operator.

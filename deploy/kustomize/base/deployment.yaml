@@ -86,7 +86,7 @@ spec:
               cpu: 100m
               memory: 256Mi
             limits:
-              memory: 384Mi
+              memory: 512Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

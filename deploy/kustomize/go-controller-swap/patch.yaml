@@ -18,7 +18,7 @@ spec:
             limits:
               # At the Go controller's 100m, the imports alone take over 20 s.
               cpu: null
-              memory: 384Mi
+              memory: 512Mi
           livenessProbe:
             timeoutSeconds: 5
           readinessProbe:

@@ -49,9 +49,9 @@ class Reason(StrEnum):
     CAPACITY_RESTORED = "CapacityRestored"
     BACKENDS_RESTORED = "BackendsRestored"
     WRITE_CONFLICT = "WriteConflict"
-    ANNOTATION_IGNORED = "AnnotationIgnored"
     UNSAFE_ROLLOUT = "UnsafeRollout"
     GATE_UNMANAGED = "GateUnmanaged"
+    ANNOTATION_IGNORED = "AnnotationIgnored"
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ def run_demo(kubeconfig: str | None, context: str | None, *, keep: bool, tour: b
                 story.deploy()
                 story.scale()
                 story.roll()
+                story.scale_down()
                 story.swap()
                 if not keep:
                     story.delete()

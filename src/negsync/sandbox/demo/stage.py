@@ -17,12 +17,15 @@ from negsync.sandbox.binaries import control_plane_programs
 from negsync.sandbox.control_plane import ControlPlane
 from negsync.sandbox.demo.borrowed_cluster import refuse_live_controller, remove_namespace
 from negsync.sandbox.demo.screen import Screen
+from negsync.sandbox.demo.webhook import register_webhook
 from negsync.sandbox.emulator import Emulator, EmulatorServer
 from negsync.sandbox.kubelet import Kubelet
 from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
 OPERATION_SECONDS = 0.6
 SECOND_PROJECT = "payments-prod"
+# The default of 60 s would make the tour long.
+PRESTOP_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Stage:
     controller: Child
     settings_file: Path
     metrics_address: str
+    has_webhook: bool
 
 
 def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context: str | None) -> Stage:
@@ -66,6 +70,8 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
     server.emulator.add_project(SECOND_PROJECT).behaviour.operation_latency = OPERATION_SECONDS
     folder = stack.enter_context(scratch_directory("negsync-demo-"))
     metrics_address = f"127.0.0.1:{stack.enter_context(reserved_port())}"
+    # Another cluster's API server may not reach this machine's loopback address.
+    webhook = {} if borrowed else register_webhook(kube, stack.enter_context(reserved_port()), folder)
     settings = {
         "kubeconfig": str(path),
         **({"context": context} if context else {}),
@@ -78,7 +84,9 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
         "leader-election-namespace": lease.namespace,
         "allow-backend-service": ["*=*"],
         "readiness-gates": True,
-        "gate-settle": "1s",
+        "gate-settle": "2s",
+        "prestop-seconds": PRESTOP_SECONDS,
+        **webhook,
         "metrics-bind-address": metrics_address,
         "health-probe-bind-address": metrics_address,
         "log-format": "json",
@@ -101,7 +109,17 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
         }
     )
     return Stage(
-        kube, path, context, namespace, lease, cloud, kubelet, controller, settings_file, metrics_address
+        kube,
+        path,
+        context,
+        namespace,
+        lease,
+        cloud,
+        kubelet,
+        controller,
+        settings_file,
+        metrics_address,
+        not borrowed,
     )
 
 

@@ -17,16 +17,16 @@ from negsync.model.objects import Pod
 from negsync.model.problems import some
 from negsync.sandbox import manifests
 from negsync.sandbox.demo.screen import Negs, Screen
-from negsync.sandbox.demo.stage import OPERATION_SECONDS, Stage
+from negsync.sandbox.demo.stage import OPERATION_SECONDS, PRESTOP_SECONDS, Stage
 from negsync.sandbox.emulator import Timing
 
 # Seconds. A step takes a small part of this.
 PATIENCE = 90.0
 
 _SERVICE_PORTS = {"http": 80, "https": 443}
+_BACKEND_SERVICES = [f"web-{name}" for name in _SERVICE_PORTS]
 _POD_PORTS = {"http": 8080, "https": 8443}
 _FIRST_REPLICAS, _REPLICAS, _GREEN_REPLICAS = 6, 12, 3
-_PRE_STOP_SECONDS = 8
 # These are shorter than the model's defaults, to keep the tour short.
 _TIMING = Timing(propagation=0.5, health_check=1.0)
 _REQUESTS_PER_SECOND = 100
@@ -53,36 +53,49 @@ class Story:
         annotations = {
             keys.NEG: json.dumps({"exposed_ports": exposed}, separators=(",", ":")),
             keys.BACKENDS: json.dumps({"backend_services": backends}),
-            keys.READINESS: "healthy",
         }
         self._screen.step(
             f"Deploy {_FIRST_REPLICAS} pods over three zones, and a Service with two ports",
             f"{keys.NEG}:",
             f"  {annotations[keys.NEG]}",
+            "The Deployment has no readiness gate and no preStop hook. negsync's webhook adds both."
+            if self._stage.has_webhook
+            else "The demo runs no webhook in this cluster, so the Deployment has a gate and a preStop hook.",
         )
         for neg in exposed.values():
             self._stage.cloud.by_hand.create_backend_service(neg["name"], shows_health=True, traffic=_TIMING)
         service = manifests.service("web", _SERVICE_PORTS, selector={"app": "web"}, annotations=annotations)
+        self._stage.kube.request("POST", self._path("Service"), body=service)
+        # The webhook protects only the pods of a Service that it has seen.
+        self._wait(lambda: None if self._negs() else "there is no NEG")
         deployment = manifests.deployment(
             "web",
             _FIRST_REPLICAS,
             _POD_PORTS,
-            max_surge=4,
-            readiness_gates=[keys.GATE],
-            pre_stop_seconds=_PRE_STOP_SECONDS,
+            readiness_gates=[] if self._stage.has_webhook else [keys.GATE],
+            pre_stop_seconds=0 if self._stage.has_webhook else PRESTOP_SECONDS,
         )
-        for manifest in (service, deployment):
-            self._stage.kube.request("POST", self._path(manifest["kind"]), body=manifest)
-        self._show_when(lambda: self._mismatch(_FIRST_REPLICAS))
-        self._screen.passed("Each port has a NEG in each zone, with exactly that zone's pods")
+        del deployment["spec"]["strategy"]
+        self._stage.kube.request("POST", self._path("Deployment"), body=deployment)
+        self._show_when(lambda: self._mismatch(_FIRST_REPLICAS) or self._unserved(_FIRST_REPLICAS))
+        self._start_counting()
+        requests = self._requests(fewest=_FIRST_REPLICAS)
+        self._screen.passed(f"Each zone's NEGs have exactly that zone's pods. Since then, {requests}")
 
     def scale(self) -> None:
+        self._scale("up", _REPLICAS)
+
+    def scale_down(self) -> None:
+        self._scale("down", _FIRST_REPLICAS)
+
+    def _scale(self, direction: str, replicas: int) -> None:
         self._screen.step(
-            f"Scale to {_REPLICAS} pods", f"kubectl scale deployment web --replicas {_REPLICAS}"
+            f"Scale {direction} to {replicas} pods", f"kubectl scale deployment web --replicas {replicas}"
         )
-        self._change("Deployment", {"replicas": _REPLICAS})
-        self._show_when(lambda: self._mismatch(_REPLICAS))
-        self._screen.passed(f"The NEGs hold all {_REPLICAS} pods")
+        self._start_counting()
+        self._change("Deployment", {"replicas": replicas})
+        self._show_when(lambda: self._mismatch(replicas))
+        self._screen.passed(self._requests(fewest=_FIRST_REPLICAS))
 
     def roll(self) -> None:
         self._screen.step(
@@ -90,7 +103,8 @@ class Story:
             "kubectl rollout restart deployment web",
             f"Here an attach takes {OPERATION_SECONDS:g} s, and {_TIMING.propagation:g} s more to reach the"
             f" proxies. A health check takes {_TIMING.health_check:g} s.",
-            "A new pod waits at its readiness gate until it is HEALTHY; then an old one stops.",
+            "A new pod waits at its readiness gate until it is HEALTHY.",
+            f"An old pod is detached during its preStop sleep, which is {PRESTOP_SECONDS} s here.",
         )
         old = self._stage.kubelet.alive_ips()
 
@@ -101,8 +115,10 @@ class Story:
 
         restarted = {"kubectl.kubernetes.io/restartedAt": manifests.timestamp()}
         edit = {"template": {"metadata": {"annotations": restarted}}}
-        requests = self._change_under_traffic("Deployment", edit, old, unfinished, fewest=_REPLICAS)
-        self._screen.passed(f"{requests}, with always {_REPLICAS} live pods or more")
+        # The default strategy lets a quarter of the pods be unavailable.
+        fewest = _REPLICAS - _REPLICAS // 4
+        requests = self._change_under_traffic("Deployment", edit, old, unfinished, fewest=fewest)
+        self._screen.passed(f"{requests}, with always {fewest} live pods or more")
 
     def swap(self) -> None:
         self._screen.step(
@@ -127,7 +143,7 @@ class Story:
         self._screen.passed(requests)
 
     def delete(self) -> None:
-        self._screen.step("Delete the Service", "kubectl delete service web")
+        self._screen.step("Delete the Service", "kubectl delete service web", "No more requests are sent.")
         self._stage.kube.request("DELETE", self._path("Service", "web"))
 
         def leftovers() -> str | None:
@@ -148,15 +164,13 @@ class Story:
         *,
         fewest: int,
     ) -> str:
-        """Each port must keep `fewest` live pods, and lose no request. Returns the count, in words."""
         cloud, kubelet = self._stage.cloud.by_hand, self._stage.kubelet
-        services = [f"web-{name}" for name in _SERVICE_PORTS]
         shown = None
 
         def follow() -> str | None:
             nonlocal shown
             found = unfinished()
-            targets = {ip for ip, _ in cloud.serving(services[0])}
+            targets = {ip for ip, _ in cloud.serving(_BACKEND_SERVICES[0])}
             live = targets & kubelet.alive_ips()
             state = (len(live & old), len(live - old), len(targets - live))
             if state != shown:
@@ -165,14 +179,22 @@ class Story:
             return found
 
         self._screen.traffic_legend()
-        for service in services:
-            cloud.clear_traffic(service)
+        self._start_counting()
         self._change(kind, spec)
         self._show_when(follow)
+        requests = self._requests(fewest=fewest)
+        follow()
+        return requests
+
+    def _start_counting(self) -> None:
+        for service in _BACKEND_SERVICES:
+            self._stage.cloud.by_hand.clear_traffic(service)
+
+    def _requests(self, *, fewest: int) -> str:
+        """Each port must have kept `fewest` live pods, and lost no request. Returns the count, in words."""
         # The last detach can still lose requests when it reaches the proxies.
         time.sleep(_TIMING.propagation)
-        follow()
-        counts = [cloud.traffic(service) for service in services]
+        counts = [self._stage.cloud.by_hand.traffic(service) for service in _BACKEND_SERVICES]
         sent = round(sum(each.seconds for each in counts) * _REQUESTS_PER_SECOND)
         lost = math.ceil(sum(each.lost_seconds for each in counts) * _REQUESTS_PER_SECOND)
         requests = f"{sent} requests sent, {lost} lost"
@@ -181,6 +203,10 @@ class Story:
         if (live := min(each.fewest_live or 0 for each in counts)) < fewest:
             raise WrongError(f"a port had only {live} of {fewest} live pods to send to")
         return requests
+
+    def _unserved(self, replicas: int) -> str | None:
+        fewest = min(len(self._stage.cloud.by_hand.serving(service)) for service in _BACKEND_SERVICES)
+        return None if fewest == replicas else f"only {fewest} of {replicas} pods get requests"
 
     def _mismatch(self, replicas: int, app: str = "web") -> str | None:
         pods, negs = self._pods(app), self._negs()

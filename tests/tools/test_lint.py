@@ -246,3 +246,19 @@ def test_gkes_annotations_are_checked_only_with_the_flag_and_under_their_own_key
         (7, keys.GKE_NEG),
         (8, keys.AUTONEG),
     ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "name", "complaint"),
+    [
+        ([], 0, "{cluster}-web", None),
+        (["--cluster-id=blue", "--allow-neg-name=*={cluster}-*"], 0, "blue-web", None),
+        (["--cluster-id=blue", "--allow-neg-name=*=green-*"], 1, "blue-web", "blue-web is not allowed"),
+        (["--allow-neg-name=*=green-*"], 0, "{cluster}-web", "give --cluster-id"),
+        (["--cluster-id=7up"], 1, None, "'7up-web', from '{cluster}-web', is an invalid NEG name"),
+    ],
+)
+def test_the_cluster_id_is_filled_into_a_name_if_it_is_known(flags, code, name, complaint):
+    found, report = lint(service(NEG.replace('"web"', '"{cluster}-web"')), *flags)
+    assert (found, [neg["name"] for neg in report["negs"]]) == (code, [name] if name else [])
+    assert [complaint in each["message"] for each in report["findings"]] == ([True] if complaint else [])

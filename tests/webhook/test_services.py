@@ -191,3 +191,11 @@ def test_only_a_dry_run_for_this_release_is_answered_as_a_probe(probed, dry_run,
     request = review("services", "CREATE", service(TYPO | {keys.PROBE: probed}), dryRun=dry_run)
     response = ask("/validate-service", request, webhook_configuration="ours")
     assert (None if response["allowed"] else response["status"]["message"] == PROBE_REPLY) is reply
+
+
+def test_a_name_is_judged_with_the_cluster_id_filled_in():
+    named = service({keys.NEG: '{"exposed_ports":{"80":{"name":"{cluster}-web"}}}'})
+    assert edit(named, cluster_id="blue", allow_neg_name="*=blue-*")["allowed"]
+    assert "blue-web is not allowed" in str(edit(named, cluster_id="blue", allow_neg_name="*=green-*"))
+    refusal = edit(named, cluster_id="7up")
+    assert not refusal["allowed"] and "7up-web" in refusal["status"]["message"]

@@ -11,14 +11,14 @@ from negsync.model.problems import some
 
 def may_choose(config: ClusterConfig, service: Service, name: str) -> bool:
     """A name that only looks generated, or was generated for another Service or cluster, needs a grant."""
-    grants = config.settings.allow_neg_name
+    grants = config.allow_neg_name
     generated = (generated_name(config.cluster_id, service.key, port.port) for port in service.ports)
     return not grants.pairs or grants.cover(service.key.namespace, name) or name in generated
 
 
 def requested_names(config: ClusterConfig, service: Service) -> dict[int, str]:
     """By port, the names that the Service would create if they did not exist and its namespace had room."""
-    spec, listed = read_spec(service), read_status(service.annotations).names
+    spec, listed = read_spec(service, config.cluster_id), read_status(service.annotations).names
     if service.deleted or spec.paused or spec.broken or service.type == "ExternalName":
         return {}
     names = {
@@ -30,7 +30,7 @@ def requested_names(config: ClusterConfig, service: Service) -> dict[int, str]:
 
 
 def not_allowed_message(config: ClusterConfig, namespace: str, name: str) -> str:
-    globs = config.settings.allow_neg_name.globs_for(namespace)
+    globs = config.allow_neg_name.globs_for(namespace)
     choice = f"choose one that matches {some(globs)}, give none" if globs else "give none"
     grant = how_to_add(f"{namespace}={name}", "--allow-neg-name")
     return f"the NEG name {name} is not allowed in namespace {namespace}; {choice}, or {grant}"

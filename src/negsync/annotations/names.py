@@ -7,6 +7,8 @@ from negsync.model.objects import Key
 
 RESOURCE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 NAME_RULE = "up to 63 lower-case letters, digits and dashes, with a letter first and no dash last"
+# In a chosen name, and in a grant of names, this stands for the cluster ID.
+CLUSTER = "{cluster}"
 
 
 def generated_name(cluster_id: str, service: Key, port: int) -> str:

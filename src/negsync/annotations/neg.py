@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from negsync.annotations.lenient import AnnotationError, fields_of, pairs_of, port_of, read_lenient, shown
-from negsync.annotations.names import NAME_RULE, RESOURCE_NAME
+from negsync.annotations.names import CLUSTER, NAME_RULE, RESOURCE_NAME
 
 _GKE_ZONES = (
     '"zones" is ignored: it asks GKE for NEGs in zones that have no pod, and negsync always makes one in each'
@@ -26,14 +26,15 @@ class NegAnnotation:
 
 
 @lru_cache(maxsize=4096)
-def parse_neg_annotation(text: str) -> NegAnnotation:
+def parse_neg_annotation(text: str, cluster_id: str = "") -> NegAnnotation:
+    """Without a `cluster_id`, names keep their `{cluster}`."""
     try:
-        return _parse(text)
+        return _parse(text, cluster_id)
     except AnnotationError as error:
         return NegAnnotation(error=str(error))
 
 
-def _parse(text: str) -> NegAnnotation:
+def _parse(text: str, cluster_id: str) -> NegAnnotation:
     fields = fields_of(read_lenient(text), "its value")
     ingress = str(fields.get("ingress")).lower() == "true"
     # On its own, "zones" asks for nothing, and is taken for a mistake so that it releases no NEG.
@@ -51,18 +52,24 @@ def _parse(text: str) -> NegAnnotation:
         if port in exposed:
             raise AnnotationError(f"port {port} is a duplicate: it is listed twice")
         attributes = fields_of(value, f"the value of port {port}")
-        name = attributes.pop("name", None)
+        name = _name(attributes.pop("name", None), cluster_id)
         warnings += _ignored(attributes, f" of port {port}")
         unknown += attributes
-        # To the Go controller, an empty name is no name.
-        if name == "":
-            name = None
-        if name is not None and not (isinstance(name, str) and RESOURCE_NAME.fullmatch(name)):
-            raise AnnotationError(f"{shown(name)} is an invalid NEG name: use {NAME_RULE}")
         if name and name in exposed.values():
             raise AnnotationError(f"the NEG name {name} is on two ports")
         exposed[port] = name
     return NegAnnotation(tuple(exposed.items()), tuple(warnings), ignored=tuple(unknown), ingress=ingress)
+
+
+def _name(written: object, cluster_id: str) -> str | None:
+    # To the Go controller, an empty name is no name.
+    if written in (None, ""):
+        return None
+    name = written.replace(CLUSTER, cluster_id or CLUSTER) if isinstance(written, str) else written
+    if not (isinstance(name, str) and RESOURCE_NAME.fullmatch(name.replace(CLUSTER, "x"))):
+        source = "" if name == written else f", from {shown(written)},"
+        raise AnnotationError(f"{shown(name)}{source} is an invalid NEG name: use {NAME_RULE}")
+    return name
 
 
 def _ignored(unknown: Collection[str], where: str = "") -> list[str]:

@@ -35,7 +35,7 @@ def wanted_protections(pod: Pod, services: Iterable[Service], config: ClusterCon
         (service, ports)
         for service in services
         if _selects_some_revision(service, pod) and config.in_shard(service)
-        if (ports := _ports_leading_to(pod, service))
+        if (ports := _ports_leading_to(pod, service, config.cluster_id))
     ]
     selecting = [(read_spec(service), ports) for service, ports in exposing if service.selects(pod)]
     sleeps = (_sleep_for(service, settings.prestop_seconds) for service, _ in exposing)
@@ -106,14 +106,14 @@ def _sleep_for(service: Service, default: int) -> int | None:
     return default
 
 
-def _ports_leading_to(pod: Pod, service: Service) -> list[ServicePort]:
+def _ports_leading_to(pod: Pod, service: Service, cluster_id: str) -> list[ServicePort]:
     """The Service's ports that have a NEG, or ask for one, and that lead to the pod."""
     if service.type == "ExternalName" or not service.ipv4:
         return []
     named = {(each.name, each.protocol) for each in pod.ports}
     return [
         port
-        for port in filter(None, map(service.find_port, exposed_ports(service)))
+        for port in filter(None, map(service.find_port, exposed_ports(service, cluster_id)))
         if isinstance(port.target_port, int) or (port.target_port, port.protocol) in named
     ]
 

@@ -7,7 +7,7 @@ from typing import Any
 from negsync.annotations.backends import Autoneg, BackendAnnotation, parse_backend_annotation
 from negsync.annotations.gke import asks_gke_for_negs, refusals
 from negsync.annotations.lenient import shown
-from negsync.annotations.names import generated_name, was_generated_for
+from negsync.annotations.names import CLUSTER, generated_name, was_generated_for
 from negsync.annotations.neg import NegAnnotation, parse_neg_annotation
 from negsync.annotations.status import read_status
 from negsync.config import values
@@ -74,10 +74,17 @@ class ServiceSpec:
         return [*(problem for _, problem in self.refusals), *invalid]
 
 
+def read_spec(service: Service, cluster_id: str = "") -> ServiceSpec:
+    """Whoever needs the NEG names, or whether they are valid, must give the `cluster_id`."""
+    # Most Services do not depend on the ID, and keep one spec for all callers.
+    needs_id = CLUSTER in service.annotations.get(service.key_for(keys.NEG), "")
+    return _read_spec(service, cluster_id if needs_id else "")
+
+
 @once_per_version
-def read_spec(service: Service) -> ServiceSpec:
+def _read_spec(service: Service, cluster_id: str) -> ServiceSpec:
     annotations = service.annotations
-    spec = _read_neg_annotation(service)
+    spec = _read_neg_annotation(service, cluster_id)
     typed = {key: annotations.get(key, choices[0]).strip().lower() for key, choices in _CHOICES.items()}
     chosen = {key: value for key, value in typed.items() if value in _CHOICES[key]}
     errors = [
@@ -119,12 +126,12 @@ def is_managed(service: Service) -> bool:
     return annotated or keys.FINALIZER in service.finalizers or service.synced is not None
 
 
-def exposed_ports(service: Service) -> Set[int]:
+def exposed_ports(service: Service, cluster_id: str) -> Set[int]:
     """The ports that have NEGs in use, or that ask for them.
 
     A Service that is paused or protected, or whose annotation is in error, keeps the ports that it had.
     """
-    spec = read_spec(service)
+    spec = read_spec(service, cluster_id)
     if service.deleted and not spec.paused:
         return frozenset()
     in_use = read_status(service.annotations).in_use() if spec.keeps_ports else ()
@@ -138,13 +145,13 @@ def wanted_names(service: Service, cluster_id: str) -> Set[str]:
 
 @once_per_version
 def _wanted_names(service: Service, cluster_id: str) -> Set[str]:
-    spec, status = read_spec(service), read_status(service.annotations)
+    spec, status = read_spec(service, cluster_id), read_status(service.annotations)
     if service.deleted and not spec.paused:
         return set()
     if spec.paused or spec.broken or spec.unresolved:
         names = {name for _, name in status.on_record()}
     else:
-        names = {name for port, name in status.in_use() if port in exposed_ports(service)}
+        names = {name for port, name in status.in_use() if port in exposed_ports(service, cluster_id)}
     names |= {name or generated_name(cluster_id, service.key, port) for port, name in spec.ports.items()}
     return names | set(filter(None, spec.unresolved.values()))
 
@@ -155,7 +162,7 @@ def wants(service: Service, name: str, cluster_id: str) -> bool:
     So does a protected Service, which may have lost its status, but not one that it had released before.
     The same goes for a Service that asks for NEGs only in GKE's annotation, while that is not read.
     """
-    spec = read_spec(service)
+    spec = read_spec(service, cluster_id)
     unread = service.key_for(keys.NEG) not in service.annotations and asks_gke_for_negs(service)
     keeps = spec.broken or (
         (spec.protected or unread) and not read_status(service.annotations).is_releasing(name)
@@ -163,7 +170,7 @@ def wants(service: Service, name: str, cluster_id: str) -> bool:
     return spec.paused or (keeps and not service.deleted) or name in wanted_names(service, cluster_id)
 
 
-def _read_neg_annotation(service: Service) -> ServiceSpec:
+def _read_neg_annotation(service: Service, cluster_id: str) -> ServiceSpec:
     key, refused = service.key_for(keys.NEG), dict(refusals(service))
     # A slip in the key must no more release the NEGs than a slip in the value.
     if (typed := _in_place_of(service, keys.NEG)) and is_managed(service):
@@ -171,8 +178,9 @@ def _read_neg_annotation(service: Service) -> ServiceSpec:
         refused[key] = Problem(Reason.INVALID_ANNOTATION, message)
     if key in refused:
         return ServiceSpec(broken=True, refusals=tuple(refused.items()))
-    text = service.annotations.get(key)
-    spec = ServiceSpec() if text is None else _read_ports(service, key, parse_neg_annotation(text))
+    spec = ServiceSpec()
+    if (text := service.annotations.get(key)) is not None:
+        spec = _read_ports(service, key, parse_neg_annotation(text, cluster_id))
     return replace(spec, refusals=tuple(refused.items())) if refused else spec
 
 

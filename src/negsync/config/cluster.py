@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from negsync.config.settings import Settings
+from negsync.config.values import Grants
 from negsync.model.cloud import NegRef, link_path
 from negsync.model.objects import Service
 
@@ -35,6 +36,15 @@ class ClusterConfig:
         path = link_path(self.settings.network)
         name = path.rpartition("/")[2]
         return path if path.startswith("projects/") else f"projects/{self.project}/global/networks/{name}"
+
+    @cached_property
+    def allow_adopt(self) -> Grants:
+        """Only `lint` may lack the cluster ID, and then takes any."""
+        return self.settings.allow_adopt.in_cluster(self.cluster_id or "*")
+
+    @cached_property
+    def allow_neg_name(self) -> Grants:
+        return self.settings.allow_neg_name.in_cluster(self.cluster_id or "*")
 
     def is_network(self, path: str) -> bool:
         _, project, rest = self.network.split("/", 2)

@@ -33,6 +33,9 @@ class Grants:
 
     pairs: tuple[tuple[str, str], ...] = ()
 
+    def in_cluster(self, cluster_id: str) -> "Grants":
+        return Grants(tuple((space, glob.replace("{cluster}", cluster_id)) for space, glob in self.pairs))
+
     def globs_for(self, namespace: str) -> list[str]:
         globs = (glob for space, glob in self.pairs if glob and fnmatchcase(namespace, space))
         return [glob.replace("{namespace}", namespace) for glob in globs]
@@ -194,8 +197,8 @@ def name_grants(text: str) -> Grants:
     """Refuses an entry that can match nothing, because every name would then be refused."""
     parsed = grants(text)
     for space, glob in parsed.pairs:
-        if not re.fullmatch(r"[-a-z0-9*?!\[\]]+", space + glob.replace("{namespace}", "")):
-            rule = "use lower-case globs, and {namespace} only after the ="
+        if not re.fullmatch(r"[-a-z0-9*?!\[\]]+", space + re.sub(r"\{(namespace|cluster)\}", "", glob)):
+            rule = "use lower-case globs, and {namespace} or {cluster} only after the ="
             raise ValueError(f"{f'{space}={glob}'!r} can match no name; {rule}")
     return parsed
 

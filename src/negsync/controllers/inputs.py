@@ -64,7 +64,8 @@ class Inputs:
         changed: bool = False,
         awaited: Mapping[Endpoint, float] | None = None,
     ) -> ServiceInput:
-        spec, status = read_spec(service), memory.status.over(read_status(service.annotations))
+        spec = read_spec(service, self.config.cluster_id)
+        status = memory.status.over(read_status(service.annotations))
         observed = self._observe(service, memory, status, gated=bool(awaited))
         negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
         others = self._other_services(service, observed, negs)
@@ -113,7 +114,7 @@ class Inputs:
         return not orphan.is_wanted(self.config, related)
 
     def _observe(self, service: Service, memory: Memory, status: Status, gated: bool) -> ObservedState:
-        config, key, spec = self.config, service.key, read_spec(service)
+        config, key, spec = self.config, service.key, read_spec(service, self.config.cluster_id)
         if (spec.paused and not gated) or config.excludes(key.namespace):
             return self.cache.observe(frozenset())
         names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}

@@ -114,7 +114,7 @@ class NegQuota:
             return marker is not None and marker.service.namespace == namespace
         # A NEG that is borrowed, or is the Go controller's, counts only while a Service uses it.
         made_for, name = go_service(neg), neg.ref.name
-        lent = self._config.settings.allow_adopt.cover(namespace, name)
+        lent = self._config.allow_adopt.cover(namespace, name)
         return (made_for.namespace == namespace if made_for else lent) and any(
             each.key.namespace == namespace for each in self._services.lookup(self._wanted_names, name)
         )

@@ -252,7 +252,7 @@ def _qualifies(given: ServiceInput, service: Service, neg: Neg) -> bool:
     """Whether that Service could have the NEG if no other wanted it."""
     if marker := read_marker(neg.description):
         return marker.service.namespace == service.key.namespace
-    return given.config.settings.allow_adopt.cover(service.key.namespace, neg.ref.name)
+    return given.config.allow_adopt.cover(service.key.namespace, neg.ref.name)
 
 
 def _lists(service: Service, name: str) -> bool:

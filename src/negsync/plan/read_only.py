@@ -20,7 +20,8 @@ def plan_read_only(given: ServiceInput) -> Iterator[Item]:
     joined = not given.spec.backends.memberships or (
         synced and (synced.holds or synced.reason == Reason.PAUSED)
     )
-    for number in sorted(exposed_ports(given.service) & status.names.keys()) if given.awaited else ():
+    exposed = exposed_ports(given.service, given.config.cluster_id)
+    for number in sorted(exposed & status.names.keys()) if given.awaited else ():
         in_use = (name for port, name in status.in_use() if port == number)
         names = tuple(dict.fromkeys(filter(None, (*in_use, given.spec.ports.get(number)))))
         # Another shard may have other zones than this one, and may map endpoints to them in another way.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from negsync.annotations.ignored import ignored_annotations
+from negsync.annotations.names import CLUSTER
 from negsync.annotations.spec import is_managed, read_spec
 from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
@@ -159,8 +160,8 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
 
 def _lacks_settings(view: ClusterView, service: Service) -> bool:
     """Whether the planner would look for the Service's NEGs in the wrong zones, or under the wrong names."""
-    generated = not all(read_spec(service).ports.values())
-    return UNKNOWN in view.config.zones or (generated and view.config.cluster_id == UNKNOWN)
+    needs_id = any(name is None or CLUSTER in name for name in read_spec(service).ports.values())
+    return UNKNOWN in view.config.zones or (needs_id and view.config.cluster_id == UNKNOWN)
 
 
 def _ports(view: ClusterView, service: Service) -> list[NegStatus]:

@@ -17,10 +17,10 @@ from negsync.plan.endpoints.table import Table
 
 
 def ports_of(
-    pod: Pod, service: Service, watcher: Watcher, tables: Mapping[int, Table]
+    pod: Pod, service: Service, watcher: Watcher, tables: Mapping[int, Table], cluster_id: str
 ) -> Iterator[tuple[int, Endpoint | None]]:
     """Each exposed port that leads to the pod, with the pod's address there if a slice has one."""
-    numbers, target = _ports_with_negs(service), read_spec(service).target or "pod"
+    numbers, target = _ports_with_negs(service, cluster_id), read_spec(service).target or "pod"
     if not numbers or target == "node-port" or service.type == "ExternalName":
         return
     snapshot = watcher.snapshot(service, target)
@@ -38,9 +38,9 @@ def ports_of(
             yield number, min(addresses, default=None)
 
 
-def _ports_with_negs(service: Service) -> Set[int]:
+def _ports_with_negs(service: Service, cluster_id: str) -> Set[int]:
     """A NEG that is not going to be created must not hold up a rollout."""
-    spec, ports = read_spec(service), exposed_ports(service)
+    spec, ports = read_spec(service, cluster_id), exposed_ports(service, cluster_id)
     refused = service.synced and service.synced.reason in (Reason.NOT_ALLOWED, Reason.LIMIT_EXCEEDED)
     if spec.broken or spec.paused or refused:
         return ports & read_status(service.annotations).names.keys()

@@ -150,7 +150,9 @@ class Gates:
         return [
             Wait(service.key, port, endpoint, began)
             for service in sorted(services, key=lambda service: service.key)
-            for port, endpoint in ports_of(pod, service, self._watcher, self._waits.tables(service.key))
+            for port, endpoint in ports_of(
+                pod, service, self._watcher, self._waits.tables(service.key), self._config.cluster_id
+            )
         ]
 
     def _open(self, pod: Pod, record: _Record, decided: GateDecision) -> None:

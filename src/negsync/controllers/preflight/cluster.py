@@ -29,7 +29,7 @@ def negs_in_use(kube: KubeClient, config: ClusterConfig, negs: Iterable[Neg]) ->
     recorded = {
         (name, key) for key, each in services.items() for _, name in read_status(each.annotations).in_use()
     }
-    borrowed = {name for name, key in recorded if config.settings.allow_adopt.cover(key.namespace, name)}
+    borrowed = {name for name, key in recorded if config.allow_adopt.cover(key.namespace, name)}
 
     def is_in_use(neg: Neg) -> bool:
         name = neg.ref.name

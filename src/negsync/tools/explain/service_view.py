@@ -45,9 +45,9 @@ class ServiceView:
     def __init__(self, view: ClusterView, service: Service) -> None:
         self.view = view
         self.service = service
-        self.spec = read_spec(service)
+        self.spec = read_spec(service, view.config.cluster_id)
         self.status = read_status(service.annotations)
-        self.ports = sorted(exposed_ports(service) | self.spec.ports.keys())
+        self.ports = sorted(exposed_ports(service, view.config.cluster_id) | self.spec.ports.keys())
         # The ports that are no longer in the annotation, but whose NEGs go on serving.
         self.kept = set() if self.spec.broken else set(self.ports) - self.spec.ports.keys()
         self.target = self.spec.target or "pod"

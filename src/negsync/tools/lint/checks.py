@@ -5,6 +5,7 @@ from typing import Any
 
 from negsync.annotations.lenient import shown
 from negsync.annotations.limits import may_choose, no_room_message, not_allowed_message, requested_names
+from negsync.annotations.names import CLUSTER
 from negsync.annotations.spec import ServiceSpec, read_spec
 from negsync.annotations.status import read_status
 from negsync.config import values
@@ -22,7 +23,7 @@ def check_service(
 
     `written` is the object's `spec` as JSON holds it, for the fields that `Service` leaves out.
     """
-    spec = read_spec(service)
+    spec = read_spec(service, config.cluster_id)
     return [
         *_in_annotations(service, spec),
         *_against_the_service(service, spec, written),
@@ -179,13 +180,15 @@ def _against_the_limits(
 
 def _against_the_names(service: Service, new: list[str], config: ClusterConfig) -> Iterator[Mistake]:
     namespace, key = service.key.namespace, service.key_for(keys.NEG)
-    if new and not namespace and config.settings.allow_neg_name.pairs:
-        yield _strict_warning(
-            key, "--allow-neg-name was not checked, because the namespace is unknown; give -n"
-        )
-    for name in new if namespace else ():
+    for name in new if config.allow_neg_name.pairs else ():
+        if not namespace or CLUSTER in name:
+            unknown = (
+                "cluster ID is unknown; give --cluster-id" if namespace else "namespace is unknown; give -n"
+            )
+            yield _strict_warning(key, f"--allow-neg-name was not checked, because the {unknown}")
+            return
         # A NEG that may be borrowed probably exists.
-        if not may_choose(config, service, name) and not config.settings.allow_adopt.cover(namespace, name):
+        if not may_choose(config, service, name) and not config.allow_adopt.cover(namespace, name):
             yield at_annotation(key, not_allowed_message(config, namespace, name))
 
 

@@ -68,7 +68,7 @@ def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterabl
         )
         mistakes += refusals
         if service:
-            spec = read_spec(service)
+            spec = read_spec(service, config.cluster_id)
             negs = list(_negs(manifest, service, spec, config))
             report.negs += negs
             others = earlier[service.key.namespace]

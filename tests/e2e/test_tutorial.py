@@ -23,9 +23,9 @@ def fences(page):
     return [each for each in MarkdownIt().parse((ROOT / "docs" / page).read_text()) if each.type == "fence"]
 
 
-def steps():
+def steps(page="tutorial.md"):
     """Each block of commands that runs in the sandbox, with any output that the page shows for it."""
-    blocks = fences("tutorial.md")
+    blocks = fences(page)
     for block, following in zip(blocks, [*blocks[1:], None], strict=True):
         if block.info == "sh" and not block.content.startswith(NOT_IN_THE_SANDBOX):
             yield block.content, following.content if following and following.info == "text" else None
@@ -68,6 +68,23 @@ def shell(tmp_path):
             assert demo.wait() == 0
         finally:
             demo.kill()
+
+
+def test_traffic_moves_from_blue_to_green_as_the_manual_says(shell):
+    blocks = list(steps("moving-traffic.md"))
+    # Each block gets a new shell, whereas a reader's keeps the function.
+    function = re.search(r"(?ms)^capacity\(\).*?^}\n", blocks[0][0])[0]
+    for script, shown in blocks:
+        if shown is None:
+            # `plan` exits with 1 when it finds a change.
+            output = shell(function + re.sub(r"negsync plan.*", r"\g<0> || test $? = 1", script))
+            continue
+
+        def check(script=script, shown=shown):
+            assert shell(f"{script.strip()} || true").split() == shown.split()
+
+        eventually(check, timeout=60)
+    assert "(capacity 50%)" in output
 
 
 def test_the_tutorial_works_and_the_audit_log_says_why_a_pod_left(shell):

@@ -73,3 +73,9 @@ def test_a_neg_that_is_drained_or_removed_gets_no_request(lb, edit):
 def test_a_mistake_is_named(lb, verb, target, complaint):
     status, text = lb.handle(verb, target)
     assert status == 400 and complaint in text
+
+
+@pytest.mark.parametrize(("capacity", "expected"), [(0.1, 10), (1, 55)])
+def test_requests_are_shared_by_capacity(lb, cloud, capacity, expected):
+    cloud.by_hand.put_backend("api", "us-central1-b", "web", capacityScaler=capacity)
+    assert sum("pod b" in lb.handle("GET", "/api")[1] for _ in range(110)) == pytest.approx(expected, abs=1)

@@ -43,7 +43,9 @@ def routes(services=(), ending=False, version=(1, 34), **flags):
     store = Store()
     for each in services:
         store.put(decode_service(json.dumps(each).encode(), settings_from(flags).read_gke_annotations))
-    config = ClusterConfig(settings_from(flags), "cluster", "uid", "project", ("us-central1-a",))
+    config = ClusterConfig(
+        settings_from(flags), flags.get("cluster_id", "cluster"), "uid", "project", ("us-central1-a",)
+    )
     return Admission(config, store, namespace_is_ending, version, Process().metrics).routes()
 
 

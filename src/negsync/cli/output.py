@@ -10,6 +10,8 @@ import click
 from negsync.model.cloud import Verb
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from negsync.tools.plan.report import PlannedWrite
 
 _VERB_COLORS = {Verb.CREATE: "green", Verb.ATTACH: "green", Verb.DETACH: "red", Verb.DELETE: "red"}
@@ -37,6 +39,12 @@ def printable(text: str) -> str:
 def say(*parts: Cell) -> None:
     """One line on standard output."""
     click.echo("".join(map(_styled, parts)))
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def note(text: str) -> None:
@@ -94,7 +102,6 @@ def _styled(part: Cell) -> str:
 
 
 def _print_for_terminal(headers: Sequence[str], cells: list[list[Colored]]) -> None:
-    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
@@ -103,4 +110,4 @@ def _print_for_terminal(headers: Sequence[str], cells: list[list[Colored]]) -> N
         table.add_column(header, overflow="fold", min_width=len(header))
     for row in cells:
         table.add_row(*(Text(each.text, style=each.color) for each in row))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    console().print(table)

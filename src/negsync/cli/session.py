@@ -8,14 +8,18 @@ from dataclasses import dataclass
 
 from negsync.cli.flags import Flags, read_settings
 from negsync.cli.output import note
+from negsync.compute.api import Compute
+from negsync.config.cluster import ClusterConfig
 from negsync.config.options import Given, build
 from negsync.config.settings import Settings
+from negsync.controllers.discovery import connect_compute
 from negsync.kube.client import KubeClient
 from negsync.kube.lease import lease_key
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key
 from negsync.model.problems import some
 from negsync.runtime.logs import configure_logging
+from negsync.runtime.process import Process
 from negsync.tools.cluster_view import Connection, connect
 from negsync.tools.leases import Lease, get_lease, leases_with_settings
 
@@ -78,6 +82,20 @@ def start_session(flags: Flags, namespace: str | None = "") -> Session:
     return Session(
         build(Settings, published | given), kube, lease.key, f"settings from Lease {lease.key}", namespace
     )
+
+
+def connect_to_cloud(flags: Flags) -> tuple[ClusterConfig, Compute, Process]:
+    """For a command that reads only Google Cloud. Given a project, it goes on without the cluster."""
+    try:
+        connection = start_session(flags).connect(need_cloud=True)
+        assert isinstance(connection.compute, Compute)
+        return connection.config, connection.compute, connection.process
+    except NegsyncError as error:
+        settings, process = own_settings(flags)[0], Process()
+        if not settings.project_id:
+            raise NegsyncError(f"{error}; to go on without a cluster, give --project-id") from error
+    config = ClusterConfig(settings, settings.cluster_id, "", settings.project_id, ())
+    return config, connect_compute(settings, process.clock, process.metrics), process
 
 
 def _find_lease(kube: KubeClient, key: Key, namespace: str, named: bool) -> Lease | None:

@@ -1,15 +1,25 @@
 """`negsync status`: what is out of sync."""
 
-import time
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from negsync.cli.flags import SERVICE_KINDS, SettingsCommand, namespace_flags, read_scope
-from negsync.cli.output import Cell, Colored, note, note_unchecked, output_flag, print_json, print_table, say
-from negsync.config import values
-from negsync.model.errors import KubeError
+from negsync.cli.output import (
+    Cell,
+    Colored,
+    console,
+    note,
+    note_unchecked,
+    output_flag,
+    print_json,
+    print_table,
+    printable,
+    say,
+)
+from negsync.cli.watching import keep_showing, watch_flags
 
 if TYPE_CHECKING:
     from negsync.tools.status import NegStatus, ServiceStatus, StatusReport
@@ -24,10 +34,7 @@ _HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "T
 @click.option(
     "--strict", is_flag=True, help="Also exit with 1 for a warning, and with 2 if one may be missing."
 )
-@click.option("-w", "--watch", is_flag=True, help="Keep checking, and print again when anything changes.")
-@click.option(
-    "--interval", metavar="DURATION", type=values.period, default="10s", help="For --watch. Default: 10s."
-)
+@watch_flags
 def status(
     service: str | None,
     namespace: str | None,
@@ -46,20 +53,19 @@ def status(
 
     session = start_session(flags, "" if all_namespaces else scope.namespace or None)
     connection = session.connect(need_cloud=False)
-    found = status_report(connection, session.lease, session.namespace, scope.name)
-    _show(found, output, watch)
-    if not (found.services or found.incomplete or any(each.service for each in found.warnings)):
-        where = f" in namespace {session.namespace}; -A shows all namespaces" if session.namespace else ""
-        note(f"No Service asks for a NEG{where}")
-    while watch:
-        time.sleep(interval)
-        try:
-            latest = status_report(connection, session.lease, session.namespace, scope.name)
-        except KubeError as error:
-            note(f"Trying again: {error}")
-            continue
-        if latest != found:
-            _show(found := latest, output, watch)
+
+    def check() -> "StatusReport":
+        return status_report(connection, session.lease, session.namespace, scope.name)
+
+    def show(found: "StatusReport") -> None:
+        _show(found, output, watch)
+        if not (found.services or found.incomplete or any(each.service for each in found.warnings)):
+            where = f" in namespace {session.namespace}; -A shows all namespaces" if session.namespace else ""
+            note(f"No Service asks for a NEG{where}")
+
+    if watch:
+        keep_showing(check, show, interval, output)
+    show(found := check())
     return _exit_code(found, strict)
 
 
@@ -74,15 +80,22 @@ def _show(found: "StatusReport", output: str, watch: bool) -> None:
     if output == "json":
         print_json(asdict(found), one_line=watch)
         return
-    if watch:
-        say(time.strftime("--- %H:%M:%S"))
-    if rows := [_row(each.service, neg) for each in found.services for neg in each.negs]:
-        print_table(_HEADERS, rows)
+    _show_negs([(each.service, neg) for each in found.services for neg in each.negs])
     for each in found.services:
         _show_findings(each, found.incomplete)
     for warning in found.warnings:
         subject = f"{warning.service}: " if warning.service else ""
         say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
+
+
+def _show_negs(negs: list[tuple[str, "NegStatus"]]) -> None:
+    """On a terminal the troubles go below the table, because a narrow column would split their addresses."""
+    columns = len(_HEADERS) - sys.stdout.isatty()
+    if negs:
+        print_table(_HEADERS[:columns], (_row(service, neg)[:columns] for service, neg in negs))
+    for service, neg in negs if sys.stdout.isatty() else ():
+        if neg.trouble:
+            console().print(printable(f"{service}: {neg.zone}/{neg.neg}: {neg.trouble}"), style="red")
 
 
 def _show_findings(status: "ServiceStatus", incomplete: bool) -> None:
@@ -105,5 +118,5 @@ def _row(service: str, neg: "NegStatus") -> list[Cell]:
         str(neg.wanted),
         "" if neg.attached is None else str(neg.attached),
         ", ".join(f"{count} {state}" for state, count in neg.health.items()),
-        Colored(neg.trouble, "red" if neg.trouble else ""),
+        neg.trouble,
     ]

@@ -8,7 +8,6 @@ Each is about the first project, unless ?project=ID names another.
 It forwards nothing, because the pods' addresses are only data.
 """
 
-import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +26,8 @@ class LoadBalancer:
     def __init__(self, cloud: Emulator, who_answers: Callable[[str, int], str | None]) -> None:
         self._emulator = cloud
         self._who_answers = who_answers
-        self._turns = itertools.count()
+        # By backend service, the requests that each endpoint is owed. The next goes where most are.
+        self._owed: dict[tuple[ByHand, str], dict[tuple[str, int], float]] = {}
 
     def handle(self, verb: str, target: str) -> tuple[int, str]:
         path, _, query = target.partition("?")
@@ -53,9 +53,14 @@ class LoadBalancer:
         return 400, _USAGE
 
     def _request(self, cloud: ByHand, service: str) -> tuple[int, str]:
-        if not (endpoints := sorted(cloud.serving(service))):
+        if not (shares := cloud.shares(service)):
             return 502, f"502: backend service {service} has no healthy endpoint with any capacity."
-        ip, port = endpoints[next(self._turns) % len(endpoints)]
+        before = self._owed.get((cloud, service), {})
+        owed = self._owed[cloud, service] = {
+            each: before.get(each, 0.0) + shares[each] for each in sorted(shares)
+        }
+        ip, port = max(owed, key=owed.__getitem__)
+        owed[ip, port] -= 1
         if who := self._who_answers(ip, port):
             return 200, f"200: {who} answers at {ip}:{port}."
         return 502, f"502: nothing answers at {ip}:{port}."

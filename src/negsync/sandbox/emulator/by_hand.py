@@ -241,6 +241,11 @@ class ByHand:
         with self._current() as cloud:
             return _proxies(cloud, service, region).targets(cloud.neg_path(zone, neg))
 
+    def shares(self, service: str, *, region: str = "") -> dict[Endpoint, float]:
+        """The part of new requests that each endpoint gets, by the capacity of its backend."""
+        with self._current() as cloud:
+            return _proxies(cloud, service, region).shares()
+
     def traffic(self, service: str, *, region: str = "") -> Traffic:
         """What has happened to the requests since the backend service was made, or `clear_traffic`."""
         with self._current() as cloud:

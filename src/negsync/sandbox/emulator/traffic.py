@@ -175,6 +175,15 @@ class Proxies:
         backends = (backend for path, backend in self._backends.items() if neg in (None, path))
         return {endpoint for backend in backends for endpoint in backend.targets()}
 
+    def shares(self) -> dict[Endpoint, float]:
+        """The part of all requests that each endpoint gets."""
+        weights: dict[Endpoint, float] = {}
+        for backend in self._backends.values():
+            for endpoint in (targets := backend.targets()):
+                weights[endpoint] = weights.get(endpoint, 0.0) + backend.capacity / len(targets)
+        total = sum(weights.values())
+        return {endpoint: weight / total for endpoint, weight in weights.items()}
+
     def traffic(self) -> Traffic:
         self._count()
         return self._traffic

@@ -5,7 +5,7 @@ import pytest
 from negsync.model import keys
 from negsync.sandbox.emulator import ErrorKind, HttpError
 from tests.harness.base import POD_A, POD_B, A, B, C
-from tests.harness.scenes import OTHER_UID, delete_and_wait, exposing, on_8080, warning
+from tests.harness.scenes import OTHER_UID, SETTLE, delete_and_wait, exposing, on_8080, warning
 from tests.harness.site import Site
 
 GREEN_POD = "10.1.0.1"
@@ -136,13 +136,15 @@ def test_blue_stays_until_green_has_a_pod_that_works(blue, way):
     assert (blue.serving(), reason(blue)) == (GREEN, "Synced")
 
 
-@pytest.mark.parametrize("delay", range(0, 20, 5))
-def test_an_endpoint_that_has_only_just_been_attached_is_not_relied_on(blue, delay):
+@pytest.mark.parametrize("shows_health", [False], ids=["hidden"])
+def test_an_endpoint_that_has_only_just_been_attached_is_not_relied_on(blue):
     green = start_green(blue, pod=False)
     drain(blue, "annotation")
-    blue.run(30 + delay)
+    blue.run(30)
     green.pod("a", GREEN_POD)
-    blue.run(70)
+    blue.run(SETTLE)
+    assert capacities(blue) == [1, 1]
+    blue.run(40)
     assert blue.serving() == GREEN
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.model.objects import ServicePort
-from negsync.sandbox.emulator import Drain, ErrorKind, HttpError
+from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, Lists, NotJson, SlowOperation
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
@@ -410,6 +410,20 @@ def test_new_pods_are_not_all_in_two_former_names_while_a_third_cannot_join(worl
     assert site.traffic().most_duplicated <= 3
 
 
+@only_one_leader
+def test_an_attach_with_an_unknown_result_counts_towards_the_half_that_moves(world, site):
+    serve_pods(site, 4, joined=True)
+    world.cloud.behaviour.lists = Lists.STALE
+    world.cloud.behaviour.operation_latency = 0.0
+    # The zone whose endpoints would otherwise go first gets its NEG later.
+    world.cloud.faults.add(SlowOperation(2), "insert", zone=A)
+    world.cloud.faults.add(NotJson(applied=True), "attach", name="next", zone=B, times=10)
+    site.edit({keys.NEG: exposing("next")})
+    site.run()
+    assert site.traffic().most_duplicated <= 2
+    assert site.backends() == backends_of("next")
+
+
 def test_a_rename_moves_nothing_until_the_new_neg_has_joined(world, site):
     serve_two_pods(site, joined=True)
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
@@ -432,6 +446,18 @@ def test_pods_that_are_mapped_to_another_zone_move_half_at_a_time(world, site, j
     site.run()
     assert site.traffic().most_duplicated <= 2
     assert world.ips() == {A: set(), B: set(), C: ips[A] | ips[B]}
+
+
+@only_one_leader
+def test_a_move_ends_if_the_zones_change_again_during_it(world, site):
+    site.pod("only", POD_A)
+    site.serve(joined=True, settings={"neg_zones": f"{A},{B},{C}"})
+    site.start(zone_mapping=f"{A}={C}")
+    site.run(4)
+    assert world.ips() == {A: {POD_A}, B: set(), C: {POD_A}}
+    site.start(zone_mapping=f"{A}={B}")
+    site.run()
+    assert world.ips() == {A: set(), B: {POD_A}, C: set()}
 
 
 def test_pods_leave_their_zones_neg_only_once_the_new_one_is_a_backend(world, site):

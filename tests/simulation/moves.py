@@ -51,6 +51,8 @@ class Moves(Stage):
             self._note_finalizer(self.cluster.put_service(service))
             if oracle.exposed(service):
                 self.asked_for[key].update(oracle.current_names(service).values())
+                for port, name in oracle.current_names(service).items():
+                    self.ports_of[name].add(port)
         return annotations or fields
 
     def churn(self, key, terminating=True):
@@ -210,7 +212,9 @@ class Moves(Stage):
             self.deleted_unseen.add(neg.name)
             self.by_hand.delete_neg(neg.zone, neg.name)
         else:
-            self.by_hand.detach(neg.zone, neg.name, sorted(neg.endpoints)[: self.random.randint(0, 1)])
+            detached = sorted(neg.endpoints)[: self.random.randint(0, 1)]
+            self.judge.see_drift(neg, detached)
+            self.by_hand.detach(neg.zone, neg.name, detached)
             self.by_hand.attach(neg.zone, neg.name, [("10.9.9.9", 80)] * self.random.randint(0, 1))
         return neg.zone, neg.name
 

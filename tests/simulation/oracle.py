@@ -38,6 +38,8 @@ def is_paused(service):
 def current_names(service):
     """The name that each port should end up with."""
     ports, (listed, _) = exposed(service), status(service)
+    released = releasing(service)
+    listed = {port: name for port, name in listed.items() if name not in released}
     if service.deleted or ports is None:
         return {} if service.deleted else listed
     # A name that is not listed yet, because its NEGs are not in every listed zone, stands too.

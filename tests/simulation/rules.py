@@ -110,6 +110,9 @@ def _neg_divergence(history, neg, services, slices, zones):
             else None
         )
     ports = [(service, oracle.followed(service).get(neg.name)) for service in users]
+    # A NEG whose port is gone follows the port whose endpoints it still holds, as if that were renumbered.
+    lost = [service for service, port in ports if not oracle.port_name(service, port)]
+    ports += [(service, port) for service in lost for port in history.ports_of[neg.name]]
     if any(port is None or _in_step(history, neg, service, port, slices, zones) for service, port in ports):
         return None
     return None if neg.name in history.abandoned else f"holds {sorted(neg.endpoints)}"
@@ -122,6 +125,12 @@ def _in_step(history, neg, service, port, slices, zones):
         return True
     if not service.synced or service.synced.holds:
         return False
+    # While a rename is stuck, the names that share a backend service share out the endpoints too.
+    others = (history.by_hand.neg(neg.zone, name) for name in oracle.names_of(service, port) - {neg.name})
+    joined = history.joined[service.key]
+    shared = [each for each in others if each and joined in each.held_by and joined in neg.held_by]
+    if shared and neg.endpoints <= here <= neg.endpoints.union(*(each.endpoints for each in shared)):
+        return True
     # A handover may stall without limit, but only if no replacement can work.
     balancers = {name for each in history.by_hand.negs() if each.name == neg.name for name in each.held_by}
     homes = {endpoint: history.by_hand.neg(zone, neg.name) for endpoint, zone in ready.items()}

@@ -42,6 +42,8 @@ class Stage:
         self.once_listed = set()
         # The names that each Service has asked for since their release was stored.
         self.asked_for = defaultdict(set)
+        # The ports for which each name was ever asked.
+        self.ports_of = defaultdict(set)
         # By hand, or by a leader just before it went. The next list of the zone shows it.
         self.deleted_unseen = set()
         # Attaches that landed after their leader went, which may be after an unmarked NEG was let go.

@@ -31,6 +31,7 @@ def test_random_histories_keep_every_rule_and_converge():
         ("life-cycle", 1, "a released NEG stays released"),
         ("move", 2, "no wanted endpoint is detached"),
         ("handover", 5, LOST),
+        ("time-limit", 33, LOST),
         ("drain", 2, CUT),
         ("all-at-once", 2, DUPLICATED),
     ],

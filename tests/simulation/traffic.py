@@ -40,6 +40,8 @@ class Judge:
         self._attached, self._taken = {}, {}
         # The load balancer, the request and the place of each write that came too early.
         self._suspects = []
+        # By place, the latest attach. And the places that someone has detached by hand since then.
+        self._attaches, self._drifted = {}, set()
         # By zone and NEG name, the latest attempt to list its endpoints.
         self._lists = {}
 
@@ -61,6 +63,9 @@ class Judge:
     def forget(self, balancer):
         """Someone has changed the load balancer by hand, which may explain any loss."""
         self._suspects = [each for each in self._suspects if each[0] != balancer]
+
+    def see_drift(self, neg, endpoints):
+        self._drifted |= {Place(neg.zone, neg.name, each) for each in endpoints}
 
     def check_traffic(self):
         stage = self._stage
@@ -84,6 +89,8 @@ class Judge:
             self._lists[request.zone, request.name] = request
         elif request.method == "attach":
             self._attached = dict.fromkeys(places, request.time) | self._attached
+            self._attaches |= dict.fromkeys(places, request)
+            self._drifted -= places
             self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
             self._check_duplicates(request, places)
         elif request.method == "detach":
@@ -150,12 +157,16 @@ class Judge:
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             # An attach that is under way counts, but a leader cannot know of its predecessor's last ones.
             since = request.time - stage.cloud.behaviour.operation_latency
-            sent = {place: time for place, time in self._attached.items() if place[:2] in backends}
+            sent = {
+                place: attach.time
+                for place, attach in self._attaches.items()
+                if place[:2] in backends and attach.status in (None, 200) and place in self._attached
+            }
             places = self._contents(backends) | added | {each for each, time in sent.items() if since <= time}
             places -= {each for each, time in sent.items() if 0 < stage.started_at - time < _SLOWEST} - added
             counts = Counter(place.endpoint for place in places if place.endpoint in ready)
             twice = {endpoint for endpoint, count in counts.items() if count > 1}
-            if not twice.isdisjoint(request.endpoints):
+            if any(counts[each] == 2 for each in request.endpoints):
                 where = sorted(place for place in places if place.endpoint in twice)
                 require(len(twice) <= max(1, len(ready) // 2), DUPLICATED, (request, where))
 
@@ -181,11 +192,13 @@ class Judge:
         return (known or now < left + _TIMEOUT) and not self._seems_replaced(balancer, service, port)
 
     def _seems_replaced(self, balancer, service, port):
-        """Where no health is shown, negsync cannot know that a settled replacement does not work."""
+        """negsync cannot know of drift at once, nor without health that a settled replacement fails."""
         stage, now = self._stage, self._stage.timeline.now()
         hidden_until = stage.held_since.get(balancer, _LONG_AGO) if stage.shows_health else now
         negs = {(zone, name) for zone in stage.zones for name in oracle.names_of(service, port)}
         ready = self._ready(service, port)
+        if any(place[:2] in negs and ready.get(place.endpoint) == place.zone for place in self._drifted):
+            return True
         return any(
             self._attached.get(place, _LONG_AGO) < min(now - _SETTLE, hidden_until)
             for place in self._contents(negs)

@@ -6,7 +6,6 @@ two NEGs at a time. The `moving` policy in `holds.py` keeps each in its old NEG 
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from itertools import combinations
 
 from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.plan.endpoints.desired import DesiredEndpoints
@@ -75,8 +74,8 @@ def _admitted(
     if any(map(_is_unlisted, group)):
         return frozenset()
     copies = Counter(address for state in group for address in wanted[state.ref])
-    pairs = (one.contents() & other.contents() for one, other in combinations(group, 2))
-    in_both = set[Endpoint]().union(*pairs) & copies.keys()
+    held = Counter(address for state in group for address in state.contents() | state.unsure)
+    in_both = {address for address in copies if held[address] > 1}
     refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
     room = max(0, half - len(in_both))
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
@@ -85,7 +84,8 @@ def _admitted(
     # Those that stay in their old NEG, or that are refused, go last. They would never make room.
     candidates = set[Endpoint]().union(*waiting.values()) - in_both
     ranked = sorted(candidates, key=lambda address: (address in refused, copies[address] > 1, address))
-    return {*ranked[:room], *(in_both if must_finish else ())}
+    # One that is in two NEGs already takes no more room.
+    return {*ranked[:room], *in_both}
 
 
 def _is_unlisted(state: NegState) -> bool:

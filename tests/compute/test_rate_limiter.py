@@ -51,16 +51,16 @@ def most_in_a_minute(started):
     return max(bisect_right(started, time + 60) - index for index, time in enumerate(started))
 
 
-def test_most_of_each_kind_may_be_spent_in_one_burst_every_minute(limiter, clock):
+def test_a_quiet_spell_saves_up_a_burst_of_each_kind(limiter, clock):
     for _ in range(2):
-        assert [spend_what_is_free(limiter, kind, True) for kind in ("read", "write")] == [851, 11]
+        assert [spend_what_is_free(limiter, kind, True) for kind in ("read", "write")] == [450, 9]
         clock.sleep(61)
 
 
 @pytest.mark.parametrize("seed", range(2 * len(LIMITS)))
 def test_no_60_seconds_hold_more_calls_than_the_limit_and_no_urgent_call_waits_long(clock, metrics, seed):
     random, limit = Random(seed), LIMITS[seed % len(LIMITS)]
-    limiter, started, background = RateLimiter(limit, limit, 10, clock, metrics), [], []
+    limiter, started = RateLimiter(limit, limit, 10, clock, metrics), []
     for _ in range(30):
         clock.sleep(random.choice([0, 0, 0.3, 5, 40]))
         urgent, gap = random.random() < 0.7, random.choice([0, 0, 60 / limit])
@@ -68,12 +68,10 @@ def test_no_60_seconds_hold_more_calls_than_the_limit_and_no_urgent_call_waits_l
             clock.sleep(gap)
             asked = clock.now()
             limiter.acquire("read", ZONE, urgent)
-            assert not urgent or clock.now() - asked <= max(0.51, 122 / limit)
+            assert not urgent or clock.now() - asked <= 111 / limit + 0.002
             started.append(clock.now())
-            background += [] if urgent else [clock.now()]
 
     assert 0.7 * limit < most_in_a_minute(started) <= limit
-    assert most_in_a_minute(background) <= 0.7 * limit
 
 
 @pytest.mark.parametrize("limit", LIMITS)
@@ -85,25 +83,25 @@ def test_under_load_every_minute_has_90_percent_of_the_limit(clock, metrics, lim
 
 
 @pytest.mark.parametrize("limit", LIMITS)
-def test_background_calls_get_70_percent_and_never_make_an_urgent_call_wait(clock, metrics, limit):
-    limiter = RateLimiter(limit, limit, 10, clock, metrics)
-    spend_what_is_free(limiter, "read", False)
-    assert limiter.delay("read", True) == 0
+def test_under_load_calls_are_paced_evenly(clock, metrics, limit):
+    started = call_for(RateLimiter(limit, limit, 10, clock, metrics), clock, 4 * 60)
 
-    assert most_in_a_minute(call_for(limiter, clock, 3 * 60, urgent=False)) == int(0.7 * limit)
+    assert max(later - earlier for earlier, later in pairwise(started)) <= 111 / limit + 0.002
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_background_calls_leave_half_of_the_burst_to_urgent_ones(clock, metrics, limit):
+    limiter = RateLimiter(limit, limit, 10, clock, metrics)
+
+    assert most_in_a_minute(call_for(limiter, clock, 3 * 60, urgent=False)) >= 0.65 * limit
+    assert spend_what_is_free(limiter, "read", True) >= int(0.225 * limit)
 
 
 def test_background_calls_get_what_urgent_ones_left(limiter):
-    for _ in range(600):
+    for _ in range(125):
         limiter.acquire("read", ZONE)
 
     assert spend_what_is_free(limiter, "read", False) == 100
-
-
-def test_background_calls_get_a_little_when_urgent_ones_leave_nothing(limiter, clock):
-    spend_what_is_free(limiter, "read", True)
-
-    assert len(call_for(limiter, clock, 30, urgent=False)) == 10
 
 
 @pytest.mark.parametrize(
@@ -164,5 +162,5 @@ def test_time_lost_is_counted_once_by_its_cause(limiter, metrics):
         labels = {"kind": kind, "cause": cause}
         return metrics.registry.get_sample_value("negsync_throttled_seconds_total", labels)
 
-    assert (lost("write", "budget"), lost("read", "cloud")) == pytest.approx((6.05, 1))
+    assert (lost("write", "budget"), lost("read", "cloud")) == pytest.approx((5.5, 1))
     assert lost("write", "cloud") == lost("read", "budget") == 0

@@ -51,6 +51,6 @@ def test_a_watch_ages_and_passes_fail_while_the_api_server_does(world, proxy):
         proxy.drop_watches(path="endpointslices")
         world.web()
         eventually(lambda: controller.metric("controller_runtime_reconcile_errors_total") > 0)
-        eventually(lambda: controller.metric("workqueue_retries_total", controller="service") > 0)
+        eventually(lambda: controller.metric("workqueue_retries_total", controller="patch") > 0)
         eventually(lambda: controller.metric("negsync_watch_age_seconds", resource="endpointslices") > 2)
     eventually(lambda: controller.metric("negsync_watch_age_seconds", resource="endpointslices") < 2)

@@ -25,7 +25,7 @@ class Timeline(Clock):
         """Given a `random`, jobs, replies and watch events are sometimes late. Without one, never."""
         self._calm = random is None
         self.random = random or Random(0)
-        # Each has `next_reconcile()`, which returns a job or None, and `next_due()`.
+        # Each has `next_reconcile()`, which returns a job or None.
         self.processes = []
         self._now = 1000.0
         # Each holds a function that is yet to start, or the greenlet of a job that is asleep.
@@ -68,8 +68,7 @@ class Timeline(Clock):
             yield
             if self._now >= until:
                 return
-            times = [each.next_due() for each in self.processes] + [timer[0] for timer in self._timers[:1]]
-            self._now = max(self._now, min([until, *filter(None, times)]))
+            self._now = max(self._now, min([until, *(timer[0] for timer in self._timers[:1])]))
 
     def close(self):
         """Ends the sleeping jobs, which the garbage collector cannot free."""

@@ -80,8 +80,9 @@ class Process(BaseController):
             timeline,
             metrics,
         )
+        self.cache = manager.cache
         self._stops.append(manager.stop)
-        self._queues = [(workers.queue, workers) for workers, _ in manager.workers]
+        self._queues = [(workers.queue, workers) for workers in manager.workers]
         timeline.processes.append(self)
 
     def lose_lease(self):
@@ -103,9 +104,6 @@ class Process(BaseController):
             if (key := queue.poll()) is not None:
                 return partial(workers.process, key)
         return None
-
-    def next_due(self):
-        return min(filter(None, (queue.next_due() for queue, _ in self._queues)), default=None)
 
     def _watch(self, feed, namespaces):
         cache = feed.watch(Store(namespaces))

@@ -8,23 +8,21 @@ from negsync.runtime.metrics import Metrics
 from negsync.runtime.probes import Checks
 from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
-from tests.support.manual_clock import ManualClock
+from tests.support.stepped import SteppedClock
 from tests.support.waiting import eventually
 
 
 class Rig:
     def __init__(self, reconcile):
-        self.clock, self.metrics = ManualClock(), Metrics(CollectorRegistry())
-        self.queue = WorkQueue("test", self.clock, self.metrics, backoff_cap=10)
+        self.clock, self.metrics = SteppedClock(), Metrics(CollectorRegistry())
+        self.queue = WorkQueue("test", self.clock, self.clock, self.metrics, backoff_cap=10, workers=4)
         self.workers = Workers(self.queue, reconcile, self.clock, self.metrics)
 
     def one_pass(self, key):
         """Returns how long the key then waited to come again."""
         self.queue.add(key)
         self.workers.process(self.queue.poll())
-        wait = self.queue.next_due() and self.queue.next_due() - self.clock.now()
-        self.clock.sleep(wait or 0)
-        return wait
+        return self.clock.run_next()
 
     def passes(self, result):
         labels = {"controller": "test", "result": result}
@@ -48,15 +46,17 @@ def test_each_outcome_becomes_a_requeue_and_a_metric(error):
 @pytest.mark.parametrize(("delay", "first"), [(1, "timed"), (900, "waiting")])
 def test_a_long_delay_is_routine_and_jumps_no_queue(delay, first):
     rig = Rig(lambda key: delay)
-    rig.one_pass("timed")
+    rig.queue.add("timed")
+    rig.workers.process(rig.queue.poll())
     rig.queue.add("waiting", urgent=False)
+    rig.clock.run_for(delay)
     assert rig.queue.poll() == first
 
 
 def test_a_stuck_worker_fails_the_health_check_and_holds_up_no_other_key():
     release, done, health = threading.Event(), [], Checks()
     rig = Rig(lambda key: (release.wait(60) and None) if key == "stuck" else done.append(key))
-    with rig.workers.running(2, health):
+    with rig.workers.running(health):
         rig.queue.add("stuck")
         rig.queue.add("other")
         eventually(lambda: done == ["other"])

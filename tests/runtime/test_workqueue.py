@@ -4,16 +4,17 @@ from collections import Counter
 import pytest
 from prometheus_client import CollectorRegistry
 
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.metrics import Metrics
+from negsync.runtime.scheduler import ThreadScheduler
 from negsync.runtime.workqueue import WorkQueue
-from tests.support.manual_clock import ManualClock
+from tests.support.stepped import SteppedClock
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def clock():
-    return ManualClock()
+    return SteppedClock()
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def registry():
 
 @pytest.fixture
 def queue(clock, registry):
-    return WorkQueue("test", clock, Metrics(registry), backoff_cap=10)
+    return WorkQueue("test", clock, clock, Metrics(registry), backoff_cap=10, workers=1000)
 
 
 def drain(queue):
@@ -68,7 +69,7 @@ def test_urgent_keys_that_keep_coming_do_not_starve_the_rest(queue):
 
 def shared_by(workers, clock, keys):
     """A key's first letter is its namespace."""
-    queue = WorkQueue("test", clock, Metrics(CollectorRegistry()), 10, lambda key: key[0], workers)
+    queue = WorkQueue("test", clock, clock, Metrics(CollectorRegistry()), 10, lambda key: key[0], workers)
     for key in keys.split():
         queue.add(key)
     return queue
@@ -78,30 +79,20 @@ def test_namespaces_take_turns(clock):
     assert drain(shared_by(100, clock, "a1 a2 a3 b1 b2 c1")) == ["a1", "b1", "c1", "a2", "b2", "a3"]
 
 
-def test_the_last_worker_is_kept_for_another_namespace(clock):
-    queue = shared_by(4, clock, "a1 a2 a3 a4 a5")
-    assert list(iter(queue.poll, None)) == ["a1", "a2", "a3"]
-    queue.add("b1")
-    queue.add("c1")
-    assert list(iter(queue.poll, None)) == ["b1"]
-
-
-@pytest.mark.parametrize(("rest", "handed_out"), [(0, ["a1"]), (61, ["a1", "b2"])])
-def test_a_namespace_that_was_slow_lately_does_not_get_the_last_worker(clock, rest, handed_out):
-    queue = shared_by(2, clock, "b1")
-    queue.poll()
-    clock.sleep(30)
-    queue.done("b1")
-    clock.sleep(rest)
-    queue.add("a1")
-    queue.add("b2")
-    assert list(iter(queue.poll, None)) == handed_out
+def test_namespaces_that_hang_leave_workers_for_another(clock):
+    queue = shared_by(8, clock, "")
+    held = []
+    for namespace in "abcde":
+        for number in range(9):
+            queue.add(f"{namespace}{number}")
+        held.append(len(list(iter(queue.poll, None))))
+    assert held == [3, 2, 1, 1, 1]
 
 
 def test_a_single_worker_serves_a_slow_namespace_too(clock):
     queue = shared_by(1, clock, "a1 a2")
     queue.poll()
-    clock.sleep(30)
+    clock.run_for(30)
     queue.done("a1")
     assert drain(queue) == ["a2"]
 
@@ -119,19 +110,18 @@ def test_a_held_key_keeps_the_highest_urgency_that_it_was_given(queue):
 def test_of_several_delays_the_earliest_stands_and_fires_once(queue, clock):
     for delay in (5, 2, 9):
         queue.add_after("a", delay)
-    clock.sleep(1.5)
+    clock.run_for(1.5)
     assert drain(queue) == []
-    clock.sleep(0.5)
+    clock.run_for(0.5)
     assert drain(queue) == ["a"]
-    clock.sleep(60)
+    clock.run_for(60)
     assert drain(queue) == []
 
 
 def test_backoff_is_per_key_doubles_to_the_cap_and_starts_over(queue, clock):
     def wait_of(key):
         queue.retry(key)
-        wait = queue.next_due() - clock.now()
-        clock.sleep(wait)
+        wait = clock.run_next()
         assert drain(queue) == [key]
         return wait
 
@@ -142,7 +132,9 @@ def test_backoff_is_per_key_doubles_to_the_cap_and_starts_over(queue, clock):
 
 
 def test_real_backoff_has_jitter_and_stays_under_the_cap_for_ever():
-    waits = {Clock().backoff(failures, cap=10) for failures in range(7, 5000)}
+    clock = Clock()
+    clock.now = lambda: 0.0
+    waits = {Backoff(failures).failed(clock, 10).left(clock) for failures in range(7, 5000)}
     assert len(waits) > 1
     assert 8 <= min(waits) <= max(waits) <= 10
 
@@ -166,15 +158,16 @@ def test_its_metrics_show_depth_and_the_work_in_hand(queue, clock, registry):
 
     for key in "abca":
         queue.add(key)
-    clock.sleep(2)
+    clock.run_for(2)
     queue.poll()
-    clock.sleep(3)
+    clock.run_for(3)
     assert (value("adds_total"), value("depth")) == (3, 2)
     assert (value("queue_duration_seconds_sum"), value("longest_running_processor_seconds")) == (2, 3)
 
 
 def test_with_many_threads_no_key_is_held_twice_and_no_add_is_lost(registry):
-    queue = WorkQueue("test", Clock(), Metrics(registry), backoff_cap=1)
+    scheduler = ThreadScheduler(Clock())
+    queue = WorkQueue("test", scheduler, Clock(), Metrics(registry), backoff_cap=1, workers=18)
     added, seen, overlaps = Counter(), Counter(), []
     locks = [threading.Lock() for _ in range(3)]
 
@@ -197,6 +190,7 @@ def test_with_many_threads_no_key_is_held_twice_and_no_add_is_lost(registry):
         Clock().sleep(0)
     eventually(lambda: seen == added)
     queue.close()
+    scheduler.stop()
     eventually(lambda: not any(thread.is_alive() for thread in threads))
     assert overlaps == []
 
@@ -207,9 +201,9 @@ def test_a_delay_lapses_when_the_key_is_handed_out_but_one_set_meanwhile_stands(
     assert queue.poll() == "a"
     queue.add_after("a", 20)
     queue.done("a")
-    clock.sleep(15)
+    clock.run_for(15)
     assert queue.poll() is None
-    clock.sleep(5)
+    clock.run_for(5)
     assert queue.poll() == "a"
 
 
@@ -218,5 +212,5 @@ def test_delays_that_have_lapsed_do_not_pile_up(queue, clock):
         queue.add_after("a", 900)
         queue.add("a")
         queue.done(queue.poll())
-        clock.sleep(0.01)
-    assert len(queue._timers) < 200
+        clock.run_for(0.01)
+    assert len(clock.jobs) == 1

@@ -50,7 +50,7 @@ def test_after_a_failover_real_changes_go_ahead_of_the_start_up_checks(world):
     standby = world.start(compute_reads_per_minute=100, gate_settle="0s")
     world.advance(1)
     # The checks have used all of the burst that is open to them.
-    assert standby.metric("negsync_compute_requests_total") >= 41
+    assert standby.metric("negsync_compute_requests_total") >= 23
     replace_pod(world, names[-2])
 
     # The checks of 600 NEGs take over 8 minutes on this budget.

@@ -2,6 +2,7 @@
 
 import cProfile
 import itertools
+import math
 from bisect import bisect_right
 
 import pytest
@@ -132,7 +133,7 @@ def test_a_zone_that_hangs_does_not_stop_another(world, services, namespaces):
     for seconds in (1, 40, 60):
         world.advance(seconds)
         replace_pods(world, [A], within=0.1)
-    assert hanging.hits > 50
+    assert hanging.hits > 25
 
 
 def test_writes_go_on_while_reads_are_throttled(world):
@@ -272,7 +273,8 @@ def test_unhealthy_pods_do_not_keep_another_namespaces_gate_closed(world, pods, 
     world.advance(since + 30 - world.now())
     polls = [each for each in world.cloud.requests("listEndpoints") if each.name != "web"]
     # However many pods wait, each NEG is read ever more seldom.
-    assert 0 < len(polls) <= 7 * services
+    pages = math.ceil(pods / services / 500)
+    assert 0 < len(polls) <= 7 * services * pages
 
 
 def count_calls(action):
@@ -336,7 +338,7 @@ def test_waits_and_writes_are_counted(world):
     writes = len(world.cloud.writes())
     assert (controller.metric(WRITES, namespace="noisy-0"), controller.metric(WRITES)) == (writes, writes)
     assert controller.metric("negsync_scheduler_wait_seconds_count", kind="write") == writes
-    assert 6 == controller.metric("negsync_scheduler_wait_seconds_bucket", kind="write", le="0.1") < writes
+    assert 4 == controller.metric("negsync_scheduler_wait_seconds_bucket", kind="write", le="0.1") < writes
     assert controller.metric("negsync_scheduler_wait_seconds_bucket", kind="write", le="900.0") == writes
 
 

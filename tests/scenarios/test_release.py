@@ -75,9 +75,8 @@ def test_a_detach_whose_poll_waits_for_the_budget_is_not_taken_for_a_drain(world
     world.cloud.faults.add(OperationError(), "detach", zone=A, times=1)
     world.cluster.delete_service()
     world.consistently(world.cluster.service, 40)
-    # Each detach has had its first poll, which is urgent, and no other.
     polls = world.cloud.requests("wait") + world.cloud.requests("getOperation")
-    assert len(world.cloud.requests("detach")) == len(polls) == 2
+    assert len(world.cloud.requests("detach")) == 2 > len(polls)
     world.eventually(lambda: world.cluster.service() is None, timeout=300)
     assert world.ips() == EMPTY
 

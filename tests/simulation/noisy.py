@@ -25,7 +25,12 @@ _TROUBLE_LASTS = 70.0
 def first_come_first_served():
     """Breaks fairness on purpose: the calls of all namespaces take the turns of one Service."""
     path = Task.path.fget
-    return patch.object(Task, "path", property(lambda task: ("", path(task)[1], EVERYONE, path(task)[3])))
+
+    def shared(task):
+        priority, _, group, _, item = path(task)
+        return priority, "", group, EVERYONE, item
+
+    return patch.object(Task, "path", property(shared))
 
 
 class NoisyHistory:

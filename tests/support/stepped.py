@@ -21,7 +21,7 @@ class SteppedClock(Clock):
     def __init__(self):
         self.time = 1000.0
         self._wall_offset = time.time() - self.time
-        self._jobs = []
+        self.jobs = []
         self._order = itertools.count()
 
     def now(self):
@@ -40,15 +40,22 @@ class SteppedClock(Clock):
         self.later(0, job)
 
     def later(self, delay, job):
-        heapq.heappush(self._jobs, (self.time + delay, next(self._order), job))
+        heapq.heappush(self.jobs, (self.time + delay, next(self._order), job))
 
     def run_for(self, seconds):
         end = self.time + seconds
-        while self._jobs and self._jobs[0][0] <= end:
-            due, _, job = heapq.heappop(self._jobs)
+        while self.jobs and self.jobs[0][0] <= end:
+            due, _, job = heapq.heappop(self.jobs)
             self.time = max(self.time, due)
             job()
         self.time = max(self.time, end)
+
+    def run_next(self):
+        """Runs the next job, and returns how long that took to come. None if there is no job."""
+        if not self.jobs:
+            return None
+        self.run_for(seconds := self.jobs[0][0] - self.time)
+        return seconds
 
 
 def new_metrics():

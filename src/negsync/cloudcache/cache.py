@@ -46,7 +46,7 @@ from negsync.plan.observed import (
     ResourceState,
 )
 from negsync.plan.result import Plan, Step
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
 
@@ -419,16 +419,16 @@ class CloudCache:
         )
 
     def _failed(self, state: S, verb: Verb, error: CloudError) -> S:
-        count = state.failures[verb].count + 1 if verb in state.failures else 1
+        count = state.failures[verb].count if verb in state.failures else 0
         lasting = error.fault in (Fault.DENIED, Fault.QUOTA, Fault.IN_USE) or (
             # The network is missing, or a backend does not suit its backend service.
             error.fault in (Fault.INVALID, Fault.NOT_FOUND) and verb in (Verb.CREATE, Verb.PATCH)
         )
         cap = self.config.settings.reconcile_requeue_delay_seconds
-        delay = self._clock.jitter(SLOW_RETRY) if lasting else self._clock.backoff(count, cap)
+        backoff = Backoff(count).failed(self._clock, *((SLOW_RETRY, SLOW_RETRY) if lasting else (cap,)))
         report = log.debug if error.fault in (Fault.IN_USE, Fault.BUSY, Fault.CONFLICT) else log.warning
         report("A Compute call failed", verb=str(verb), resource=str(state.ref), error=str(error))
-        failure = Failure(error, count, lasting, self._clock.now() + delay)
+        failure = Failure(error, backoff.failures, lasting, backoff.until)
         return replace(state, failures={**state.failures, verb: failure})
 
     def _drifted(self, state: NegState, kind: str) -> NegState:

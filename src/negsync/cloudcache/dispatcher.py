@@ -3,41 +3,35 @@
 Tasks wait here, and not on a thread, until the rate limit has room and their slots are free. So a task that
 is still waiting can be replaced by a newer or more urgent one.
 
-Reads and writes each have a queue for urgent tasks and one for background tasks, and the polls for
-health have their own. The queues take turns, as far as the rate limiter lets each. Within a queue the
-namespaces take turns, and within a namespace its Services do. A task that has no slot, or that Google's
-throttling holds back, is passed over.
+Reads and writes have a fair queue each, and share nothing, so a shortage of reads holds up no write. A task
+that has no slot, or that Google's throttling holds back, is passed over.
 """
 
 import threading
-from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from negsync.cloudcache.slots import Slots
 from negsync.compute.api import Compute
 from negsync.compute.rate_limiter import CallKind
 from negsync.model.objects import Key
 from negsync.runtime.clock import Clock
-from negsync.runtime.fair_queue import FairQueue, Path
+from negsync.runtime.fair_queue import FairQueue, Path, Priority
 from negsync.runtime.metrics import Metrics
-from negsync.runtime.scheduler import Scheduler
+from negsync.runtime.scheduler import Scheduler, Timers
+from negsync.runtime.slots import Slots
 
 # The work of a task. Each call that it makes on this client waits for the task's turn.
 Work = Callable[[Compute], object]
 # Stands in for a Service in work that is done for all of them.
 EVERYONE = Key("", "")
 
+_KINDS: tuple[CallKind, ...] = ("write", "read")
 # The rate limit counts a call from when it is let through, so the call has to follow promptly.
 _TURN_LASTS = 0.4
-
-
-class _QueueId(NamedTuple):
-    kind: CallKind
-    urgent: bool
-    poll: bool
+# Reads count as scarce for a while after the rate limit has held one up for this long.
+_LONG_WAIT, _SHORTAGE_LASTS = 5.0, 30.0
 
 
 @dataclass(eq=False, slots=True)
@@ -48,55 +42,82 @@ class Task:
     service: Key
     scope: str
     kind: CallKind
-    urgent: bool
+    priority: Priority
     # Called, with the dispatcher's lock held, when the turn comes. None means that the task is out of date.
     begin: Callable[[], Work | None]
-    # The slots that the task holds while it works, and others that must have room for `begin` to take.
-    threads: tuple[Slots, ...] = ()
+    # The threads of which the task takes one, and other slots that must have room for `begin` to take.
+    threads: Slots | None
     needs: tuple[Slots, ...] = ()
     # The path of the resource that the task writes to, because Google may throttle that one alone.
     resource: str = ""
-    poll: bool = False
     key: Hashable = None
     queued_at: float = 0.0
 
     @property
-    def queue(self) -> _QueueId:
-        return _QueueId(self.kind, self.urgent, self.poll)
+    def holder(self) -> Path:
+        return holder_of(self.service, self.scope)
 
     @property
     def path(self) -> Path:
-        return (
-            self.service.namespace,
-            (self.scope, self.threads + self.needs),
-            self.service,
-            (self.key, self.id),
-        )
+        slots = (*filter(None, [self.threads]), *self.needs)
+        return (self.priority, self.service.namespace, (self.scope, slots), self.service, (self.key, self.id))
+
+
+class Threads:
+    """The scheduler's threads, in pools. Calls that take long for different reasons have different pools."""
+
+    def __init__(self, zones: int) -> None:
+        # The more zones there are, the less each one gets, so that all the others can hang at once.
+        per_zone = max(1, zones - 1)
+        self.reads = Slots(12, per_zone, 1)
+        self.background_reads = Slots(6, per_zone, 1)
+        self.writes = Slots(16, per_zone, 1)
+        self.creates = Slots(6, per_zone, 1)
+        # A delete waits for a read first.
+        self.deletes = Slots(4, per_zone, 1)
+        # An operation that gets no long poll is read instead, so these need keep little free.
+        self.long_polls = Slots(16, 1 / 4, 1 / 2)
+        self.drain_polls = Slots(4, 1 / 4, 1 / 2)
+
+
+def holder_of(service: Key, scope: str) -> Path:
+    return (scope, *service)
 
 
 class Dispatcher:
-    def __init__(self, compute: Compute, scheduler: Scheduler, clock: Clock, metrics: Metrics) -> None:
+    def __init__(
+        self, compute: Compute, threads: Threads, scheduler: Scheduler, clock: Clock, metrics: Metrics
+    ) -> None:
+        self.threads = threads
         self._compute = compute
         self._limiter = compute.limiter
         self._metrics = metrics
         self._scheduler = scheduler
         self._clock = clock
         self._lock = threading.RLock()
-        # The queue whose turn is next comes first.
-        self._queues = OrderedDict[_QueueId, FairQueue[Task]]()
-        # Queues in which no task could start are not searched again until a slot is free or a pause ends.
-        self._blocked: set[_QueueId] = set()
+        self._queues = {kind: FairQueue[Task](clock, grouping_level=2) for kind in _KINDS}
+        # A queue in which no task could start is not searched again until a slot is free or a wait ends.
+        self._blocked: set[CallKind] = set()
+        self._timers = Timers[CallKind](scheduler, clock, self._dispatch)
         self._waiting: dict[Hashable, dict[Hashable, Task]] = {}
         self._running = 0
-        self._timer_at: float | None = None
-        # The threads for reads and writes. Long polls have their own, as they can take minutes.
-        self.readers, self.writers, self.long_polls = Slots(16), Slots(24), Slots(32)
-        self._waited = {kind: metrics.scheduler_wait.labels(kind) for kind in ("read", "write")}
+        self._short_until = 0.0
+        self._waited = {kind: metrics.scheduler_wait.labels(kind) for kind in _KINDS}
 
     @property
     def idle(self) -> bool:
         with self._lock:
             return not self._waiting and not self._running
+
+    @property
+    def short_of_reads(self) -> bool:
+        return self._clock.now() < self._short_until
+
+    def read(
+        self, id: Hashable, service: Key, scope: str, priority: Priority, begin: Callable[[], Work | None]
+    ) -> Task:
+        threads = self.threads.background_reads if priority.can_wait else self.threads.reads
+        return Task(id, service, scope, "read", priority, begin, threads)
 
     def submit(self, key: Hashable, tasks: Iterable[Task]) -> bool:
         """Replaces the tasks that wait under `key`. Returns whether all the new ones have started."""
@@ -105,74 +126,74 @@ class Dispatcher:
             for task in tasks:
                 old = before.get(task.id)
                 task.key = key
-                task.queued_at = old.queued_at if old and old.queue == task.queue else self._clock.now()
-                if task.queue not in self._queues:
-                    self._queues[task.queue] = FairQueue(self._clock, grouping_level=1)
-                self._queues[task.queue].put(task.path, task)
+                task.queued_at = old.queued_at if old and old.priority is task.priority else self._clock.now()
+                self._queues[task.kind].put(task.path, task)
                 waiting[task.id] = task
-                if task.queue in self._blocked and self._can_start(task):
-                    self._blocked.remove(task.queue)
             # The old tasks go only now, so that a Service whose plan keeps changing does not lose its turn.
             for old in before.values():
-                new = waiting.get(old.id)
-                if new is None or (new.queue, new.path) != (old.queue, old.path):
-                    self._queues[old.queue].remove(old.path)
+                if old.id not in waiting or waiting[old.id].path != old.path:
+                    self._queues[old.kind].remove(old.path)
             if waiting:
                 self._waiting[key] = waiting
-                self._dispatch()
+            for kind in _KINDS:
+                added = [task for task in waiting.values() if task.kind == kind]
+                if added and (kind not in self._blocked or any(map(self._can_start, added))):
+                    self._dispatch(kind)
             return key not in self._waiting
 
-    def submit_read(self, key: Hashable, service: Key, scope: str, work: Work) -> bool:
-        return self.submit(key, [Task(None, service, scope, "read", True, lambda: work, (self.readers,))])
+    def is_waiting(self, key: Hashable) -> bool:
+        return key in self._waiting
 
     def cancel(self, key: Hashable) -> bool:
         """Returns whether any task was still waiting under `key`."""
         with self._lock:
             return key in self._waiting and self.submit(key, ())
 
-    def give_back(self, slots: Sequence[Slots], service: Key, scope: str) -> None:
+    def take(self, slots: Sequence[Slots], holder: Path) -> None:
         with self._lock:
             for each in slots:
-                each.give_back(service, scope)
-            self._dispatch_all()
+                each.take(holder)
 
-    def _dispatch_all(self) -> None:
+    def give_back(self, slots: Sequence[Slots], holder: Path) -> None:
         with self._lock:
-            self._blocked.clear()
-            self._dispatch()
+            for each in slots:
+                each.give_back(holder)
+            for kind in _KINDS:
+                self._dispatch(kind)
 
-    def _dispatch(self) -> None:
-        ready = deque(each for each, queue in self._queues.items() if queue and each not in self._blocked)
-        while ready:
-            queue_id = ready.popleft()
-            queue = self._queues[queue_id]
-            if not queue or self._defers(self._limiter.delay(queue_id.kind, queue_id.urgent)):
-                continue
-            if task := queue.pop(partial(self._admits, queue_id)):
-                self._queues.move_to_end(queue_id)
-                ready.append(queue_id)
+    def _dispatch(self, kind: CallKind) -> None:
+        with self._lock:
+            queue = self._queues[kind]
+            while queue and (task := queue.pop(partial(self._admits, kind))):
                 self._start(task)
-            else:
-                self._blocked.add(queue_id)
+            (self._blocked.add if queue else self._blocked.discard)(kind)
 
-    def _admits(self, queue_id: _QueueId, path: Any) -> bool:
+    def _admits(self, kind: CallKind, path: Any) -> bool:
+        """The shorter paths spare a check of each task when a whole priority, zone or Service has to wait."""
         match path:
-            # This spares a check of each task when a whole namespace or zone has to wait.
-            case (namespace, (scope, slots)):
-                return _has_room(slots, Key(namespace, "*"), scope) and not self._is_paused(queue_id, scope)
-            case (_, (scope, slots), service):
-                return _has_room(slots, service, scope)
-            case (_, _, _, (key, task_id)):
-                task = self._waiting[key][task_id]
-                return not self._is_paused(queue_id, task.resource or task.scope)
+            case (priority,):
+                # A background task whose turn is overdue may use the part of the burst that is kept from it.
+                urgent = not priority.can_wait or self._queues[kind].is_overdue(priority)
+                return not self._defers(kind, self._limiter.delay(kind, urgent))
+            case (_, namespace, (scope, slots)):
+                has_room = all(each.has_room((scope, namespace)) for each in slots)
+                return has_room and not self._defers(kind, self._limiter.pause(kind, scope))
+            case (_, _, (scope, slots), service):
+                return all(each.has_room(holder_of(service, scope)) for each in slots)
+            case (_, _, _, _, (key, task_id)):
+                resource = self._waiting[key][task_id].resource
+                return not (resource and self._defers(kind, self._limiter.pause(kind, resource)))
         return True
 
     def _can_start(self, task: Task) -> bool:
-        has_room = _has_room(task.threads + task.needs, task.service, task.scope)
-        return has_room and not self._is_paused(task.queue, task.resource or task.scope)
+        path = task.path
+        return all(self._admits(task.kind, path[:depth]) for depth in range(1, len(path) + 1))
 
-    def _is_paused(self, queue_id: _QueueId, path: str) -> bool:
-        return self._defers(self._limiter.pause(queue_id.kind, path, queue_id.urgent))
+    def _defers(self, kind: CallKind, delay: float) -> bool:
+        """Whether there is a delay. If so, the queue is looked at again when it is over."""
+        if delay:
+            self._timers.set(kind, delay + 0.001)
+        return delay > 0
 
     def _start(self, task: Task) -> None:
         del self._waiting[task.key][task.id]
@@ -180,21 +201,26 @@ class Dispatcher:
             del self._waiting[task.key]
         if (work := task.begin()) is None:
             return
-        self._limiter.take(task.kind, task.resource or task.scope, task.urgent)
-        # Background tasks wait for minutes by design, and would set off the alert on this.
-        if task.urgent:
-            self._waited[task.kind].observe(self._clock.now() - task.queued_at)
-        if task.kind == "write":
-            self._metrics.namespace_writes.labels(task.service.namespace).inc()
-        if not task.threads:
+        self._limiter.take(task.kind, task.resource or task.scope)
+        self._note_start(task)
+        if task.threads is None:
             work(self._compute)
             return
-        for slots in task.threads:
-            slots.take(task.service, task.scope)
+        task.threads.take(task.holder)
         self._running += 1
-        self._scheduler.spawn(partial(self._run, task, work, self._clock.now()))
+        self._scheduler.spawn(partial(self._run, task, task.threads, work, self._clock.now()))
 
-    def _run(self, task: Task, work: Work, started: float) -> None:
+    def _note_start(self, task: Task) -> None:
+        now = self._clock.now()
+        if task.kind == "write":
+            self._metrics.namespace_writes.labels(task.service.namespace).inc()
+        # Background tasks wait for minutes by design, and would set off the alert on this.
+        if not task.priority.can_wait:
+            self._waited[task.kind].observe(waited := now - task.queued_at)
+            if task.kind == "read" and waited > _LONG_WAIT and self._limiter.delay("read", urgent=True):
+                self._short_until = now + _SHORTAGE_LASTS
+
+    def _run(self, task: Task, threads: Slots, work: Work, started: float) -> None:
         first = [task.kind]
 
         def wait_for_turn(kind: CallKind, path: str) -> None:
@@ -208,31 +234,12 @@ class Dispatcher:
         finally:
             with self._lock:
                 self._running -= 1
-                self.give_back(task.threads, task.service, task.scope)
+                self.give_back([threads], task.holder)
 
     def _wait_for_turn(self, task: Task, kind: CallKind, path: str) -> None:
         """A further page, a retry or a second write queues like any other call. It already has a thread."""
         turn: list[object] = []
-        again = replace(task, kind=kind, urgent=True, begin=lambda: turn.append, threads=(), needs=())
-        self.submit(task, [again])
+        self.submit(task, [replace(task, kind=kind, begin=lambda: turn.append, threads=None, needs=())])
         while not turn:
             self._clock.sleep(max(0.01, self._limiter.pause(kind, path) or self._limiter.delay(kind, True)))
-            self._dispatch_all()
-
-    def _defers(self, delay: float) -> bool:
-        """Whether there is a delay. If so, the queues are looked at again when it is over."""
-
-        def fire() -> None:
-            with self._lock:
-                self._timer_at = None if self._timer_at == due else self._timer_at
-                self._dispatch_all()
-
-        due = self._clock.now() + delay
-        if delay and (self._timer_at is None or due < self._timer_at - 0.001):
-            self._timer_at = due
-            self._scheduler.later(delay + 0.001, fire)
-        return delay > 0
-
-
-def _has_room(slots: Iterable[Slots], service: Key, scope: str) -> bool:
-    return all(each.has_room(service, scope) for each in slots)
+            self._dispatch(kind)

@@ -9,8 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
-from negsync.cloudcache.slots import Slots
+from negsync.cloudcache.dispatcher import Dispatcher, Task, Threads, Work
 from negsync.cloudcache.writer import Origin, Writer
 from negsync.compute.api import Compute
 from negsync.compute.client import path_of, scope_of
@@ -35,12 +34,10 @@ class Executor:
         metrics: Metrics,
     ) -> None:
         """Writes are made only while `term` lasts."""
-        self.dispatcher = Dispatcher(compute, scheduler, clock, metrics)
+        self.dispatcher = Dispatcher(compute, Threads(len(cache.config.zones)), scheduler, clock, metrics)
         self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
         self._cache = cache
         self._metrics = metrics
-        # Routine reads are not in a hurry, so they leave most threads, and the CPU, to the rest.
-        self._routine_readers = Slots(8)
 
     def execute(self, origin: Origin, observed: ObservedState, plan: Plan, steps: Sequence[Step]) -> None:
         """`observed` is the snapshot behind the plan, and `steps` are those of its writes that may start."""
@@ -67,11 +64,9 @@ class Executor:
             begun = self._cache.read_started(seen)
             return partial(self._read, begun, read) if begun else None
 
-        threads = (self.dispatcher.readers, *([] if read.urgent else [self._routine_readers]))
-        task = Task(
-            ("read", seen.ref), origin.service, scope_of(seen.ref), "read", read.urgent, begin, threads
+        return self.dispatcher.read(
+            ("read", seen.ref), origin.service, scope_of(seen.ref), read.priority, begin
         )
-        return replace(task, poll=read.poll)
 
     def _read(self, begun: ResourceState, read: Read, compute: Compute) -> None:
         cache = self._cache

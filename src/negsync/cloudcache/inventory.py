@@ -12,7 +12,8 @@ from negsync.model.cloud import HYBRID
 from negsync.model.errors import CloudError, Fault
 from negsync.model.problems import Problem
 from negsync.plan.calls import cloud_problem
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
+from negsync.runtime.fair_queue import Priority
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Samples
 from negsync.runtime.scheduler import Scheduler
@@ -86,7 +87,7 @@ class Inventory:
 
     def _begin(self, zone: str) -> None:
         self._note_list(zone, None)
-        self._queue(zone)
+        self._queue(zone, Backoff())
 
     def _note_list(self, zone: str, error: CloudError | None) -> None:
         if zone == PROJECT:
@@ -109,11 +110,13 @@ class Inventory:
         if stalled != before:
             self._wake_all()
 
-    def _queue(self, zone: str, failures: int = 0) -> None:
+    def _queue(self, zone: str, backoff: Backoff) -> None:
         scope = f"zones/{zone}" if zone else "global"
-        self._dispatcher.submit_read((self, zone), EVERYONE, scope, partial(self._poll, zone, failures))
+        work = partial(self._poll, zone, backoff)
+        task = self._dispatcher.read(None, EVERYONE, scope, Priority.URGENT, lambda: work)
+        self._dispatcher.submit((self, zone), [task])
 
-    def _poll(self, zone: str, failures: int, compute: Compute) -> None:
+    def _poll(self, zone: str, backoff: Backoff, compute: Compute) -> None:
         settings, before, started = self._cache.config.settings, self._coverage_of(zone), self._clock.now()
         delay = settings.drift_period * (_PERIODS_PER_PROJECT_LIST if zone == PROJECT else 1)
         try:
@@ -123,14 +126,14 @@ class Inventory:
                 log.warning("NEGs could not be listed", zone=zone or "all", error=str(error))
                 if zone != PROJECT:
                     self._cache.zone_list_failed(zone, error)
-                failures += 1
                 cap = SLOW_RETRY if error.fault is Fault.DENIED else settings.reconcile_requeue_delay_seconds
-                delay = self._clock.backoff(failures, cap, first=1.0)
+                backoff = backoff.failed(self._clock, cap, first=1.0)
+                delay = backoff.left(self._clock)
             else:
-                failures, delay = 0, max(0.0, started + delay - self._clock.now())
+                backoff, delay = Backoff(), max(0.0, started + delay - self._clock.now())
         finally:
             if self._keep_polling(zone):
-                self._scheduler.later(delay, partial(self._queue, zone, failures))
+                self._scheduler.later(delay, partial(self._queue, zone, backoff))
         self._find_stalled()
         self._answered({zone}, news=self._coverage_of(zone) != before)
 

@@ -5,13 +5,13 @@ poll holds a thread, so when none is free the operation is read now and then ins
 not be read at all stays in flight until its effect shows on the resource, or until its timeout.
 """
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Task
-from negsync.cloudcache.slots import Slots
+from negsync.cloudcache.dispatcher import Dispatcher
 from negsync.compute.api import Compute
 from negsync.compute.client import Operation, scope_of
 from negsync.compute.errors import CredentialsError, UnconfirmedError
@@ -20,17 +20,16 @@ from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
 from negsync.plan.observed import LONG_AGO, NEVER
 from negsync.runtime.clock import Clock
+from negsync.runtime.fair_queue import Priority
 from negsync.runtime.logs import log
-from negsync.runtime.scheduler import Scheduler
+from negsync.runtime.scheduler import Scheduler, Timers
 
 # How long an operation waits for a long poll. Most have ended by then, so that one plain read is enough.
-_LONG_POLL_PATIENCE = 3.0
+# For a detach, that covers a typical drain.
+_USUAL_DURATION, _USUAL_DRAIN = 3.0, 35.0
 # The gap between polls grows with the operation's age, up to a cap. A detach may drain for an hour.
 _FIRST_GAP, _GAP_CAP, _DETACH_GAP_CAP = 0.25, 5.0, 30.0
 _DENIED_RETRY = 600.0
-# However little of the rate limit is left, a detach is polled this often.
-# It holds a slot until it is seen to end.
-_LONGEST_UNSEEN = 120.0
 
 
 @dataclass(eq=False)
@@ -39,14 +38,17 @@ class _Tracked:
     write: Write
     service: Key
     finish: Callable[[CloudError | None], None]
+    # Says whether the operation counts against the limit on operations in flight.
+    count: Callable[[bool], None]
     started: float
     unreadable: bool
-    polled_at: float = LONG_AGO
     # When the operation was last seen running, and whether a poll has failed since.
     seen_at: float = LONG_AGO
-    # Counts the polls that were queued, so that the timer of an earlier one does not cut a later one short.
-    polls: int = 0
     failing: bool = False
+    # Whether the poll that is queued is a long one.
+    long: bool = False
+    # Keeps a poll that starts and its timer that fires from acting at the same time.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class Operations:
@@ -55,18 +57,23 @@ class Operations:
         self._dispatcher = dispatcher
         self._scheduler = scheduler
         self._clock = clock
-        self._detach_polls = Slots(dispatcher.long_polls.size // 2)
+        self._timers = Timers[_Tracked](scheduler, clock, self._give_up)
         # By the type of the resource, because operations of zones and of backend services need
         # separate permissions.
         self._denied_until: dict[type, float] = {}
 
     def track(
-        self, operation: Operation, write: Write, service: Key, finish: Callable[[CloudError | None], None]
+        self,
+        operation: Operation,
+        write: Write,
+        service: Key,
+        finish: Callable[[CloudError | None], None],
+        count: Callable[[bool], None],
     ) -> None:
         """Calls `finish` once, with the operation's error or None."""
         now = self._clock.now()
         unreadable = now < self._denied_until.get(type(write.resource), 0.0)
-        tracked = _Tracked(operation, write, service, finish, now, unreadable)
+        tracked = _Tracked(operation, write, service, finish, count, now, unreadable)
         if operation.done:
             finish(operation.error)
         elif unreadable:
@@ -74,31 +81,39 @@ class Operations:
         else:
             self._queue_poll(tracked)
 
-    def _queue_poll(self, tracked: _Tracked, patience: float = _LONG_POLL_PATIENCE) -> None:
-        """Waits for a long poll for `patience` seconds. With no patience, it is a plain read."""
+    def _queue_poll(self, tracked: _Tracked, wait: float | None = None) -> None:
+        """If no thread is free for a long poll within `wait` seconds, the operation is read once instead."""
         dispatcher, detach = self._dispatcher, tracked.write.verb is Verb.DETACH
-        long = patience > 0 and not tracked.unreadable
-        threads = (dispatcher.long_polls, *[self._detach_polls] * detach) if long else (dispatcher.readers,)
-        # Only a detach's first poll is urgent, or many drains would use up the reads that attaches need.
-        urgent = not detach or self._clock.now() - tracked.polled_at >= _LONGEST_UNSEEN
-        work, scope = partial(self._poll, tracked, long), scope_of(tracked.write.resource)
-        task = Task(None, tracked.service, scope, "read", urgent, lambda: work, threads)
-        tracked.polls += 1
-        if not dispatcher.submit(tracked, [task]) and (long or not urgent):
-            self._scheduler.later(
-                patience if long else _LONGEST_UNSEEN, partial(self._give_up, tracked, tracked.polls)
-            )
+        wait = (_USUAL_DRAIN if detach else _USUAL_DURATION) if wait is None else wait
+        tracked.long = wait > 0 and not tracked.unreadable
+        # Little waits for a detach to end, and many drains would use up the reads that attaches need.
+        priority = Priority.LOW if detach else Priority.URGENT
+        work, scope = partial(self._poll, tracked, tracked.long), scope_of(tracked.write.resource)
+        task = dispatcher.read(None, tracked.service, scope, priority, lambda: work)
+        if tracked.long:
+            task.threads = dispatcher.threads.drain_polls if detach else dispatcher.threads.long_polls
+        with tracked.lock:
+            if not dispatcher.submit(tracked, [task]):
+                self._timers.set(tracked, wait if tracked.long else _USUAL_DURATION)
 
-    def _give_up(self, tracked: _Tracked, poll: int) -> None:
-        if poll == tracked.polls and self._dispatcher.cancel(tracked):
-            self._queue_poll(tracked, patience=0.0)
+    def _give_up(self, tracked: _Tracked) -> None:
+        with tracked.lock:
+            if not self._dispatcher.is_waiting(tracked):
+                return
+            if not tracked.long:
+                # It has probably ended, and a shortage of reads must not use up the slots that writes need.
+                tracked.count(False)
+            elif self._dispatcher.cancel(tracked):
+                self._queue_poll(tracked, wait=0.0)
 
     def _poll(self, tracked: _Tracked, long: bool, compute: Compute) -> None:
+        with tracked.lock:
+            self._timers.cancel(tracked)
         write, asked = tracked.write, self._clock.now()
         if long and not tracked.failing:
             self._cache.operation_seen(write, NEVER, asked - tracked.started)
         tracked.failing = not self._check(tracked, long, compute)
-        tracked.polled_at = now = self._clock.now()
+        now = self._clock.now()
         age, timeout, detach = now - tracked.started, self._timeout(write), write.verb is Verb.DETACH
         if tracked.operation.done:
             tracked.finish(tracked.operation.error)
@@ -110,11 +125,12 @@ class Operations:
         else:
             tracked.seen_at = tracked.seen_at if tracked.failing else now
             self._cache.operation_seen(write, tracked.seen_at, age)
+            tracked.count(not tracked.failing or age < _USUAL_DRAIN)
             gap = self._clock.jitter(min(max(_FIRST_GAP, age), _DETACH_GAP_CAP if detach else _GAP_CAP))
             if long or tracked.failing:
                 self._scheduler.later(max(0.0, asked + gap - now), partial(self._queue_poll, tracked))
             else:
-                self._queue_poll(tracked, patience=gap)
+                self._queue_poll(tracked, wait=gap)
 
     def _check(self, tracked: _Tracked, long: bool, compute: Compute) -> bool:
         """Updates `tracked.operation`, and returns whether the operation itself could be read."""

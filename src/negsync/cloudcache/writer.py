@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
+from negsync.cloudcache.dispatcher import Dispatcher, Task, Work, holder_of
 from negsync.cloudcache.operations import Operations
-from negsync.cloudcache.slots import Slots
 from negsync.compute.api import Compute, WithdrawnError
 from negsync.compute.client import scope_of
 from negsync.kube.lease import Term
@@ -21,14 +20,18 @@ from negsync.plan.endpoints.audit import audit_fields
 from negsync.plan.observed import ResourceState
 from negsync.plan.result import Plan, Step
 from negsync.runtime.clock import Clock
+from negsync.runtime.fair_queue import Priority
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler
+from negsync.runtime.slots import Slots
 
 # Google allows 500 operations at once in a region.
 # Detaches may drain for an hour, so they never get them all.
 MAX_IN_FLIGHT = 480
 MAX_DETACHES = 360
+# A zone, or a namespace in it, can have most of those, and a Service about half.
+_RESERVES = (1 / 24, 1 / 12, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,8 @@ class _Running:
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     audit: dict[str, Any] = field(default_factory=dict)
     intent_logged: bool = False
+    # Whether it holds its slots among the operations in flight.
+    counted: bool = True
 
 
 class Writer:
@@ -75,15 +80,18 @@ class Writer:
         self._clock = clock
         self._metrics = metrics
         self._operations = Operations(cache, dispatcher, scheduler, clock)
-        self.in_flight, self._detaches = Slots(MAX_IN_FLIGHT), Slots(MAX_DETACHES)
+        self.in_flight, self._detaches = Slots(MAX_IN_FLIGHT, *_RESERVES), Slots(MAX_DETACHES, *_RESERVES)
 
     def task(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        begin, threads = partial(self._begin, origin, plan, seen, steps), (self._dispatcher.writers,)
-        needs, scope = self._slots_for(steps[0].write), scope_of(seen.ref)
-        return Task(
-            ("write", seen.ref), origin.service, scope, "write", steps[0].urgent, begin, threads, needs
-        )
+        begin, first = partial(self._begin, origin, plan, seen, steps), steps[0]
+        pools = self._dispatcher.threads
+        threads = pools.creates if first.write.verb is Verb.CREATE else pools.writes
+        if any(step.write.verb is Verb.DELETE for step in steps):
+            threads = pools.deletes
+        priority = Priority.URGENT if first.urgent else Priority.BACKGROUND
+        needs, scope = self._slots_for(first.write), scope_of(seen.ref)
+        return Task(("write", seen.ref), origin.service, scope, "write", priority, begin, threads, needs)
 
     def _slots_for(self, write: Write) -> tuple[Slots, ...]:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
@@ -91,19 +99,18 @@ class Writer:
     def _begin(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Work | None:
         if not self._term.held():
             return None
-        holder, taken = (origin.service, scope_of(seen.ref)), []
+        holder, taken = holder_of(origin.service, scope_of(seen.ref)), []
         for step in steps:
             slots = self._slots_for(step.write)
-            if step.urgent == steps[0].urgent and all(each.has_room(*holder) for each in slots):
+            if step.urgent == steps[0].urgent and all(each.has_room(holder) for each in slots):
                 taken.append(step)
-                for each in slots:
-                    each.take(*holder)
+                self._dispatcher.take(slots, holder)
         if self._cache.writes_started(origin.subscriber, seen, taken, more=len(taken) < len(steps)):
             now = self._clock.now()
             writes = [_Running(origin, step.write, origin.since(step.write) or now, now) for step in taken]
             return partial(self._send_all, plan, writes)
         for each in (each for step in taken for each in self._slots_for(step.write)):
-            each.give_back(*holder)
+            each.give_back(holder)
         return None
 
     def _send_all(self, plan: Plan, writes: list[_Running], compute: Compute) -> None:
@@ -122,7 +129,9 @@ class Writer:
             else:
                 running.operation = operation.name
                 self._cache.write_accepted(write)
-                self._operations.track(operation, write, origin.service, finish)
+                self._operations.track(
+                    operation, write, origin.service, finish, partial(self._count, running)
+                )
 
     def _may_send(self, running: _Running) -> bool:
         """Logs the intent before the first attempt. The Lease is checked last, as logging can take time."""
@@ -148,10 +157,16 @@ class Writer:
             if running.intent_logged:
                 self._audit(running, Fault.UNAVAILABLE.value)
             self._cache.write_withdrawn(write, error.sent)
-        self._dispatcher.give_back(self._slots_for(write), origin.service, scope_of(write.resource))
+        self._count(running, False)
         if error is None:
             origin.succeeded(write)
             self._metrics.programming.labels(write.verb).observe(self._clock.now() - running.wanted_at)
+
+    def _count(self, running: _Running, in_flight: bool) -> None:
+        if in_flight != running.counted:
+            running.counted, write = in_flight, running.write
+            change = self._dispatcher.take if in_flight else self._dispatcher.give_back
+            change(self._slots_for(write), holder_of(running.origin.service, scope_of(write.resource)))
 
     def _audit(self, running: _Running, outcome: str) -> None:
         log.info(

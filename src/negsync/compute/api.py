@@ -23,7 +23,7 @@ from negsync.model.cloud import (
     Write,
 )
 from negsync.model.errors import CloudError, Fault
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.metrics import Metrics
 
 R = TypeVar("R")
@@ -225,7 +225,9 @@ class Compute:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_passing),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            wait=lambda state: self._clock.backoff(state.attempt_number, cap=1.0, first=0.1),
+            wait=lambda state: (
+                Backoff(state.attempt_number - 1).failed(self._clock, 1.0, 0.1).left(self._clock)
+            ),
             sleep=self._clock.sleep,
             reraise=True,
         )

@@ -1,10 +1,8 @@
 """Keeps calls within negsync's share of the project's rate quota.
 
-No more calls of a kind start in any 60 s than its limit. Most of the limit may be spent in one burst. The
-rest is paced evenly, so that there is always another turn soon for the dispatcher to give out.
-
-Background calls never get more than 70% of the limit. They start freely only while less than that is used
-in all, and otherwise now and then, so that they cannot starve.
+Each kind of call has a token bucket, so calls are paced evenly, and a quiet spell saves up a burst. What was
+saved up counts against the limit too, so no 60 s hold more calls than the limit. Background calls leave half
+of the burst to the others.
 
 When Google throttles a call, the calls of that kind to that region pause, or only those to that resource if
 Google says so. Then single calls probe until one gets through.
@@ -18,75 +16,46 @@ from typing import Literal
 
 from negsync.compute.errors import ResourceThrottledError
 from negsync.model.errors import CloudError, Fault
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.metrics import Metrics
 
 CallKind = Literal["read", "write"]
 
 # A little over a minute: calls do not take equally long to arrive.
 _WINDOW = 60.5
-# The paced part of a limit is this share, but two calls a second if half of the limit covers that.
-_PACED_SHARE, _FEWEST_PACED = 0.15, 120
-_MOST_BACKGROUND, _LEAST_BACKGROUND = 0.7, 0.02
-# Background calls leave the end of the burst to urgent ones.
-_BURST_FOR_BACKGROUND = 5 / 6
+_BURST_SHARE = 0.45
 _PROBE_GAP = 0.5
 
 
-class _Window:
-    """When the calls of the last minute started."""
-
-    def __init__(self) -> None:
-        self._started = deque[float]()
-
-    def add(self, now: float) -> None:
-        while self._started and self._started[0] + _WINDOW <= now:
-            self._started.popleft()
-        self._started.append(now)
-
-    def below_at(self, count: int) -> float:
-        """When it will hold fewer calls than that."""
-        return self._started[-count] + _WINDOW if len(self._started) >= count else -math.inf
-
-
-class _Allowance:
-    """The limit of one kind of call."""
-
+class _Bucket:
     def __init__(self, limit: int, now: float) -> None:
-        paced = min(limit // 2, max(int(limit * _PACED_SHARE), _FEWEST_PACED))
-        self._burst_size = limit - paced
-        self._most_background = int(limit * _MOST_BACKGROUND)
-        self._all, self._burst, self._background = _Window(), _Window(), _Window()
-        self._paced_gap = _WINDOW / paced
-        self._paced_at = now
-        self._background_gap = _WINDOW / (limit * _LEAST_BACKGROUND)
-        self._background_due = now + self._background_gap
+        self._limit = limit
+        self._size = limit * _BURST_SHARE
+        self._tokens, self._counted_at = self._size, now
+        # The highest counts of tokens in the last minute, each with its time. Later ones are lower.
+        self._peaks = deque[tuple[float, float]]()
 
     def free_at(self, urgent: bool) -> float:
-        burst = self._burst_size if urgent else int(self._burst_size * _BURST_FOR_BACKGROUND)
-        room_at = min(self._paced_at, self._burst.below_at(burst))
-        if urgent:
-            return room_at
-        overdue_at = max(self._background_due, self._background.below_at(self._most_background))
-        return max(room_at, min(self._all.below_at(self._most_background), overdue_at))
+        needed = 1 if urgent else 1 + self._size / 2
+        return self._counted_at + (needed - self._tokens) / self._rate()
 
-    def take(self, urgent: bool, now: float) -> None:
-        # A paced turn is lost if it is not used, so it is used first.
-        if self._paced_at <= now:
-            self._paced_at = now + self._paced_gap
-        else:
-            self._burst.add(now)
-        self._all.add(now)
-        if not urgent:
-            self._background.add(now)
-            self._background_due = now + self._background_gap
+    def take(self, now: float) -> None:
+        tokens = min(self._size, self._tokens + (now - self._counted_at) * self._rate())
+        while self._peaks and self._peaks[-1][1] <= tokens:
+            self._peaks.pop()
+        self._peaks.append((now, tokens))
+        while self._peaks[0][0] < now - _WINDOW:
+            self._peaks.popleft()
+        self._tokens, self._counted_at = tokens - 1, now
+
+    def _rate(self) -> float:
+        """The tokens that a minute began with, plus those that are added in it, must fit the limit."""
+        return (self._limit - (self._peaks[0][1] if self._peaks else self._size)) / _WINDOW
 
 
 @dataclass
 class _Pause:
-    # Throttled calls in a row.
-    strikes: int
-    until: float
+    backoff: Backoff
     next_probe: float = -math.inf
 
 
@@ -94,7 +63,7 @@ class RateLimiter:
     """A `path` is what a call goes to, below the project: a zone, a region, or a resource in one."""
 
     def __init__(self, reads: int, writes: int, pause_cap: float, clock: Clock, metrics: Metrics) -> None:
-        self._allowances = {"read": _Allowance(reads, clock.now()), "write": _Allowance(writes, clock.now())}
+        self._buckets = {"read": _Bucket(reads, clock.now()), "write": _Bucket(writes, clock.now())}
         self._pause_cap = pause_cap
         self._clock = clock
         self._metrics = metrics
@@ -107,19 +76,19 @@ class RateLimiter:
     def delay(self, kind: CallKind, urgent: bool) -> float:
         """Seconds until the limit has room for such a call."""
         with self._lock:
-            return self._time_until(self._allowances[kind].free_at(urgent), kind, "budget", urgent)
+            return self._time_until(self._buckets[kind].free_at(urgent), kind, "budget", urgent)
 
-    def pause(self, kind: CallKind, path: str, urgent: bool = True) -> float:
+    def pause(self, kind: CallKind, path: str) -> float:
         """Seconds until Google's throttling lets such a call start."""
         with self._lock:
-            ends = [max(each.until, each.next_probe) for each in self._pauses_of(kind, path).values()]
-            return self._time_until(max(ends), kind, "cloud", urgent) if ends else 0.0
+            ends = [max(each.backoff.until, each.next_probe) for each in self._pauses_of(kind, path).values()]
+            return self._time_until(max(ends), kind, "cloud", True) if ends else 0.0
 
-    def take(self, kind: CallKind, path: str, urgent: bool) -> None:
+    def take(self, kind: CallKind, path: str) -> None:
         """Counts a call for which `delay` and `pause` have just returned 0."""
         with self._lock:
             now = self._clock.now()
-            self._allowances[kind].take(urgent, now)
+            self._buckets[kind].take(now)
             for pause in self._pauses_of(kind, path).values():
                 pause.next_probe = now + _PROBE_GAP
 
@@ -127,8 +96,8 @@ class RateLimiter:
         """Waits until a call may start, and counts it."""
         while True:
             with self._lock:
-                if not (delay := self.pause(kind, path, urgent) or self.delay(kind, urgent)):
-                    return self.take(kind, path, urgent)
+                if not (delay := self.pause(kind, path) or self.delay(kind, urgent)):
+                    return self.take(kind, path)
             self._clock.sleep(delay + 0.001)
 
     def note(self, kind: CallKind, path: str, error: CloudError | None) -> None:
@@ -137,17 +106,18 @@ class RateLimiter:
             now = self._clock.now()
             # Replies to calls that were under way when a pause began say nothing new.
             pauses = self._pauses_of(kind, path).items()
-            ended = {key: self._pauses.pop(key) for key, pause in pauses if pause.until <= now}
+            ended = {key: self._pauses.pop(key) for key, pause in pauses if pause.backoff.until <= now}
             if error is None or error.fault is not Fault.THROTTLED:
                 return
             key = (kind, path if isinstance(error, ResourceThrottledError) else _region_of(path))
-            strikes = ended[key].strikes + 1 if key in ended else 1
-            until = now + self._clock.backoff(strikes, self._pause_cap, first=1.0)
+            backoff = (ended[key].backoff if key in ended else Backoff()).failed(
+                self._clock, self._pause_cap, 1.0
+            )
             # A resource may never be called again, and then no reply would end its pause.
             self._pauses = {
-                each: pause for each, pause in self._pauses.items() if pause.until > now - _WINDOW
+                each: pause for each, pause in self._pauses.items() if pause.backoff.until > now - _WINDOW
             }
-            self._pauses.setdefault(key, _Pause(strikes, until))
+            self._pauses.setdefault(key, _Pause(backoff))
 
     def _pauses_of(self, kind: CallKind, path: str) -> dict[tuple[CallKind, str], _Pause]:
         keys = ((kind, _region_of(path)), (kind, path)) if self._pauses else ()

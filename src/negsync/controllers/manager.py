@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
@@ -15,6 +16,7 @@ from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.advisor import Advisor
 from negsync.controllers.service.gauges import export_services
+from negsync.controllers.service.patcher import Patcher
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.controllers.service.reporter import Reporter
 from negsync.controllers.service.triggers import Triggers
@@ -28,9 +30,11 @@ from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler, repeat
 from negsync.runtime.workers import Workers
-from negsync.runtime.workqueue import WorkQueue
+from negsync.runtime.workqueue import K, WorkQueue
 
 _SERIES_SWEEP = 600.0
+_SHORTAGE_CHECK = 2.0
+_PATCH_WORKERS = 8
 # The pods that reach their gates within this time share one plan of their Service.
 _GATHER_WAITS = 0.1
 
@@ -52,14 +56,17 @@ class Manager:
         clock: Clock,
         metrics: Metrics,
     ) -> None:
-        settings, backoff_cap = config.settings, config.settings.reconcile_requeue_delay_seconds
-        services, pods, advice = (
-            WorkQueue[Key](name, clock, metrics, backoff_cap, lambda key: key.namespace, settings.workers)
-            for name in ("service", "gate", "advice")
-        )
-        orphans = WorkQueue[Orphan](
-            "orphan", clock, metrics, backoff_cap, lambda each: each.owner.namespace, 1
-        )
+        settings = config.settings
+
+        def work_queue(name: str, workers: int, namespace_of: Callable[[K], str]) -> WorkQueue[K]:
+            cap = settings.reconcile_requeue_delay_seconds
+            return WorkQueue(name, scheduler, clock, metrics, cap, namespace_of, workers)
+
+        services: WorkQueue[Key] = work_queue("service", settings.workers, attrgetter("namespace"))
+        pods: WorkQueue[Key] = work_queue("gate", settings.workers, attrgetter("namespace"))
+        patching: WorkQueue[Key] = work_queue("patch", _PATCH_WORKERS, attrgetter("namespace"))
+        advice: WorkQueue[Key] = work_queue("advice", 1, attrgetter("namespace"))
+        orphans: WorkQueue[Orphan] = work_queue("orphan", 1, attrgetter("owner.namespace"))
 
         def wake(subscriber: Hashable, delay: float = 0.0) -> None:
             if isinstance(subscriber, Key) and delay > 0:
@@ -74,23 +81,29 @@ class Manager:
         inputs = Inputs(watcher, cache, clock)
         triggers = Triggers(inputs, services, clock)
         inventory = Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all)
-        reporter = Reporter(settings, patches, events, inventory.stalled, term, scheduler, clock)
+        patcher = Patcher(patching, services.add, term)
+        reporter = Reporter(settings, patches, patcher, events, inventory.stalled, scheduler, clock)
         waits = Waits(partial(services.add_after, delay=_GATHER_WAITS), pods.add)
         reconciler = Reconciler(inputs, triggers, executor, reporter, waits, clock)
         collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
-        # Each controller's workers, with how many threads they get.
-        self.workers: list[tuple[Workers[Any], int]] = [
-            (Workers(services, reconciler.reconcile, clock, metrics), settings.workers),
-            (Workers(orphans, collector.reconcile, clock, metrics), 1),
+        self.workers: list[Workers[Any]] = [
+            Workers(services, reconciler.reconcile, clock, metrics),
+            Workers(patching, patcher.run, clock, metrics),
+            Workers(orphans, collector.reconcile, clock, metrics),
         ]
         self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
         if not settings.dry_run:
             advisor = Advisor(config, watcher, advice, events, has_opted_out)
-            self.workers.append((Workers(advice, advisor.reconcile, clock, metrics), 1))
+            self.workers.append(Workers(advice, advisor.reconcile, clock, metrics))
             self._stops += advisor.stops
         if settings.readiness_gates and not settings.dry_run:
             gates = Gates(config, watcher, waits, pods, patches, term, clock, metrics)
-            self.workers.append((gates.workers, settings.workers))
+            self.workers.append(gates.workers)
+            repeat(
+                scheduler,
+                lambda: _SHORTAGE_CHECK,
+                lambda: gates.note_shortage(executor.dispatcher.short_of_reads),
+            )
             self._stops.append(gates.stop)
 
         self._metrics = metrics

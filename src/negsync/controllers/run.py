@@ -87,7 +87,7 @@ def run(
                 config,
                 watcher,
                 compute,
-                # A worker that waited for one Service's patch would hold up the endpoints of others.
+                # A worker that waited out one Service's Retry-After would hold up the patches of others.
                 Patches(kube.without_waiting()),
                 events,
                 list_services,
@@ -98,8 +98,8 @@ def run(
                 metrics,
             )
             stack.callback(manager.stop)
-            for workers, count in manager.workers:
-                stack.enter_context(workers.running(count, process.health))
+            for workers in manager.workers:
+                stack.enter_context(workers.running(process.health))
             yield
 
     with supervised(watcher, informers, process), server(config, watcher, kube, process):

@@ -18,7 +18,7 @@ from negsync.kube.client import KubeClient
 from negsync.kube.resources import Kind
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.logs import log
 from negsync.runtime.store import Store, T
 
@@ -73,7 +73,7 @@ class Informer(Generic[T]):
         self._timeout = math.ceil(timeout)
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
-        self._failures = 0
+        self._backoff = Backoff()
         self._last_step = self._last_answer = clock.now()
         self._thread = threading.Thread(target=self._run, name=f"{kind.plural} informer", daemon=True)
 
@@ -131,9 +131,9 @@ class Informer(Generic[T]):
                 self._pause()
 
     def _pause(self) -> None:
-        self._failures += 1
+        self._backoff = self._backoff.failed(self._clock, _BACKOFF_CAP)
         self._last_step = self._clock.now()
-        self._stopped.wait(self._clock.backoff(self._failures, _BACKOFF_CAP))
+        self._stopped.wait(self._backoff.left(self._clock))
 
     def _watch(self, version: str) -> str:
         query: dict[str, str | int] = {
@@ -158,7 +158,7 @@ class Informer(Generic[T]):
             response.close()
             lasted = self._clock.now() - opened >= min(self._timeout / 2, 5)
             if lasted:
-                self._failures = 0
+                self._backoff = Backoff()
         if not lasted:
             self._pause()
         return version

@@ -7,6 +7,7 @@ from enum import Enum, StrEnum, auto
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.status import Status
@@ -24,6 +25,7 @@ from negsync.model.cloud import (
 from negsync.model.problems import Notice, Problem
 from negsync.plan.endpoints.table import NegRows, Table
 from negsync.plan.observed import NEVER, NegState
+from negsync.runtime.fair_queue import Priority
 
 
 class Step(Struct, frozen=True):
@@ -43,6 +45,14 @@ class Read(Struct, frozen=True):
     expected: Set[Endpoint] = frozenset()
     # Only the NEG's health is wanted, so a late answer is no trouble for the Service.
     poll: bool = False
+    # Only readiness gates wait for it. They can wait, whereas a handover holds up a detach.
+    for_gates: bool = False
+
+    @property
+    def priority(self) -> Priority:
+        if not self.urgent:
+            return Priority.BACKGROUND
+        return Priority.NORMAL if self.for_gates else Priority.URGENT
 
 
 class Intent(Struct, frozen=True):
@@ -166,8 +176,9 @@ class Plan:
         reads: dict[Resource, Read] = {}
         for each in found[Read]:
             other = reads.get(each.resource, each)
-            urgent, poll = each.urgent or other.urgent, each.poll and other.poll
-            reads[each.resource] = Read(each.resource, urgent, each.expected or other.expected, poll)
+            first = min(each, other, key=lambda read: read.priority)
+            expected, poll = each.expected or other.expected, each.poll and other.poll
+            reads[each.resource] = replace(first, expected=expected, poll=poll)
         return cls(
             tuple(found[Step]),
             tuple(reads.values()),

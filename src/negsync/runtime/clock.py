@@ -1,7 +1,9 @@
-"""Time, passed in so that tests can move it."""
+"""Time, passed in so that tests can move it, and the backoff after failures."""
 
+import math
 import random
 import time
+from typing import NamedTuple
 
 
 class Clock:
@@ -20,6 +22,17 @@ class Clock:
         """Somewhat less than `seconds`, so that a cap stays a cap."""
         return seconds * random.uniform(0.8, 1.0)
 
-    def backoff(self, failures: int, cap: float, first: float = 0.25) -> float:
-        """How long to wait after so many failures in a row."""
-        return self.jitter(min(cap, first * 2.0 ** min(failures - 1, 30)))
+
+class Backoff(NamedTuple):
+    """How many times in a row something has failed, and when to try it again."""
+
+    failures: int = 0
+    until: float = -math.inf
+
+    def failed(self, clock: Clock, cap: float, first: float = 0.25) -> "Backoff":
+        """The wait doubles from `first` up to `cap`."""
+        seconds = clock.jitter(min(cap, first * 2.0 ** min(self.failures, 30)))
+        return Backoff(self.failures + 1, clock.now() + seconds)
+
+    def left(self, clock: Clock) -> float:
+        return max(0.0, self.until - clock.now())

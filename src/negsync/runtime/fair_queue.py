@@ -1,16 +1,18 @@
 """A queue that takes turns.
 
-Items are filed under a path, such as namespace, Service and item. At each level of the path, two turns in
-three go to the branch that has had the fewest turns lately, so a quiet branch goes ahead of any number of
-busy ones. The third goes round robin, so a busy branch is never shut out. It takes no lock of its own.
+Items are filed under a path, such as priority, namespace, Service and item. Higher priorities go first, but a
+lower one that keeps being passed over gets a turn. At each further level, two turns in three go to the branch
+that has had the fewest turns lately, so a quiet branch goes ahead of any number of busy ones. The third goes
+round robin, so a busy branch is never shut out. It takes no lock of its own.
 """
 
 import itertools
 import math
 from bisect import bisect_left, insort
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from negsync.runtime.clock import Clock
@@ -21,6 +23,19 @@ Path = tuple[Hashable, ...]
 _ROUND_ROBIN_EVERY = 3
 # After this many seconds, a turn counts half as much.
 _HALF_LIFE = 60.0
+
+
+class Priority(IntEnum):
+    """Each value is how often that priority may be passed over before it goes first."""
+
+    URGENT = 0
+    NORMAL = 2
+    LOW = 9
+    BACKGROUND = 10
+
+    @property
+    def can_wait(self) -> bool:
+        return self > Priority.NORMAL
 
 
 class _Rank(NamedTuple):
@@ -57,7 +72,8 @@ class FairQueue(Generic[T]):
         self._items: dict[Path, T] = {}
         self._root = _Branch(_Rank(0.0, 0, None))
         self._order = itertools.count()
-        self._turns = 0
+        self._turns = Counter[Hashable]()
+        self._passed_over = Counter[Priority]()
         # This outlasts a branch, because a busy one may be empty for a moment.
         self._faded_at: dict[Path, float] = {}
         self._swept_at = clock.now()
@@ -87,14 +103,22 @@ class FairQueue(Generic[T]):
 
     def pop(self, admits: Callable[[Path], bool] = lambda prefix: True) -> T | None:
         """The item whose turn it is. A branch that `admits` refuses is skipped, and keeps its turn."""
-        path = self._find(self._root, (), admits, (self._turns + 1) % _ROUND_ROBIN_EVERY == 0)
-        if path is None:
-            return None
-        self._count_turn(path)
-        return self.remove(path)
+        waiting = [each for each in Priority if each in self._root.below]
+        for priority in (*filter(self.is_overdue, reversed(waiting[1:])), *waiting):
+            round_robin = (self._turns[priority] + 1) % _ROUND_ROBIN_EVERY == 0
+            branch, prefix = self._root.below[priority], (priority,)
+            if admits(prefix) and (path := self._find(branch, prefix, admits, round_robin)):
+                self._passed_over.update(each for each in waiting if each > priority)
+                self._passed_over[priority] = 0
+                self._count_turn(path)
+                return self.remove(path)
+        return None
+
+    def is_overdue(self, priority: Priority) -> bool:
+        return self._passed_over[priority] >= priority
 
     def _count_turn(self, path: Path) -> None:
-        self._turns += 1
+        self._turns[path[0]] += 1
         now = self._clock.now()
         for depth, (parent, branch) in enumerate(self._along(path[:-1]), 1):
             turns = 1 + 2 ** ((branch.rank.faded_at - now) / _HALF_LIFE)

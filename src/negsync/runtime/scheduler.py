@@ -6,19 +6,22 @@ Jobs may run in any order. One that raises is logged and disturbs no other. Idle
 
 import heapq
 import itertools
+import math
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 
 Job = Callable[[], object]
+K = TypeVar("K", bound=Hashable)
 
 # The dispatcher keeps the jobs that call the cloud to fewer than this, so the others always find a thread.
-MAX_THREADS = 76
+MAX_THREADS = 68
 _IDLE_SECONDS = 60.0
 _THREAD_RETRY = 0.5
 
@@ -115,6 +118,48 @@ class ThreadScheduler:
                     self.spawn(heapq.heappop(self._timers)[2])
                 else:
                     self._changed.wait(delay)
+
+
+class Timers(Generic[K]):
+    """One timer for each key. Setting a timer again and again leaves only a few jobs in the scheduler."""
+
+    def __init__(self, scheduler: Scheduler, clock: Clock, fire: Callable[[K], object]) -> None:
+        self._scheduler = scheduler
+        self._clock = clock
+        self._fire = fire
+        self._lock = threading.Lock()
+        # When each timer is due, and when the scheduler has jobs for it. A job that is early adds another.
+        self._due: dict[K, float] = {}
+        self._jobs: dict[K, list[float]] = {}
+
+    def set(self, key: K, delay: float) -> None:
+        """Of several times for one key, the earliest stands."""
+        with self._lock:
+            self._due[key] = min(self._clock.now() + delay, self._due.get(key, math.inf))
+            self._schedule(key)
+
+    def cancel(self, key: K) -> None:
+        with self._lock:
+            self._due.pop(key, None)
+
+    def _schedule(self, key: K) -> None:
+        due, jobs = self._due[key], self._jobs.setdefault(key, [])
+        if due < min(jobs, default=math.inf):
+            jobs.append(due)
+            self._scheduler.later(due - self._clock.now(), partial(self._run, key, due))
+
+    def _run(self, key: K, time: float) -> None:
+        with self._lock:
+            self._jobs[key].remove(time)
+            if not self._jobs[key]:
+                del self._jobs[key]
+            if key not in self._due:
+                return
+            if self._due[key] > time:
+                self._schedule(key)
+                return
+            del self._due[key]
+        self._fire(key)
 
 
 def repeat(scheduler: Scheduler, period: Callable[[], float], job: Job) -> None:

@@ -34,8 +34,9 @@ class Workers(Generic[K]):
         self._seconds = metrics.reconcile_seconds.labels(queue.name)
 
     @contextmanager
-    def running(self, count: int, health: Checks) -> Iterator[None]:
+    def running(self, health: Checks) -> Iterator[None]:
         name = f"{self.queue.name} workers"
+        count = self.queue.workers
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
         for thread in self._threads:
             thread.start()

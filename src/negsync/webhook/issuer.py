@@ -22,7 +22,7 @@ from negsync.kube.client import STRATEGIC_PATCH, KubeClient
 from negsync.kube.decode.wire import Meta, Wire
 from negsync.model.errors import KubeError, suppress_status
 from negsync.model.objects import Key
-from negsync.runtime.clock import Clock
+from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.logs import log
 from negsync.runtime.process import Process
 from negsync.webhook.keypair import KeyPair
@@ -114,19 +114,19 @@ class Issuer:
         self._trusted = pair
 
     def _run(self, finished: threading.Event) -> None:
-        failures, delay = 0, 0.0
+        backoff, delay = Backoff(), 0.0
         while not finished.wait(delay):
             try:
                 self.sync()
             except KubeError as error:
-                failures += 1
-                delay = self._clock.backoff(failures, _ROUND_SECONDS)
+                backoff = backoff.failed(self._clock, _ROUND_SECONDS)
+                delay = backoff.left(self._clock)
                 if error.status != 409:
                     log.warning("The webhook's certificate could not be kept up to date", error=str(error))
                 if self._unready:
                     self._unready = str(error)
             else:
-                failures, delay, self._unready = 0, _ROUND_SECONDS, None
+                backoff, delay, self._unready = Backoff(), _ROUND_SECONDS, None
 
     def _read_configurations(self) -> dict[str, _Configuration]:
         """Those that exist, by path."""

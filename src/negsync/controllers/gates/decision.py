@@ -75,6 +75,11 @@ def behind(other_gates: Sequence[str]) -> GateDecision:
     return GateDecision(Waiting.OTHER_GATE, message)
 
 
+def rate_limited(waiting: GateDecision) -> GateDecision:
+    advice = "negsync's rate limit is delaying its readings; raise --compute-reads-per-minute."
+    return GateDecision(waiting.reason, f"{waiting.message} {advice}")
+
+
 def timed_out(waiting: GateDecision) -> GateDecision:
     return GateDecision(Outcome.TIMED_OUT, f"--gate-timeout has passed. {waiting.message}")
 

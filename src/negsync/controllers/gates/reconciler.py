@@ -70,6 +70,7 @@ class Gates:
         self._metrics = metrics
         # Only the worker that holds a key touches its record.
         self._records: dict[Key, _Record] = {}
+        self._short_of_reads = False
         self.workers = Workers(self._queue, self.reconcile, clock, metrics)
 
         self._unsubscribes = [
@@ -87,6 +88,11 @@ class Gates:
         for unsubscribe in self._unsubscribes:
             unsubscribe()
         self._metrics.gates_waiting.source = self._metrics.gate_longest_wait.source = tuple
+
+    def note_shortage(self, short_of_reads: bool) -> None:
+        if short_of_reads != self._short_of_reads:
+            self._short_of_reads = short_of_reads
+            self._wake_namespace()
 
     def reconcile(self, key: Key) -> float | None:
         watcher = self._watcher
@@ -138,6 +144,8 @@ class Gates:
         else:
             tables = [(wait, self._waits.tables(wait.service).get(wait.port)) for wait in waits]
             decided = decision.decide(tables, now)
+            if self._short_of_reads and decided.reason in (Waiting.HEALTH, Waiting.SETTLE):
+                decided = decision.rate_limited(decided)
         if self._settings.gate_timeout is not None and not decided.opens:
             left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
             if left <= 0:

@@ -49,6 +49,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             stack.callback(scheduler.stop)
             queue = WorkQueue[Key](
                 "reflect",
+                scheduler,
                 clock,
                 metrics,
                 settings.reconcile_requeue_delay_seconds,
@@ -61,7 +62,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
                 stack.callback(stop)
             repeat(scheduler, lambda: _REMINDER_SECONDS, reflector.remind)
             workers = Workers(queue, reflector.reconcile, clock, metrics)
-            stack.enter_context(workers.running(settings.workers, process.health))
+            stack.enter_context(workers.running(process.health))
             yield
 
     with ExitStack() as stack:

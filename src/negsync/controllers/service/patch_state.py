@@ -1,10 +1,11 @@
 """Decides when a Service may be patched again, after a patch was refused or was undone by someone else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from negsync.model.errors import KubeError
 from negsync.plan.observed import LONG_AGO
+from negsync.runtime.clock import Backoff
 
 V = TypeVar("V")
 
@@ -28,9 +29,8 @@ class PatchState(Generic[V]):
     undone: int = 0
     # The first error of the current row of failures, so that its message stays the same.
     error: KubeError | None = None
-    failures: int = 0
+    backoff: Backoff = field(default_factory=Backoff)
     failed_version: str = ""
-    retry_at: float = LONG_AGO
     troubled_since: float = 0.0
 
     @property
@@ -40,7 +40,9 @@ class PatchState(Generic[V]):
 
     @property
     def refused(self) -> bool:
-        return self.error is not None and (not self.lost_race or self.failures >= _FAILURES_THAT_BLOCK)
+        return self.error is not None and (
+            not self.lost_race or self.backoff.failures >= _FAILURES_THAT_BLOCK
+        )
 
     def in_conflict(self, now: float) -> bool:
         return self.undone >= _UNDONE_IN_A_CONFLICT and (not self.intact or now < self.patched_at + _STAYED)
@@ -52,10 +54,10 @@ class PatchState(Generic[V]):
         """A failed patch is tried again at once if the Service has changed since."""
         pause = 0.0 if self.intact else _PAUSES[min(self.undone, len(_PAUSES) - 1)]
         failed = self.error is not None and version == self.failed_version
-        return max(self.patched_at + pause, self.retry_at if failed else LONG_AGO)
+        return max(self.patched_at + pause, self.backoff.until if failed else LONG_AGO)
 
     def found(self, value: V) -> None:
-        self.accepted, self.intact, self.error, self.failures = value, True, None, 0
+        self.accepted, self.intact, self.error, self.backoff = value, True, None, Backoff()
 
     def patched(self, value: V, now: float) -> None:
         self.found(value)
@@ -68,10 +70,9 @@ class PatchState(Generic[V]):
             if self.undone == 1:
                 self.troubled_since = now
 
-    def failed(self, error: KubeError, version: str, now: float, delay: float) -> None:
+    def failed(self, error: KubeError, version: str, now: float, backoff: Backoff) -> None:
         if self.error is None and not self.in_conflict(now):
             self.troubled_since = now
         if self.error is None or self.error.status != error.status:
             self.error = error
-        self.failures += 1
-        self.failed_version, self.retry_at = version, now + delay
+        self.failed_version, self.backoff = version, backoff

@@ -69,17 +69,18 @@ class Reconciler:
         self._waits.publish(key, plan.memory.tables, now)
         self._triggers.watch_ips(key, unlisted_ips(plan.memory.tables))
 
+        again = plan.requeue_at
+        if not self._dry_run:
+            again = min(again, self._reporter.report(record, plan))
+        elif not plan.incomplete:
+            log_preview(key, writes := preview_service(given, plan), record.previewed)
+            record.previewed = writes
+
         steps = [] if self._dry_run else _startable(record, plan, now)
         succeeded = partial(self._reporter.write_succeeded, record)
         origin = Origin(key, key, partial(self._still_right, record, trigger), record.since, succeeded)
         self._executor.execute(origin, given.observed, plan, steps)
 
-        again = plan.requeue_at
-        if not self._dry_run:
-            again = min(again, self._report(record, plan, started=len(steps)))
-        elif not plan.incomplete:
-            log_preview(key, writes := preview_service(given, plan), record.previewed)
-            record.previewed = writes
         # A rival that this process cannot see may have gone.
         if any(problem.reason is Reason.CONFLICT for problem in plan.problems):
             again = min(again, now + self._clock.jitter(SLOW_RETRY))
@@ -118,7 +119,12 @@ class Reconciler:
         record = self.records.pop(key, None)
         cached = self._inputs.watcher.services.get(key)
         gone = record and (cached is None or cached.uid != record.service.uid)
-        if record and gone and keys.FINALIZER in record.service.finalizers and not self._dry_run:
+        if (
+            record
+            and gone
+            and keys.FINALIZER in record.service.finalizers
+            and not (self._dry_run or record.patching)
+        ):
             # Someone removed the finalizer, and the garbage collector finds only NEGs that have a marker.
             negs = filter(None, (self._inputs.cache.neg(ref).neg for _, ref in record.negs))
             self._reporter.left_behind(
@@ -138,11 +144,6 @@ class Reconciler:
         latest = service if cached.version in record.superseded else cached
         given = self._inputs.for_service(latest, record.memory, self._clock.now())
         return plan_service(given).permits(write)
-
-    def _report(self, record: Record, plan: Plan, started: int) -> float:
-        again, now = self._reporter.report(record, plan), self._clock.now()
-        released = started < len(plan.steps) and started < len(_startable(record, plan, now))
-        return now if released else again
 
 
 def _startable(record: Record, plan: Plan, now: float) -> list[Step]:

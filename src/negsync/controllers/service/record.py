@@ -1,5 +1,6 @@
 """What the reconciler remembers of one Service between reconciles. All of it may be lost without harm."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from negsync.annotations.status import Phase, Status, read_status
@@ -21,6 +22,9 @@ class Record:
     # The first is for the status annotations, together with whether the finalizer is on.
     metadata_patches: PatchState[tuple[Status, bool]] = field(default_factory=PatchState)
     condition_patches: PatchState[Condition | None] = field(default_factory=PatchState)
+    # Whether a patch is under way, and once it has ended, what the next reconcile does with its result.
+    patching: bool = False
+    patch_outcome: Callable[[], None] | None = None
     had_finalizer: bool = False
     memory: Memory = field(default_factory=Memory)
     # When the earliest change that no plan has answered yet was seen.
@@ -46,11 +50,17 @@ class Record:
     previewed: list[Write] = field(default_factory=list)
 
     def see(self, cached: Service) -> None:
+        if outcome := self.patch_outcome:
+            self.patching, self.patch_outcome = False, None
+            outcome()
         if cached.version not in self.superseded:
             self.service, self.superseded = cached, ()
             self.had_finalizer |= keys.FINALIZER in cached.finalizers
 
-    def patched(self, service: Service) -> None:
+    def patched(self, sent: Service, service: Service) -> None:
+        # The watch may have overtaken the reply.
+        if self.service.version != sent.version:
+            return
         if service.version != self.service.version:
             self.superseded += (self.service.version,)
         elif service.deleted:

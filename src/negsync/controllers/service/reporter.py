@@ -1,16 +1,19 @@
 """Tells a Service about its plan: the finalizer, the status annotations, the Synced condition and Events."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from negsync.annotations.status import Status, read_status
 from negsync.config.settings import Settings
 from negsync.controllers.service.assessment import assess
+from negsync.controllers.service.patch_state import PatchState
+from negsync.controllers.service.patcher import Patcher
 from negsync.controllers.service.record import Record
 from negsync.controllers.service.summaries import Summaries
 from negsync.kube.events import Events
-from negsync.kube.lease import Term
 from negsync.kube.patches import Patches
 from negsync.model import keys
 from negsync.model.cloud import Write
@@ -23,6 +26,8 @@ from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.scheduler import Scheduler
 
+V = TypeVar("V")
+
 # How often a condition that RBAC forbids is tried again: if the Service has a wrong one, and if it has none.
 _DENIED_RETRY = 60.0
 _DENIED_FIRST_RETRY = 600.0
@@ -33,29 +38,27 @@ class Reporter:
         self,
         settings: Settings,
         patches: Patches,
+        patcher: Patcher,
         events: Events,
         stalled: Callable[[], Mapping[str, Problem]],
-        term: Term,
         scheduler: Scheduler,
         clock: Clock,
     ) -> None:
         """`stalled` returns the zones whose drift checks have stopped."""
         self._settings = settings
         self._patches = patches
+        self._patcher = patcher
         self._events = events
         self._stalled = stalled
-        self._term = term
         self._clock = clock
         self._summaries = Summaries(events, scheduler)
         self._denial_logged = False
 
     def report(self, record: Record, plan: Plan) -> float:
-        """Returns when to report again, even if nothing happens. Raises if a patch was refused."""
-        try:
-            again = self._store_metadata(record, plan)
-        finally:
-            review_at = self._assess(record, plan)
-            retry_at = self._store_condition(record)
+        """Returns when to report again, even if nothing happens."""
+        again = NEVER if record.patching else self._store_metadata(record, plan)
+        review_at = self._assess(record, plan)
+        retry_at = NEVER if record.patching else self._store_condition(record)
         return min(again, review_at, retry_at)
 
     def write_succeeded(self, record: Record, write: Write) -> None:
@@ -87,25 +90,19 @@ class Reporter:
         now = self._clock.now()
         if state.accepted and not _has(service, *state.accepted):
             state.found_undone(now)
-        if not self._term.held():
-            return NEVER
         # The patch that lets a Service go cannot be undone, so a conflict need not hold it up.
         leaving = service.deleted and not plan.finalizer and keys.FINALIZER in service.finalizers
         if now < (due_at := state.due_at(service.version)) and (state.error or not leaving):
             return due_at
-        try:
-            self._patch_metadata(record, plan)
-        except KubeError as error:
-            state.failed(error, service.version, now, self._backoff(state.failures))
-            if not state.lost_race:
-                raise
-            return state.retry_at
-        state.patched(wanted, now)
-        # If a webhook has undone the patch on its way in, no watch event will follow.
-        return NEVER if leaving or _has(record.service, *wanted) else now
+        # A patch that only restores what someone has undone is no news.
+        earlier = state.accepted[0] if state.accepted else read_status(service.annotations)
+        request = partial(self._patch_metadata, service, plan, earlier)
+        self._patcher.send(record, request, partial(self._patch_ended, record, service, state, wanted))
+        return NEVER
 
-    def _patch_metadata(self, record: Record, plan: Plan) -> None:
-        service, status = record.service, plan.memory.status
+    def _patch_metadata(self, service: Service, plan: Plan, earlier: Status) -> Service:
+        """Runs on the patcher's thread."""
+        status = plan.memory.status
         patched = self._patches.metadata(service, status.changes_to(service), plan.finalizer)
         if service.deleted and not plan.finalizer:
             # The API server answers the patch that lets an object go with the object from before it.
@@ -116,15 +113,12 @@ class Reporter:
             patched = replace(
                 patched, finalizers=others, annotations=patched.annotations if others else annotations
             )
-        record.patched(patched)
-        # A patch that only restores what someone has undone is no news.
-        accepted = record.metadata_patches.accepted
-        earlier = accepted[0] if accepted else read_status(service.annotations)
         before, after = set(earlier.names.values()), set(status.names.values())
         if after - before:
             self._events.record(service, "NegsReady", f"{some(after - before)} in {some(status.zones)}")
         if before - after:
             self._events.record(service, "NegsReleased", f"no longer keeping {some(before - after)}")
+        return patched
 
     def _store_condition(self, record: Record) -> float:
         """Returns when to try again."""
@@ -135,36 +129,31 @@ class Reporter:
             return NEVER
         if not _same(stored, state.accepted):
             state.found_undone(now)
-        if not self._term.held():
-            return NEVER
         if now < (due_at := state.due_at(service.version)):
             return due_at
         since = stored.since if stored and wanted and stored.holds == wanted.holds else self._clock.wall()
-        try:
-            record.patched(self._patches.synced(service, wanted and replace(wanted, since=since)))
-        except KubeError as error:
-            self._condition_failed(record, error, now)
-        else:
+        request = partial(self._patches.synced, service, wanted and replace(wanted, since=since))
+        outcome = partial(self._patch_ended, record, service, state, wanted)
+        self._patcher.send(record, request, outcome, optional=True)
+        return NEVER
+
+    def _patch_ended(
+        self, record: Record, sent: Service, state: PatchState[V], wanted: V, result: Service | KubeError
+    ) -> None:
+        now, cap = self._clock.now(), self._settings.reconcile_requeue_delay_seconds
+        if not isinstance(result, KubeError):
+            record.patched(sent, result)
             state.patched(wanted, now)
-        # The next assessment has to hear of a patch that failed, or that did not stick.
-        return NEVER if _same(record.service.synced, wanted) else now
-
-    def _condition_failed(self, record: Record, error: KubeError, now: float) -> None:
-        service, state = record.service, record.condition_patches
-        if error.status != 403:
-            state.failed(error, service.version, now, self._backoff(state.failures))
-            if not state.lost_race:
-                raise error
-            return
-        state.failed(error, service.version, now, _DENIED_RETRY if service.synced else _DENIED_FIRST_RETRY)
-        if not self._denial_logged:
-            self._denial_logged = True
-            log.warning(
-                "The Synced condition needs the permission to patch services/status", error=str(error)
-            )
-
-    def _backoff(self, failures: int) -> float:
-        return self._clock.backoff(failures + 1, self._settings.reconcile_requeue_delay_seconds)
+        elif result.status == 403 and state is record.condition_patches:
+            delay = _DENIED_RETRY if sent.synced else _DENIED_FIRST_RETRY
+            state.failed(result, sent.version, now, state.backoff.failed(self._clock, delay, delay))
+            if not self._denial_logged:
+                self._denial_logged = True
+                log.warning(
+                    "The Synced condition needs the permission to patch services/status", error=str(result)
+                )
+        else:
+            state.failed(result, sent.version, now, state.backoff.failed(self._clock, cap))
 
 
 def is_recorded(record: Record, plan: Plan) -> bool:

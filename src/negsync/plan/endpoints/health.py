@@ -28,7 +28,7 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
         else:
             due, urgent = _first_proof(port, table, negs, warming), False
         for ref, time in due.items():
-            request = read(port.given, negs[ref].state, Read(ref, urgent, poll=True))
+            request = read(port.given, negs[ref].state, Read(ref, urgent, poll=True, for_gates=not held))
             yield from when_due(port.given, time, request)
         if held or port.moving_from:
             times = (settles_at(port, negs[row.neg], row) for row in warming)

@@ -11,7 +11,7 @@ from negsync.plan.backends import BackendView, join, refresh_backend_service
 from negsync.plan.calls import create_or_delete
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.diff import plan_endpoints
-from negsync.plan.endpoints.health import plan_health_reads
+from negsync.plan.endpoints.health import plan_health_reads, with_warm_up
 from negsync.plan.endpoints.holds import has_moved, next_deadline
 from negsync.plan.endpoints.moves import wanted_for_now
 from negsync.plan.endpoints.port_input import PortInput
@@ -66,7 +66,7 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         used = (ref for ref in destinations if not (every.ever_read and ref.name in unused))
         joined_at = {ref: every.joined_at.get(ref, NEVER) for ref in used}
         endpoints = replace(endpoints, joined_at={**endpoints.joined_at, **joined_at})
-    table = next_table(endpoints)
+    table = with_warm_up(endpoints, next_table(endpoints))
     yield from (table, *plan_health_reads(endpoints, table), *report_endpoints(endpoints, table))
     # The owners of held addresses are looked up between plans, so a new hold is planned again at once.
     looked_up = unlisted_ips({port.number: table}) <= given.address_owners.keys()

@@ -1,6 +1,7 @@
 """The one health poller. It lists a NEG only while a gate, a handover or a move waits for its endpoints."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from negsync.model.cloud import NegRef
 from negsync.plan.calls import read, when_due
@@ -13,6 +14,25 @@ from negsync.plan.result import Item, Read, Requeue
 _FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
 # The time between two readings grows to this share of the time that has been waited.
 _BACKOFF = 0.25
+# A health check with Google's default interval takes about this long to pass a new endpoint.
+_FIRST_WARM_UP = 6.0
+# After an endpoint has passed at its first reading, the next one is read this much sooner.
+_SOONER = 0.9
+
+
+def with_warm_up(port: PortInput, table: Table) -> Table:
+    """Learns from the endpoints that have just turned HEALTHY when to read the next ones."""
+    settle, before = port.given.config.settings.gate_settle, port.given.memory.tables.get(port.number)
+    if before is None or before.warm_up is None:
+        return replace(table, warm_up=min(_FIRST_WARM_UP, settle / 5))
+    found = []
+    for row in before.rows(Phase.WARMING):
+        after = table.row(row.neg, row.address)
+        if after and after.phase is Phase.WORKING and row.neg.name in table.by_health:
+            last_miss = before.negs[row.neg].state.health_at - row.since
+            found.append(last_miss + _USUAL if row.obstacle is Obstacle.HEALTH else before.warm_up * _SOONER)
+    # A pod that was ill for an hour says nothing about the next one.
+    return replace(table, warm_up=min((each for each in found if each <= settle), default=before.warm_up))
 
 
 def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
@@ -23,6 +43,8 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
         held = [row for row in held if name in (row.neg.name, (port.destination(row) or row.neg).name)]
         if waits := _waits(port, table, name, warming, held):
             due, urgent = _while_waiting(port, table, negs, waits, warming), True
+            if not held and name in table.by_health:
+                due = {ref: max(time, _healthy_at(port, table, negs[ref])) for ref, time in due.items()}
         elif held:
             due, urgent = _while_stalled(negs), False
         else:
@@ -90,6 +112,13 @@ def _while_waiting(
             settled = min((time for time in gated if time > state.health_at), default=NEVER)
             due[ref] = max(state.read_at + shortest, min(settled, state.read_at + SLOWEST))
     return due
+
+
+def _healthy_at(port: PortInput, table: Table, neg: NegRows) -> float:
+    """When the first of the NEG's gated pods can be expected to be HEALTHY."""
+    rows = filter(None, map(neg.row, port.given.awaited))
+    attached = (row.since for row in rows if row.phase in (Phase.WARMING, Phase.WORKING))
+    return min(attached, default=LONG_AGO) + (table.warm_up or 0.0)
 
 
 def _has_settled_endpoint(neg: NegRows) -> bool:

@@ -157,6 +157,8 @@ class Table:
     names: tuple[str, ...] = ()
     # The names under which only HEALTHY proves that an endpoint works.
     by_health: Set[str] = frozenset()
+    # How long after its attach a new endpoint is expected to be HEALTHY, going by the port's earlier ones.
+    warm_up: float | None = None
 
     def row(self, neg: NegRef, address: Endpoint) -> Row | None:
         return self.negs[neg].row(address) if neg in self.negs else None

@@ -45,7 +45,7 @@ def current_names(service):
     # A name that is not listed yet, because its NEGs are not in every listed zone, stands too.
     active = (each for each in unlisted(service).get("bindings", ()) if each["phase"] == "Active")
     recorded = (*((each["port"], each["name"]) for each in active), *listed.items())
-    standing = {port: name for port, name in recorded if name not in ports.values()}
+    standing = {port: name for port, name in recorded if name not in {*ports.values(), *releasing(service)}}
     return {
         port: name or standing.get(port) or generated_name(CLUSTER_ID, service.key, port)
         for port, name in ports.items()

@@ -57,6 +57,8 @@ class Judge:
             pod: time
             for pod, time in left.items()
             if pod in serving or not (pod in ended or pod[1] in unready)
+            # Whatever answers at the address of a pod that has stopped is another pod.
+            if pod in serving or self._stage.pods.stopped_at.get(pod[1], _LONG_AGO) < time
         }
         self._left |= dict.fromkeys(ready)
 

@@ -15,10 +15,10 @@ GRACE, STARTS = 30, 2
 
 
 class NodeUpgrade:
-    """Operations take 2.5 s, drains 30 s and health 5 s. Ten Services share a namespace."""
+    """Operations take 2.5 s, and drains 30 s. Ten Services share a namespace."""
 
-    def __init__(self, world, services, **settings):
-        self.world = world
+    def __init__(self, world, services, health=5, **settings):
+        self.world, self._health = world, health
         self._homes = {f"svc-{each}": world.in_namespace(f"team-{each // 10}") for each in range(services)}
         self._pods = [(name, pod) for pod in range(2) for name in self._homes]
         self._evicted_at, self._ready_at = {}, {}
@@ -30,7 +30,7 @@ class NodeUpgrade:
             old = [index for index, (service, _) in enumerate(self._pods) if service == name]
             ips = {zone: [_ip(1, each) for each in old if self._zone(each) == zone] for zone in ZONES}
             make_negs(home, name, ips, description=home.marker(name))
-            hold(home, name, ZONES, name, shows_health=True, health_delay=5, drain_seconds=30)
+            hold(home, name, ZONES, name, shows_health=True, health_delay=health, drain_seconds=30)
             for index in old:
                 self._create_pod(1, index)
             exposed = {keys.NEG: {"exposed_ports": {"80": {"name": name}}}}
@@ -60,7 +60,7 @@ class NodeUpgrade:
 
     def early_gates(self):
         sent = self._first_sent("attach")
-        return [ip for ip, time in self.opened_at.items() if time < sent[ip] + 2.5 + 5]
+        return [ip for ip, time in self.opened_at.items() if time < sent[ip] + 2.5 + self._health]
 
     def gate_seconds(self):
         """The median and the slowest."""

@@ -90,6 +90,17 @@ def test_long_drains_leave_slots_for_another_namespaces_detach(world, namespaces
     replace_pods(world, within=0.1)
 
 
+def test_one_namespace_may_drain_300_negs_in_one_zone_while_nobody_else_needs_a_slot(world):
+    noisy = Tenants(world, 300, pods=2)
+    noisy.drain_for(240)
+    world.start()
+    world.advance(150)
+    noisy.churn(1, 1, zones=[A], remove=1)
+    world.advance(2)
+
+    assert len(world.cloud.requests("detach")) == 300
+
+
 @pytest.mark.parametrize(("services", "namespaces", "period"), [(30, 1, 2), (40, 40, 5)])
 def test_churn_beyond_the_write_limit_neither_silences_negsync_nor_delays_another(
     world, services, namespaces, period
@@ -136,6 +147,25 @@ def test_a_zone_that_hangs_does_not_stop_another(world, services, namespaces):
     assert hanging.hits > 25
 
 
+@pytest.mark.parametrize("others", [2, 7])
+def test_any_number_of_zones_that_hang_do_not_stop_another(world, others):
+    zones = (A, B, *(f"us-central1-{letter}" for letter in "cdefgh"[: others - 1]))
+    world.cloud = Emulator(world.now, zones=zones)
+    world.by_hand = world.cloud.by_hand
+    noisy = Tenants(world, 24, 24, zones=zones)
+    make_negs(world, ips=dict.fromkeys(zones[2:], ()), description=world.marker())
+    start_beside(world, neg_zones=",".join(zones))
+    for zone in zones[1:]:
+        world.cloud.faults.add(Delay(3600), zone=zone)
+        for key in noisy.pods:
+            noisy.change(key, zone, add=1)
+        world.advance(2)
+
+    for seconds in (1, 40, 60):
+        world.advance(seconds)
+        replace_pods(world, [A], within=0.1)
+
+
 def test_writes_go_on_while_reads_are_throttled(world):
     controller = start_beside(world)
     world.cloud.behaviour.reads_per_minute = 0
@@ -176,22 +206,26 @@ def test_a_neg_that_is_throttled_pauses_alone(world):
     assert 4 <= len(written(world, "noisy-svc-0")) <= 6
 
 
-def test_patches_that_hang_in_one_namespace_do_not_hold_every_worker(world):
+@pytest.mark.parametrize("namespaces", [1, 4, 20])
+def test_patches_that_hang_hold_up_no_other_namespace(world, namespaces):
     start_beside(world)
     hung = []
 
     def hang(before, after):
-        if after.key.namespace == "noisy":
+        if after.key.namespace.startswith("noisy"):
             hung.append(after.key)
             world.timeline.sleep(30)
 
     world.kube.on_patch = hang
-    for number in range(20):
-        world.in_namespace("noisy").web(f"new-{number}")
+    for number in range(40):
+        world.in_namespace(f"noisy-{number % namespaces}").web(f"new-{number}")
     world.advance(1)
 
     replace_pods(world, within=0.1)
-    assert len(hung) == 3
+    assert len(hung) >= 3
+    # A new Service needs a patch of its own, for which up to four such namespaces leave a worker.
+    world.web("fresh")
+    world.wait_for_reason("Synced", "fresh", timeout=1 if namespaces <= 4 else 300)
 
 
 def test_a_burst_of_200_services_does_not_wait_for_the_limit(world):

@@ -71,13 +71,13 @@ class Threads:
         per_zone = max(1, zones - 1)
         self.reads = Slots(12, per_zone, 1)
         self.background_reads = Slots(6, per_zone, 1)
-        self.writes = Slots(16, per_zone, 1)
-        self.creates = Slots(6, per_zone, 1)
+        self.writes = Slots(14, per_zone, 1)
+        self.creates = Slots(14, per_zone, 1)
         # A delete waits for a read first.
-        self.deletes = Slots(4, per_zone, 1)
+        self.deletes = Slots(3, per_zone, 1)
         # An operation that gets no long poll is read instead, so these need keep little free.
-        self.long_polls = Slots(16, 1 / 4, 1 / 2)
-        self.drain_polls = Slots(4, 1 / 4, 1 / 2)
+        self.long_polls = Slots(12, 1 / 4, 1 / 2)
+        self.drain_polls = Slots(3, 1 / 4, 1 / 2)
 
 
 def holder_of(service: Key, scope: str) -> Path:

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Threads
+from negsync.cloudcache.dispatcher import Caller, Dispatcher, Threads
 from negsync.cloudcache.operations import Operations
 from negsync.compute.errors import CredentialsError, UnconfirmedError
 from negsync.config.cluster import ClusterConfig
@@ -40,7 +40,7 @@ class Rig:
         config = ClusterConfig(Settings(), "prod1", "uid", PROJECT, (ZONE,))
         cache = CloudCache(config, clock, new_metrics(), lambda *_: None)
         self._operations = Operations(
-            cache, Dispatcher(self.compute, Threads(1), clock, clock, new_metrics()), clock, clock
+            cache, Dispatcher(Threads(1), clock, clock, new_metrics()), clock, clock
         )
         self.cloud.behaviour.wait_returns_at_once = True
         self.cloud.behaviour.operation_latency = 2
@@ -50,7 +50,13 @@ class Rig:
         """Returns the list that gets the outcome."""
         outcomes = []
         operation = self.compute.send(write, lambda: True)
-        self._operations.track(operation, write, Key("shop", "web"), outcomes.append, lambda in_flight: None)
+        self._operations.track(
+            operation,
+            write,
+            Caller(self.compute, Key("shop", "web")),
+            outcomes.append,
+            lambda in_flight: None,
+        )
         return outcomes
 
     def drain_for(self, seconds):

@@ -10,8 +10,10 @@ import pytest
 import responses
 
 from negsync.compute.credentials import Credentials
+from negsync.config.classes import parse_classes
+from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
-from negsync.controllers.discovery import connect_compute
+from negsync.controllers.discovery import connect_classes, connect_compute
 from negsync.model import keys
 from negsync.model.cloud import Create, Neg, NegRef
 from negsync.model.errors import CloudError, Fault, NegsyncError
@@ -402,3 +404,37 @@ def test_an_outage_of_impersonation_is_not_taken_for_a_refusal(federation, clock
         mock.post(f"{UNUSED_PORT}/v1/token", json={"access_token": "federated", "expires_in": 3600})
         mock.post(impersonation, status=status, json={"error": {"code": status}})
         assert failure_of(Credentials(clock).refresh).fault is fault
+
+
+@pytest.mark.parametrize("permitted", [True, False])
+def test_a_class_calls_with_the_token_of_its_service_account(tls, federation, clock, permitted):
+    account, seen = "negsync@payments-prod.iam.gserviceaccount.com", []
+
+    def google(path, headers, body):
+        seen.append((path.partition("?")[0], headers["Authorization"]))
+        if not path.endswith(":generateAccessToken"):
+            return 200, {}, "{}"
+        token = {"accessToken": "ya29.SECRET-payments", "expireTime": "2099-01-01T00:00:00Z"}
+        return (200, {}, json.dumps(token)) if permitted else (403, {}, '{"error": {"code": 403}}')
+
+    classes = json.dumps(
+        [{"name": "a", "project-id": "payments-prod", "impersonate-service-account": account}]
+    )
+    with serving(google, tls) as url:
+        settings = Settings(compute_endpoint=url, project_id=PROJECT, classes=parse_classes(classes))
+        top = connect_compute(settings, clock, new_metrics())
+        computes = connect_classes(
+            ClusterConfig(settings, "id", "uid", PROJECT, (A,)), top, clock, new_metrics()
+        )
+        if permitted:
+            computes["a"].list_negs(A)
+        else:
+            assert failure_of(computes["a"].list_negs, A).fault is Fault.DENIED
+        computes[""].list_negs(A)
+
+    negs = f"/compute/v1/projects/%s/zones/{A}/networkEndpointGroups"
+    assert seen == [
+        (f"/v1/projects/-/serviceAccounts/{account}:generateAccessToken", "Bearer ya29.SECRET-1"),
+        *[(negs % "payments-prod", "Bearer ya29.SECRET-payments")] * permitted,
+        (negs % PROJECT, "Bearer ya29.SECRET-2"),
+    ]

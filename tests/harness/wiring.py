@@ -80,7 +80,7 @@ class Process(BaseController):
             timeline,
             metrics,
         )
-        self.cache = manager.cache
+        self.cache = manager.caches[self.config.project]
         self._stops.append(manager.stop)
         self._queues = [(workers.queue, workers) for workers in manager.workers]
         timeline.processes.append(self)
@@ -120,6 +120,10 @@ class DirectClient:
         self._emulator = emulator
         self._timeline = timeline
         self._jobs = jobs
+
+    def for_class(self, project, service_account):
+        """The service account stands in for its token."""
+        return DirectClient(self._emulator, self._timeline, self._jobs, project, service_account)
 
     def authorize(self):
         if not self._jobs.alive:

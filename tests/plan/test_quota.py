@@ -17,7 +17,7 @@ class Shop:
         self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda *_: None)
         self.cache.zone_listed(ZONE, [], started=0.0)
         self.services = Store()
-        self.quota = NegQuota(self.services, self.cache, lambda service: set())
+        self.quota = NegQuota(config, self.services, {config.project: self.cache}, lambda service: set())
 
     def gets_room(self, name, created):
         self.services.put(asking := service({80: name}, key=Key("shop", name), created=created))

@@ -126,7 +126,7 @@ def test_a_stale_reading_never_opens_a_gate(mode, age, opens):
     service = tables.service({80: "web"}, {80: "web"}, annotations={keys.READINESS: mode})
     table = tables.plan(service, tables.neg("web", 1, health={address: ("HEALTHY",)})).memory.tables[80]
     wait = Wait(tables.WEB, 80, address, began=tables.NOW)
-    assert decide([(wait, table)], tables.NOW + age).opens is opens
+    assert decide([(wait, [table])], tables.NOW + age).opens is opens
 
 
 def test_a_reading_from_before_the_containers_were_ready_does_not_count(world):

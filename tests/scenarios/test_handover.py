@@ -497,7 +497,7 @@ def test_health_counts_in_whichever_of_an_addresses_zones_shows_it(world, retire
     world.web(endpoints=[endpoint(POD_A, retired, pod="blue")])
     world.wait_for_ips({retired: {POD_A}, home: set()})
     hold(world, zones=[home], shows_health=True, health_delay=19)
-    hold(world, zones=[retired], backend_service="shows-no-health")
+    hold(world, zones=[retired, home], backend_service="shows-no-health")
     first.stop()
     world.start(neg_zones=home)
     world.advance(400)

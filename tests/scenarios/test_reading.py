@@ -48,7 +48,7 @@ def test_gathering_the_input_changes_nothing(world, inputs, name):
     world.cluster.create_service("new", annotations={keys.NEG: exposing("new"), **joining("lb", "lb-other")})
     service, before = world.cluster.service(name), contents(inputs)
     first, second = (inputs.for_service(service, Memory(), world.now()) for _ in range(2))
-    assert name in first.observed.negs
+    assert name in first[0].observed.negs
     assert (first, contents(inputs)) == (second, before)
 
     inputs.reserve_quota(world.cluster.service("new"), Memory())
@@ -56,14 +56,14 @@ def test_gathering_the_input_changes_nothing(world, inputs, name):
 
 
 def test_observing_the_cache_changes_nothing(world, inputs):
-    cache, key = inputs.cache, Key(world.namespace, "web")
-    backends = {*inputs.for_service(world.cluster.service(), Memory(), world.now()).observed.backends}
+    cache, key = inputs.caches[world.cloud.project], Key(world.namespace, "web")
+    backends = {*inputs.for_service(world.cluster.service(), Memory(), world.now())[0].observed.backends}
     backends.add(BackendServiceRef("unknown"))
     before = contents(cache)
     for subscriber in (None, key, "a stranger"):
         observed = cache.observe({"web", "unknown"}, backends, key, subscriber)
         assert observed.negs["web"]
-    for_orphan(cache, Orphan("web", key), world.now())
+    for_orphan(cache, Orphan("web", key, world.cloud.project), world.now())
     assert contents(cache) == before
 
     cache.subscribe("a stranger", observed)

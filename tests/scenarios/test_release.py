@@ -246,8 +246,8 @@ def test_a_wholly_wrong_list_of_zones_empties_no_load_balancer(world):
     hold(world)
     world.start(neg_zones=C)
     world.advance(A_LONG_WHILE)
-    assert world.ips() == {**FULL, C: {POD_A}}
-    assert "no longer configured" in world.wait_for_reason("HandoverStalled")["message"]
+    assert world.ips() == {**FULL, C: {POD_A, POD_B}}
+    assert "no longer configured" in world.wait_for_reason("ZoneRetired")["message"]
     assert "detach" not in written(world)
 
 

@@ -1,15 +1,16 @@
 """The status annotations. They can be copied or forged, so on their own they never prove ownership."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from negsync.annotations.gke import status_for_gke
 from negsync.annotations.names import RESOURCE_NAME
+from negsync.config import values
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef, NegRef
 from negsync.model.objects import Service
@@ -47,6 +48,30 @@ class Status:
     claims: Mapping[str, str] = field(default_factory=dict)
     # The zone of the endpoints whose own zone is not mapped, once it is no longer the first NEG zone.
     default_zone: str = ""
+    # The project that all of the above is about. Formats 1 and 2 did not record it.
+    project: str = ""
+    # The same for each other project in which the Service has NEGs, because it is moving between them.
+    others: Mapping[str, "Status"] = field(default_factory=dict)
+
+    @classmethod
+    def combined(cls, by_project: Mapping[str, "Status"], listed_first: Sequence[str]) -> "Status":
+        """The reverse of `of`. The annotations that other tools read show the first project with names."""
+        statuses = {project: status for project, status in by_project.items() if status}
+        choices = [project for project in (*listed_first, *statuses) if project in statuses]
+        if not choices:
+            return Status()
+        project = next((each for each in choices if statuses[each].names), choices[0])
+        return replace(statuses.pop(project), project=project, others=statuses)
+
+    def of(self, project: str) -> "Status":
+        """The part about one project. A status that names no project may be about any."""
+        if self.project in ("", project):
+            return replace(self, project="", others={}) if self.project else self
+        return self.others.get(project) or Status()
+
+    @property
+    def projects(self) -> Set[str]:
+        return {self.project, *self.others} - {""}
 
     @property
     def zones_in_order(self) -> tuple[str, ...]:
@@ -54,7 +79,7 @@ class Status:
         return (self.default_zone, *self.zones)
 
     def __bool__(self) -> bool:
-        return bool(self.names or self.joined or self.unlisted or self.bindings)
+        return bool(self.names or self.joined or self.unlisted or self.bindings or self.others)
 
     def over(self, stored: "Status") -> "Status":
         """This remembered status, plus whatever only the stored one has."""
@@ -98,11 +123,17 @@ class Status:
         optional = {"claims": dict(sorted(self.claims.items())), "default_zone": self.default_zone}
         more = {key: value for key, value in optional.items() if value}
         unlisted = _compact(negs=negs, bindings=bindings, **more) if negs or bindings or more else None
+        others = {project: each._as_json() for project, each in sorted(self.others.items())}
+        projects = {"project": self.project, **({"others": others} if others else {})}
         return {
             keys.NEG_STATUS: _compact(network_endpoint_groups=groups, zones=self.zones) if groups else None,
             keys.BACKENDS_STATUS: _compact(backend_services=joined) if joined else None,
             keys.UNLISTED_STATUS: unlisted,
+            keys.PROJECT_STATUS: _compact(**projects) if self.project else None,
         }
+
+    def _as_json(self) -> dict[str, object]:
+        return {key: json.loads(text) for key, text in self.annotations().items() if text}
 
     def changes_to(self, service: Service) -> dict[str, str | None]:
         """What to patch. A stored value that says the same in another spelling is left alone."""
@@ -122,7 +153,7 @@ def read_status(annotations: Mapping[str, str]) -> Status:
 
 
 @lru_cache(maxsize=4096)
-def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
+def _parse(neg_text: str, backend_text: str, unlisted_text: str, project_text: str) -> Status:
     names: dict[int, str] = {}
     zones: list[str] = []
     joined = frozenset[BackendServiceRef]()
@@ -145,7 +176,20 @@ def _parse(neg_text: str, backend_text: str, unlisted_text: str) -> Status:
     with suppress(*_UNREADABLE):
         claims = {name: str(uid) for name, uid in json.loads(unlisted_text)["claims"].items()}
     bindings = _bindings(names, unlisted, unlisted_text)
-    return Status(names, tuple(zones), joined, unlisted, bindings, claims, default_zone)
+    return Status(
+        names, tuple(zones), joined, unlisted, bindings, claims, default_zone, *_projects(project_text)
+    )
+
+
+def _projects(text: str) -> tuple[str, dict[str, Status]]:
+    with suppress(*_UNREADABLE):
+        stored = json.loads(text)
+        others = {
+            values.project(project): read_status({key: json.dumps(each[key]) for key in each}).of(project)
+            for project, each in stored.get("others", {}).items()
+        }
+        return values.project(stored["project"]), others
+    return "", {}
 
 
 def _bindings(names: Mapping[int, str], unlisted: Mapping[NegRef, int], text: str) -> dict[str, Binding]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 
 from msgspec.structs import replace
 
+from negsync.annotations.marker import own_marker
 from negsync.cloudcache import after_reads, after_writes
 from negsync.cloudcache.after_writes import S, doubted
 from negsync.cloudcache.entries import Entries, Topic, Wake
@@ -114,6 +115,23 @@ class CloudCache:
         with self._lock:
             negs = self.observe(names, made_for=made_for).negs
             return {each for name in negs for each in self._entries.subscribers.get(name, ())}
+
+    def has_negs_of(self, service: Key) -> bool:
+        """Whether any NEG has this cluster's marker for that Service."""
+        # This is asked of every project at each plan, so the usual answer takes no lock.
+        if service not in self._entries.made_for:
+            return False
+        with self._lock:
+            negs = (self._entries.neg(ref).neg for ref in self._entries.made_for.get(service, ()))
+            return any(neg and own_marker(self.config, neg.description) for neg in negs)
+
+    def services(self) -> list[Key]:
+        """The Services that have been planned in this project, and those for which a NEG was made in it."""
+        with self._lock:
+            return [
+                *(each for each in self._entries.topics if isinstance(each, Key)),
+                *self._entries.made_for,
+            ]
 
     def is_owned(self, name: str) -> bool:
         """Whether some Service's latest plan writes the NEGs of that name."""

@@ -3,18 +3,20 @@
 Tasks wait here, and not on a thread, until the rate limit has room and their slots are free. So a task that
 is still waiting can be replaced by a newer or more urgent one.
 
-Reads and writes have a fair queue each, and share nothing, so a shortage of reads holds up no write. A task
-that has no slot, or that Google's throttling holds back, is passed over.
+Each rate limit has a fair queue of its own: one for a project's reads, and one for its writes. So a shortage
+of reads holds up no write, and a project at its limit holds up no other. A task that has no slot, or that
+Google's throttling holds back, is passed over.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from negsync.compute.api import Compute
-from negsync.compute.rate_limiter import CallKind
+from negsync.compute.rate_limiter import CallKind, RateLimiter
 from negsync.model.objects import Key
 from negsync.runtime.clock import Clock
 from negsync.runtime.fair_queue import FairQueue, Path, Priority
@@ -27,19 +29,34 @@ Work = Callable[[Compute], object]
 # Stands in for a Service in work that is done for all of them.
 EVERYONE = Key("", "")
 
-_KINDS: tuple[CallKind, ...] = ("write", "read")
 # The rate limit counts a call from when it is let through, so the call has to follow promptly.
 _TURN_LASTS = 0.4
 # Reads count as scarce for a while after the rate limit has held one up for this long.
 _LONG_WAIT, _SHORTAGE_LASTS = 5.0, 30.0
 
 
+class Caller(NamedTuple):
+    """The client that makes a task's calls, and the Service whose turn they take."""
+
+    compute: Compute
+    service: Key
+
+    def holder(self, scope: str) -> Path:
+        return (self.compute.client.project, scope, *self.service)
+
+
+class _Limit(NamedTuple):
+    project: str
+    kind: CallKind
+    limiter: RateLimiter
+
+
 @dataclass(eq=False, slots=True)
 class Task:
     # A task replaces a waiting one that has the same ID and was submitted under the same key.
     id: Hashable
-    # Whose turn the task takes, and the zone or region that it calls.
-    service: Key
+    caller: Caller
+    # The zone or region that it calls.
     scope: str
     kind: CallKind
     priority: Priority
@@ -55,69 +72,67 @@ class Task:
 
     @property
     def holder(self) -> Path:
-        return holder_of(self.service, self.scope)
+        return self.caller.holder(self.scope)
+
+    @property
+    def limit(self) -> _Limit:
+        return _Limit(self.caller.compute.client.project, self.kind, self.caller.compute.limiter)
 
     @property
     def path(self) -> Path:
-        slots = (*filter(None, [self.threads]), *self.needs)
-        return (self.priority, self.service.namespace, (self.scope, slots), self.service, (self.key, self.id))
+        slots, service = (*filter(None, [self.threads]), *self.needs), self.caller.service
+        return (self.priority, service.namespace, (self.scope, slots), service, (self.key, self.id))
 
 
 class Threads:
     """The scheduler's threads, in pools. Calls that take long for different reasons have different pools."""
 
-    def __init__(self, zones: int) -> None:
+    def __init__(self, zones: int = 1, projects: int = 1) -> None:
         # The more zones there are, the less each one gets, so that all the others can hang at once.
-        per_zone = max(1, zones - 1)
-        self.reads = Slots(12, per_zone, 1)
-        self.background_reads = Slots(6, per_zone, 1)
-        self.writes = Slots(14, per_zone, 1)
-        self.creates = Slots(14, per_zone, 1)
+        per_project, per_zone = min(1, projects - 1), max(1, zones - 1)
+        self.reads = Slots(12, per_project, per_zone, 1)
+        self.background_reads = Slots(6, per_project, per_zone, 1)
+        self.writes = Slots(14, per_project, per_zone, 1)
+        self.creates = Slots(14, per_project, per_zone, 1)
         # A delete waits for a read first.
-        self.deletes = Slots(3, per_zone, 1)
+        self.deletes = Slots(3, per_project, per_zone, 1)
         # An operation that gets no long poll is read instead, so these need keep little free.
-        self.long_polls = Slots(12, 1 / 4, 1 / 2)
-        self.drain_polls = Slots(3, 1 / 4, 1 / 2)
-
-
-def holder_of(service: Key, scope: str) -> Path:
-    return (scope, *service)
+        self.long_polls = Slots(12, per_project / 4, 1 / 4, 1 / 2)
+        self.drain_polls = Slots(3, per_project / 4, 1 / 4, 1 / 2)
 
 
 class Dispatcher:
-    def __init__(
-        self, compute: Compute, threads: Threads, scheduler: Scheduler, clock: Clock, metrics: Metrics
-    ) -> None:
+    def __init__(self, threads: Threads, scheduler: Scheduler, clock: Clock, metrics: Metrics) -> None:
         self.threads = threads
-        self._compute = compute
-        self._limiter = compute.limiter
         self._metrics = metrics
         self._scheduler = scheduler
         self._clock = clock
         self._lock = threading.RLock()
-        self._queues = {kind: FairQueue[Task](clock, grouping_level=2) for kind in _KINDS}
+        self._queues = defaultdict[_Limit, FairQueue[Task]](lambda: FairQueue(clock, grouping_level=2))
         # A queue in which no task could start is not searched again until a slot is free or a wait ends.
-        self._blocked: set[CallKind] = set()
-        self._timers = Timers[CallKind](scheduler, clock, self._dispatch)
+        # The one that has waited the longest comes first.
+        self._blocked: dict[_Limit, None] = {}
+        self._timers = Timers[_Limit](scheduler, clock, self._dispatch)
         self._waiting: dict[Hashable, dict[Hashable, Task]] = {}
         self._running = 0
-        self._short_until = 0.0
-        self._waited = {kind: metrics.scheduler_wait.labels(kind) for kind in _KINDS}
+        self._short_until: dict[str, float] = {}
+        self._waited = {kind: metrics.scheduler_wait.labels(kind) for kind in ("read", "write")}
 
     @property
     def idle(self) -> bool:
         with self._lock:
             return not self._waiting and not self._running
 
-    @property
-    def short_of_reads(self) -> bool:
-        return self._clock.now() < self._short_until
+    def short_of_reads(self) -> set[str]:
+        """The projects whose rate limit is delaying reads."""
+        with self._lock:
+            return {project for project, until in self._short_until.items() if self._clock.now() < until}
 
     def read(
-        self, id: Hashable, service: Key, scope: str, priority: Priority, begin: Callable[[], Work | None]
+        self, id: Hashable, caller: Caller, scope: str, priority: Priority, begin: Callable[[], Work | None]
     ) -> Task:
         threads = self.threads.background_reads if priority.can_wait else self.threads.reads
-        return Task(id, service, scope, "read", priority, begin, threads)
+        return Task(id, caller, scope, "read", priority, begin, threads)
 
     def submit(self, key: Hashable, tasks: Iterable[Task]) -> bool:
         """Replaces the tasks that wait under `key`. Returns whether all the new ones have started."""
@@ -127,18 +142,18 @@ class Dispatcher:
                 old = before.get(task.id)
                 task.key = key
                 task.queued_at = old.queued_at if old and old.priority is task.priority else self._clock.now()
-                self._queues[task.kind].put(task.path, task)
+                self._queues[task.limit].put(task.path, task)
                 waiting[task.id] = task
             # The old tasks go only now, so that a Service whose plan keeps changing does not lose its turn.
             for old in before.values():
                 if old.id not in waiting or waiting[old.id].path != old.path:
-                    self._queues[old.kind].remove(old.path)
+                    self._queues[old.limit].remove(old.path)
             if waiting:
                 self._waiting[key] = waiting
-            for kind in _KINDS:
-                added = [task for task in waiting.values() if task.kind == kind]
-                if added and (kind not in self._blocked or any(map(self._can_start, added))):
-                    self._dispatch(kind)
+            for limit in dict.fromkeys(task.limit for task in waiting.values()):
+                added = [task for task in waiting.values() if task.limit == limit]
+                if limit not in self._blocked or any(map(self._can_start, added)):
+                    self._dispatch(limit)
             return key not in self._waiting
 
     def is_waiting(self, key: Hashable) -> bool:
@@ -158,41 +173,47 @@ class Dispatcher:
         with self._lock:
             for each in slots:
                 each.give_back(holder)
-            for kind in _KINDS:
-                self._dispatch(kind)
+            for limit in list(self._blocked):
+                if any(each.used < each.size for each in slots):
+                    self._dispatch(limit)
 
-    def _dispatch(self, kind: CallKind) -> None:
+    def _dispatch(self, limit: _Limit) -> None:
         with self._lock:
-            queue = self._queues[kind]
-            while queue and (task := queue.pop(partial(self._admits, kind))):
+            queue = self._queues[limit]
+            while queue and (task := queue.pop(partial(self._admits, limit))):
+                self._blocked.pop(limit, None)
                 self._start(task)
-            (self._blocked.add if queue else self._blocked.discard)(kind)
+            if queue:
+                self._blocked[limit] = None
+            else:
+                self._blocked.pop(limit, None)
 
-    def _admits(self, kind: CallKind, path: Any) -> bool:
+    def _admits(self, limit: _Limit, path: Any) -> bool:
         """The shorter paths spare a check of each task when a whole priority, zone or Service has to wait."""
+        project, kind, limiter = limit
         match path:
             case (priority,):
                 # A background task whose turn is overdue may use the part of the burst that is kept from it.
-                urgent = not priority.can_wait or self._queues[kind].is_overdue(priority)
-                return not self._defers(kind, self._limiter.delay(kind, urgent))
+                urgent = not priority.can_wait or self._queues[limit].is_overdue(priority)
+                return not self._defers(limit, limiter.delay(kind, urgent))
             case (_, namespace, (scope, slots)):
-                has_room = all(each.has_room((scope, namespace)) for each in slots)
-                return has_room and not self._defers(kind, self._limiter.pause(kind, scope))
+                has_room = all(each.has_room((project, scope, namespace)) for each in slots)
+                return has_room and not self._defers(limit, limiter.pause(kind, scope))
             case (_, _, (scope, slots), service):
-                return all(each.has_room(holder_of(service, scope)) for each in slots)
+                return all(each.has_room((project, scope, *service)) for each in slots)
             case (_, _, _, _, (key, task_id)):
                 resource = self._waiting[key][task_id].resource
-                return not (resource and self._defers(kind, self._limiter.pause(kind, resource)))
+                return not (resource and self._defers(limit, limiter.pause(kind, resource)))
         return True
 
     def _can_start(self, task: Task) -> bool:
         path = task.path
-        return all(self._admits(task.kind, path[:depth]) for depth in range(1, len(path) + 1))
+        return all(self._admits(task.limit, path[:depth]) for depth in range(1, len(path) + 1))
 
-    def _defers(self, kind: CallKind, delay: float) -> bool:
+    def _defers(self, limit: _Limit, delay: float) -> bool:
         """Whether there is a delay. If so, the queue is looked at again when it is over."""
         if delay:
-            self._timers.set(kind, delay + 0.001)
+            self._timers.set(limit, delay + 0.001)
         return delay > 0
 
     def _start(self, task: Task) -> None:
@@ -201,10 +222,10 @@ class Dispatcher:
             del self._waiting[task.key]
         if (work := task.begin()) is None:
             return
-        self._limiter.take(task.kind, task.resource or task.scope)
+        task.limit.limiter.take(task.kind, task.resource or task.scope)
         self._note_start(task)
         if task.threads is None:
-            work(self._compute)
+            work(task.caller.compute)
             return
         task.threads.take(task.holder)
         self._running += 1
@@ -213,12 +234,12 @@ class Dispatcher:
     def _note_start(self, task: Task) -> None:
         now = self._clock.now()
         if task.kind == "write":
-            self._metrics.namespace_writes.labels(task.service.namespace).inc()
+            self._metrics.namespace_writes.labels(task.caller.service.namespace).inc()
         # Background tasks wait for minutes by design, and would set off the alert on this.
         if not task.priority.can_wait:
             self._waited[task.kind].observe(waited := now - task.queued_at)
-            if task.kind == "read" and waited > _LONG_WAIT and self._limiter.delay("read", urgent=True):
-                self._short_until = now + _SHORTAGE_LASTS
+            if task.kind == "read" and waited > _LONG_WAIT and task.limit.limiter.delay("read", urgent=True):
+                self._short_until[task.limit.project] = now + _SHORTAGE_LASTS
 
     def _run(self, task: Task, threads: Slots, work: Work, started: float) -> None:
         first = [task.kind]
@@ -230,7 +251,7 @@ class Dispatcher:
                 self._wait_for_turn(task, kind, path)
 
         try:
-            work(self._compute.paced_by(wait_for_turn))
+            work(task.caller.compute.paced_by(wait_for_turn))
         finally:
             with self._lock:
                 self._running -= 1
@@ -239,7 +260,9 @@ class Dispatcher:
     def _wait_for_turn(self, task: Task, kind: CallKind, path: str) -> None:
         """A further page, a retry or a second write queues like any other call. It already has a thread."""
         turn: list[object] = []
-        self.submit(task, [replace(task, kind=kind, begin=lambda: turn.append, threads=None, needs=())])
+        further = replace(task, kind=kind, begin=lambda: turn.append, threads=None, needs=())
+        limiter = further.limit.limiter
+        self.submit(task, [further])
         while not turn:
-            self._clock.sleep(max(0.01, self._limiter.pause(kind, path) or self._limiter.delay(kind, True)))
-            self._dispatch(kind)
+            self._clock.sleep(max(0.01, limiter.pause(kind, path) or limiter.delay(kind, True)))
+            self._dispatch(further.limit)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Task, Threads, Work
+from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
 from negsync.cloudcache.writer import Origin, Writer
 from negsync.compute.api import Compute
 from negsync.compute.client import path_of, scope_of
@@ -27,14 +27,14 @@ class Executor:
     def __init__(
         self,
         cache: CloudCache,
-        compute: Compute,
+        dispatcher: Dispatcher,
         term: Term,
         scheduler: Scheduler,
         clock: Clock,
         metrics: Metrics,
     ) -> None:
-        """Writes are made only while `term` lasts."""
-        self.dispatcher = Dispatcher(compute, Threads(len(cache.config.zones)), scheduler, clock, metrics)
+        """It serves the project of `cache`. Writes are made only while `term` lasts."""
+        self.dispatcher = dispatcher
         self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
         self._cache = cache
         self._metrics = metrics
@@ -51,12 +51,12 @@ class Executor:
             for ref, of_one in by_resource.items()
         )
         # Prometheus sees no increase in a series whose first sample is above 0.
-        self._metrics.namespace_writes.labels(origin.service.namespace)
-        self.dispatcher.submit(origin.subscriber, tasks)
+        self._metrics.namespace_writes.labels(origin.caller.service.namespace)
+        self.dispatcher.submit((self, origin.subscriber), tasks)
 
     def forget(self, subscriber: Hashable) -> None:
         """Drops the subscriber's waiting tasks, and its subscription. Writes in flight run to their end."""
-        self.dispatcher.cancel(subscriber)
+        self.dispatcher.cancel((self, subscriber))
         self._cache.subscribe(subscriber, ObservedState())
 
     def read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
@@ -65,7 +65,7 @@ class Executor:
             return partial(self._read, begun, read) if begun else None
 
         return self.dispatcher.read(
-            ("read", seen.ref), origin.service, scope_of(seen.ref), read.priority, begin
+            ("read", seen.ref), origin.caller, scope_of(seen.ref), read.priority, begin
         )
 
     def _read(self, begun: ResourceState, read: Read, compute: Compute) -> None:

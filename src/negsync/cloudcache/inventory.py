@@ -6,7 +6,7 @@ from functools import partial
 
 from negsync.annotations.marker import own_marker
 from negsync.cloudcache.cache import SLOW_RETRY, CloudCache
-from negsync.cloudcache.dispatcher import EVERYONE, Dispatcher
+from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher
 from negsync.compute.api import Compute
 from negsync.model.cloud import HYBRID
 from negsync.model.errors import CloudError, Fault
@@ -54,11 +54,14 @@ class Inventory:
         self,
         cache: CloudCache,
         dispatcher: Dispatcher,
+        compute_for: Callable[[str], Compute],
         scheduler: Scheduler,
         clock: Clock,
         wake_all: Callable[[], None],
     ) -> None:
+        """`compute_for` returns the client that lists a zone. `wake_all` wakes the project's Services."""
         self._cache = cache
+        self._compute_for = compute_for
         self._dispatcher = dispatcher
         self._scheduler = scheduler
         self._clock = clock
@@ -79,7 +82,13 @@ class Inventory:
 
     def ages(self) -> Samples:
         with self._lock:
-            return [((zone,), self._clock.now() - time) for zone, (time, _) in self._listed.items()]
+            project, now = self._cache.config.project, self._clock.now()
+            return [((project, zone), now - time) for zone, (time, _) in self._listed.items()]
+
+    def failing(self) -> set[str]:
+        """The zones whose latest list has failed, or is overdue."""
+        with self._lock:
+            return {zone for zone, (_, error) in self._listed.items() if error or zone in self._stalled}
 
     def stalled(self) -> Mapping[str, Problem]:
         """The zones whose drift checks have stopped. Every Service is woken when this changes."""
@@ -112,8 +121,8 @@ class Inventory:
 
     def _queue(self, zone: str, backoff: Backoff) -> None:
         scope = f"zones/{zone}" if zone else "global"
-        work = partial(self._poll, zone, backoff)
-        task = self._dispatcher.read(None, EVERYONE, scope, Priority.URGENT, lambda: work)
+        caller, work = Caller(self._compute_for(zone), EVERYONE), partial(self._poll, zone, backoff)
+        task = self._dispatcher.read(None, caller, scope, Priority.URGENT, lambda: work)
         self._dispatcher.submit((self, zone), [task])
 
     def _poll(self, zone: str, backoff: Backoff, compute: Compute) -> None:
@@ -123,7 +132,12 @@ class Inventory:
             error = list_negs(self._cache, compute, self._clock, zone, self._polled)
             self._note_list(zone, error)
             if error:
-                log.warning("NEGs could not be listed", zone=zone or "all", error=str(error))
+                log.warning(
+                    "NEGs could not be listed",
+                    project=compute.client.project,
+                    zone=zone or "all",
+                    error=str(error),
+                )
                 if zone != PROJECT:
                     self._cache.zone_list_failed(zone, error)
                 cap = SLOW_RETRY if error.fault is Fault.DENIED else settings.reconcile_requeue_delay_seconds

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher
+from negsync.cloudcache.dispatcher import Caller, Dispatcher
 from negsync.compute.api import Compute
 from negsync.compute.client import Operation, scope_of
 from negsync.compute.errors import CredentialsError, UnconfirmedError
 from negsync.model.cloud import Change, Create, Neg, Patch, Verb, Write
 from negsync.model.errors import CloudError, Fault
-from negsync.model.objects import Key
 from negsync.plan.observed import LONG_AGO, NEVER
 from negsync.runtime.clock import Clock
 from negsync.runtime.fair_queue import Priority
@@ -36,7 +35,7 @@ _DENIED_RETRY = 600.0
 class _Tracked:
     operation: Operation
     write: Write
-    service: Key
+    caller: Caller
     finish: Callable[[CloudError | None], None]
     # Says whether the operation counts against the limit on operations in flight.
     count: Callable[[bool], None]
@@ -66,14 +65,14 @@ class Operations:
         self,
         operation: Operation,
         write: Write,
-        service: Key,
+        caller: Caller,
         finish: Callable[[CloudError | None], None],
         count: Callable[[bool], None],
     ) -> None:
         """Calls `finish` once, with the operation's error or None."""
         now = self._clock.now()
         unreadable = now < self._denied_until.get(type(write.resource), 0.0)
-        tracked = _Tracked(operation, write, service, finish, count, now, unreadable)
+        tracked = _Tracked(operation, write, caller, finish, count, now, unreadable)
         if operation.done:
             finish(operation.error)
         elif unreadable:
@@ -89,7 +88,7 @@ class Operations:
         # Little waits for a detach to end, and many drains would use up the reads that attaches need.
         priority = Priority.LOW if detach else Priority.URGENT
         work, scope = partial(self._poll, tracked, tracked.long), scope_of(tracked.write.resource)
-        task = dispatcher.read(None, tracked.service, scope, priority, lambda: work)
+        task = dispatcher.read(None, tracked.caller, scope, priority, lambda: work)
         if tracked.long:
             task.threads = dispatcher.threads.drain_polls if detach else dispatcher.threads.long_polls
         with tracked.lock:

@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import Dispatcher, Task, Work, holder_of
+from negsync.cloudcache.dispatcher import Caller, Dispatcher, Task, Work
 from negsync.cloudcache.operations import Operations
 from negsync.compute.api import Compute, WithdrawnError
 from negsync.compute.client import scope_of
 from negsync.kube.lease import Term
 from negsync.model.cloud import Change, Delete, Verb, Write
 from negsync.model.errors import CloudError, Fault
-from negsync.model.objects import Key
 from negsync.model.problems import some
 from negsync.plan.endpoints.audit import audit_fields
 from negsync.plan.observed import ResourceState
@@ -30,8 +29,8 @@ from negsync.runtime.slots import Slots
 # Detaches may drain for an hour, so they never get them all.
 MAX_IN_FLIGHT = 480
 MAX_DETACHES = 360
-# A zone, or a namespace in it, can have most of those, and a Service about half.
-_RESERVES = (1 / 24, 1 / 12, 1)
+# Each project has its own. A zone, or a namespace in it, can have most of those, and a Service about half.
+_RESERVES = (0, 1 / 24, 1 / 12, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +38,7 @@ class Origin:
     """Who made a plan."""
 
     subscriber: Hashable
-    # The Service whose turn the plan's calls take.
-    service: Key
+    caller: Caller
     # Asked just before each attempt, because Kubernetes may have changed while the write was waiting.
     still_right: Callable[[Write], bool] = lambda write: True
     # When Kubernetes first called for a write, if that is known.
@@ -91,7 +89,7 @@ class Writer:
             threads = pools.deletes
         priority = Priority.URGENT if first.urgent else Priority.BACKGROUND
         needs, scope = self._slots_for(first.write), scope_of(seen.ref)
-        return Task(("write", seen.ref), origin.service, scope, "write", priority, begin, threads, needs)
+        return Task(("write", seen.ref), origin.caller, scope, "write", priority, begin, threads, needs)
 
     def _slots_for(self, write: Write) -> tuple[Slots, ...]:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
@@ -99,7 +97,7 @@ class Writer:
     def _begin(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Work | None:
         if not self._term.held():
             return None
-        holder, taken = holder_of(origin.service, scope_of(seen.ref)), []
+        holder, taken = origin.caller.holder(scope_of(seen.ref)), []
         for step in steps:
             slots = self._slots_for(step.write)
             if step.urgent == steps[0].urgent and all(each.has_room(holder) for each in slots):
@@ -129,9 +127,7 @@ class Writer:
             else:
                 running.operation = operation.name
                 self._cache.write_accepted(write)
-                self._operations.track(
-                    operation, write, origin.service, finish, partial(self._count, running)
-                )
+                self._operations.track(operation, write, origin.caller, finish, partial(self._count, running))
 
     def _may_send(self, running: _Running) -> bool:
         """Logs the intent before the first attempt. The Lease is checked last, as logging can take time."""
@@ -166,7 +162,7 @@ class Writer:
         if in_flight != running.counted:
             running.counted, write = in_flight, running.write
             change = self._dispatcher.take if in_flight else self._dispatcher.give_back
-            change(self._slots_for(write), holder_of(running.origin.service, scope_of(write.resource)))
+            change(self._slots_for(write), running.origin.caller.holder(scope_of(write.resource)))
 
     def _audit(self, running: _Running, outcome: str) -> None:
         log.info(
@@ -182,7 +178,8 @@ class Writer:
 def _log_fields(running: _Running) -> dict[str, Any]:
     """What the intent line and the audit line of a write have in common."""
     return {
-        "service": str(running.origin.service),
+        "service": str(running.origin.caller.service),
+        "project": running.origin.caller.compute.client.project,
         "verb": running.write.verb.value,
         "resource": str(running.write.resource),
         **running.audit,

@@ -4,6 +4,7 @@ import copy
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Self, TypeVar
 
 import tenacity
@@ -21,6 +22,7 @@ from negsync.model.cloud import (
     Neg,
     NegRef,
     Write,
+    neg_of,
 )
 from negsync.model.errors import CloudError, Fault
 from negsync.runtime.clock import Backoff, Clock
@@ -120,7 +122,10 @@ class Compute:
             listed, unreachable = self.list_backends()
             if unreachable:
                 raise CloudError(Fault.UNAVAILABLE, f"{unreachable[0]} did not answer")
-            return BackendService("", tuple(entry for entries in listed.values() for entry in entries))
+            members = {
+                each: frozenset(filter(None, map(neg_of, entries))) for each, entries in listed.items()
+            }
+            return BackendService("", tuple(chain(*listed.values())), members=members)
         found = self._find("getBackendService", wire.WireBackendService, path_of(ref))
         if found is None:
             return None

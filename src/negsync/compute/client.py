@@ -82,6 +82,13 @@ class ComputeClient:
         self._endpoint = transport.session.endpoint
         self._credentials = credentials
 
+    def for_class(self, project: str, service_account: str) -> "ComputeClient":
+        """A client on the same connections. With a `service_account`, it acts as that."""
+        credentials = self._credentials
+        if credentials and service_account:
+            credentials = credentials.impersonating(service_account, self._endpoint)
+        return ComputeClient(self.transport, project, credentials)
+
     def authorize(self) -> None:
         """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""
         if self._credentials:

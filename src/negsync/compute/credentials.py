@@ -11,11 +11,13 @@ from urllib.parse import urlsplit
 import google.auth
 import google.auth.credentials
 import google.auth.exceptions
+import google.auth.impersonated_credentials
 import google.auth.transport.requests
 import requests
 
 from negsync.compute.connections import GoogleAdapter
 from negsync.compute.errors import CredentialsError, redact
+from negsync.config.values import is_loopback
 from negsync.model.errors import Fault, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
@@ -52,7 +54,8 @@ class _TokenSession(requests.Session):
 
 
 class Credentials:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, source: Any = None) -> None:
+        """With no `source` of google-auth's, the process's own credentials are looked up."""
         # With GOOGLE_SDK_PYTHON_LOGGING_SCOPE set, the library logs each exchange, with the subject token.
         logging.getLogger(google.auth.transport.requests.__name__).disabled = True
         self._clock = clock
@@ -63,9 +66,22 @@ class Credentials:
         # When the last exchange ended, and why it failed.
         self._exchanged = float("-inf")
         self._failure: tuple[Fault, str] | None = None
+        self.project = ""
+        self._source = source or self._find()
+
+    def impersonating(self, service_account: str, endpoint: str) -> "Credentials":
+        """A Compute API on loopback stands in for Google as a whole, so the token is asked for there too."""
+        path = f"/v1/projects/-/serviceAccounts/{service_account}:generateAccessToken"
+        override = endpoint + path if is_loopback(urlsplit(endpoint).hostname or "") else None
+        source = google.auth.impersonated_credentials.Credentials(
+            self._source, service_account, _SCOPES, iam_endpoint_override=override
+        )
+        return Credentials(self._clock, source)
+
+    def _find(self) -> Any:
         try:
             # Given scopes, this would call Google to find a project that may not be needed.
-            found, self._project = google.auth.default(request=self._request)
+            found, project = google.auth.default(request=self._request)
         except Exception as error:
             # A file of the wrong shape raises anything, from a KeyError to a TypeError.
             path = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
@@ -74,11 +90,8 @@ class Credentials:
                 f"no Google credentials: {cause}; set GOOGLE_APPLICATION_CREDENTIALS to a credentials file,"
                 " or run `gcloud auth application-default login`"
             ) from None
-        self._source = google.auth.credentials.with_scopes_if_required(found, _SCOPES)
-
-    @property
-    def project(self) -> str:
-        return str(self._project or "")
+        self.project = str(project or "")
+        return google.auth.credentials.with_scopes_if_required(found, _SCOPES)
 
     def refresh(self) -> None:
         """Makes sure that the token is good for the next call."""

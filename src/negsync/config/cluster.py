@@ -1,13 +1,19 @@
-"""The settings, with what had to be looked up: which cluster, which project, which zones."""
+"""The settings, with what had to be looked up: which cluster, which project, which zones.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The top-level settings and each class have a `ClusterConfig` of their own. The first leads to the others.
+"""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from negsync.config.classes import NegClass
 from negsync.config.settings import Settings
 from negsync.config.values import Grants
+from negsync.model import keys
 from negsync.model.cloud import NegRef, link_path
 from negsync.model.objects import Service
+from negsync.model.problems import some
 
 # Naming the namespace in --namespaces would work too, but would stop every other one from being served.
 EXCLUDED = (
@@ -30,6 +36,62 @@ class ClusterConfig:
     project: str
     # The NEG zones, sorted.
     zones: tuple[str, ...]
+    # The class of the top-level settings has no name, and any namespace may use it.
+    neg_class: NegClass = field(default_factory=lambda: NegClass("", {}, open_to=("*",)))
+
+    @cached_property
+    def classes(self) -> Mapping[str, "ClusterConfig"]:
+        """By name. The top-level settings come first."""
+        return {"": self} | {each.name: self._of_class(each) for each in self.settings.classes}
+
+    def _of_class(self, neg_class: NegClass) -> "ClusterConfig":
+        settings = self.settings.of_class(neg_class)
+        project, zones = settings.project_id or self.project, settings.configured_zones or self.zones
+        return replace(self, settings=settings, project=project, zones=zones, neg_class=neg_class)
+
+    @cached_property
+    def projects(self) -> Mapping[str, Sequence["ClusterConfig"]]:
+        """The classes of each project."""
+        found: dict[str, list[ClusterConfig]] = {}
+        for each in self.classes.values():
+            found.setdefault(each.project, []).append(each)
+        return found
+
+    def of_project(self, project: str) -> "ClusterConfig":
+        """For what is done once for a whole project: its first class, with the zones of them all."""
+        classes = self.projects[project]
+        return replace(classes[0], zones=tuple(sorted({zone for each in classes for zone in each.zones})))
+
+    def class_in(self, project: str, zones: Set[str]) -> "ClusterConfig":
+        """The project's first class among those that have the most of these zones."""
+        return max(self.projects[project], key=lambda each: len(zones & set(each.zones)))
+
+    def class_of(self, service: Service) -> "ClusterConfig | None":
+        """None if the Service names a class that does not exist, or that is not open to its namespace."""
+        if (name := service.annotations.get(keys.CLASS)) is None:
+            return self.default_class(service.key.namespace)
+        named = self.classes.get(name.strip()) if name.strip() else None
+        return named if named and named.neg_class.is_open_to(service.key.namespace) else None
+
+    def default_class(self, namespace: str) -> "ClusterConfig":
+        if namespace not in self._defaults:
+            matching = (each for each in self.classes.values() if each.neg_class.is_default_for(namespace))
+            self._defaults[namespace] = next(matching, self)
+        return self._defaults[namespace]
+
+    @cached_property
+    def _defaults(self) -> dict[str, "ClusterConfig"]:
+        return {}
+
+    def why_no_class(self, service: Service) -> str:
+        """It does not say whether the class exists, as a tenant need not learn of other teams' classes."""
+        namespace = service.key.namespace
+        names = [name for name, each in self.classes.items() if name and each.neg_class.is_open_to(namespace)]
+        choice = f"choose one of {some(names)}, remove" if names else "remove"
+        return (
+            f"no class {service.annotations[keys.CLASS][:70]!r} is open to namespace {namespace};"
+            f" {choice} {keys.CLASS}, or add the namespace to that class's open-to"
+        )
 
     @cached_property
     def network(self) -> str:
@@ -61,8 +123,8 @@ class ClusterConfig:
 
     def default_zone(self, earlier: Sequence[str] = ()) -> str:
         """A Service keeps to its `earlier` zones, because a zone that was added may be no backend yet."""
-        still_configured = (zone for zone in earlier if zone in self.zones)
-        return self.settings.default_neg_zone or next(still_configured, self.zones[0])
+        choices = (self.settings.default_neg_zone, *earlier, *self.zones)
+        return next(zone for zone in choices if zone in self.zones)
 
     def link(self, ref: NegRef) -> str:
         path = f"projects/{self.project}/zones/{ref.zone}/networkEndpointGroups/{ref.name}"

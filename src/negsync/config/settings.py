@@ -1,10 +1,11 @@
 """The settings of `run`, which the other commands share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from negsync.config import values
+from negsync.config.classes import NegClass, parse_classes
 from negsync.config.options import option
 from negsync.config.values import Grants
 from negsync.model.address_map import AddressMap
@@ -93,7 +94,7 @@ class _CloudSettings:
     )
     zone_mapping: Mapping[str, str] = go_option(
         "ZONE=ZONE,...",
-        values.mapping("us-east-1a=us-east4-a", values.zone),
+        values.zone_mapping,
         "",
         "The Compute Engine zone for each Kubernetes zone.",
     )
@@ -105,6 +106,9 @@ class _CloudSettings:
     )
     default_neg_zone: str = go_option(
         "ZONE", values.zone, "", "For endpoints whose zone is not mapped. Default: the first NEG zone."
+    )
+    classes: tuple[NegClass, ...] = option(
+        "JSON", parse_classes, "", "Other projects, networks, zones and identities that Services may use."
     )
     cluster_id: str = go_option(
         "ID",
@@ -272,6 +276,14 @@ class Settings(ProcessSettings, _CloudSettings):
                 raise NegsyncError(
                     f"--exclude-zones takes Kubernetes zones; for {zone}, give {','.join(sources)}"
                 )
+        for each in self.classes:
+            try:
+                self.of_class(each)
+            except NegsyncError as error:
+                raise NegsyncError(f"class {each.name!r}: {error}") from None
+
+    def of_class(self, neg_class: NegClass) -> "Settings":
+        return replace(self, classes=(), **neg_class.overrides)
 
     @property
     def configured_zones(self) -> tuple[str, ...]:

@@ -1,11 +1,12 @@
 """Reads the `--config` file into the text that each flag would have."""
 
-import difflib
+import json
 from collections.abc import Iterator, Mapping
 
 import yaml
 
 from negsync.config.documents import DocumentError, compose, is_null, line_of, read_text
+from negsync.config.values import did_you_mean
 from negsync.model.errors import NegsyncError
 
 _MAX_NODES = 50_000
@@ -26,8 +27,11 @@ def read_settings_file(path: str, known: Mapping[str, str | None]) -> dict[str, 
             if not isinstance(document, yaml.MappingNode):
                 raise DocumentError("expected settings such as `project-id: my-project`", line_of(document))
             for key, value in document.value:
-                name = _flag_name(key, list(known))
-                text = None if is_null(value) else _flag_text(value, room).strip() or known[name]
+                if (name := _flag_name(key)) not in known:
+                    cause = f"there is no setting {_scalar(key)[:70]!r}{did_you_mean(name, known)}"
+                    raise DocumentError(cause, line_of(key))
+                as_text = _json_text if name == "classes" else _flag_text
+                text = None if is_null(value) else as_text(value, room).strip() or known[name]
                 if text is None:
                     raise DocumentError(f"{name} has no value; give it one, or remove the key", line_of(key))
                 room -= len(text)
@@ -40,13 +44,38 @@ def read_settings_file(path: str, known: Mapping[str, str | None]) -> dict[str, 
         raise NegsyncError(f"{where}: {error.cause}") from None
 
 
-def _flag_name(key: yaml.Node, known: list[str]) -> str:
-    name = _scalar(key).lstrip("-").replace("_", "-").lower()
-    if name not in known:
-        close = difflib.get_close_matches(name[:70], known, n=1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise DocumentError(f"there is no setting {_scalar(key)[:70]!r}{hint}", line_of(key))
-    return name
+def read_list_of_maps(text: str) -> list[dict[str, str]]:
+    """Reads the JSON of a flag, and turns each value in it into the text that a flag would have."""
+    try:
+        documents = compose(text, max_nodes=_MAX_NODES)
+        return [each for document in documents for each in _maps(document, _MAX_CHARACTERS)]
+    except DocumentError as error:
+        raise ValueError(error.cause) from None
+
+
+def _json_text(node: yaml.Node, room: int) -> str:
+    # A list that was pasted from a flag or a variable is JSON already.
+    if isinstance(node, yaml.ScalarNode):
+        return _scalar(node)
+    return json.dumps(list(_maps(node, room)), separators=(",", ":"))
+
+
+def _maps(node: yaml.Node, room: int) -> Iterator[dict[str, str]]:
+    items = node.value if isinstance(node, yaml.SequenceNode) else [None]
+    for item in items:
+        if not isinstance(item, yaml.MappingNode):
+            raise DocumentError('expected a list such as [{"name": "europe"}]', line_of(item or node))
+        texts: dict[str, str] = {}
+        for key, value in item.value:
+            if (name := _flag_name(key)) in texts:
+                raise DocumentError(f"{name[:70]} is set twice in one class", line_of(key))
+            texts[name] = _flag_text(value, room).strip()
+            room -= len(name) + len(texts[name])
+        yield texts
+
+
+def _flag_name(key: yaml.Node) -> str:
+    return _scalar(key).lstrip("-").replace("_", "-").lower()
 
 
 def _flag_text(node: yaml.Node, room: int) -> str:

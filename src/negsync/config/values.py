@@ -1,5 +1,6 @@
 """Parsers for the values of settings. Each takes text, and raises a ValueError that shows the right form."""
 
+import difflib
 import ipaddress
 import re
 from collections.abc import Callable, Iterable
@@ -61,6 +62,11 @@ class AddressGrants:
 def how_to_add(entry: str, flag: str) -> str:
     """A hint must not read `--flag entry`. That would replace the list, and take away every other entry."""
     return f"add {entry} to the {flag} list"
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(typed[:70], list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 def checked(parse: Callable[[str], V], text: str, prefix: str = "") -> V:
@@ -187,6 +193,9 @@ def mapping(example: str, parse: Callable[[str], str]) -> Callable[[str], dict[s
         return result
 
     return parse_mapping
+
+
+zone_mapping = mapping("us-east-1a=us-east4-a", zone)
 
 
 def grants(text: str) -> Grants:

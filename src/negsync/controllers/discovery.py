@@ -23,10 +23,26 @@ def connect_compute(settings: Settings, clock: Clock, metrics: Metrics) -> Compu
     )
     if not project:
         raise NegsyncError("the Google Cloud project is not known; set --project-id")
-    limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
-    limiter = RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, clock, metrics)
     client = ComputeClient(Transport(settings.compute_endpoint), project, credentials)
-    return Compute(client, limiter, clock, metrics)
+    return Compute(client, _new_limiter(settings, clock, metrics), clock, metrics)
+
+
+def connect_classes(
+    config: ClusterConfig, top: Compute, clock: Clock, metrics: Metrics
+) -> dict[str, Compute]:
+    """By class name. Google's quotas are for each project, so the classes of one share a rate limiter."""
+    computes = {}
+    for project, classes in config.projects.items():
+        limiter = top.limiter if project == config.project else _new_limiter(config.settings, clock, metrics)
+        for each in classes:
+            client = top.client.for_class(project, each.neg_class.service_account)
+            computes[each.neg_class.name] = Compute(client, limiter, clock, metrics)
+    return computes
+
+
+def _new_limiter(settings: Settings, clock: Clock, metrics: Metrics) -> RateLimiter:
+    limits = settings.compute_reads_per_minute, settings.compute_writes_per_minute
+    return RateLimiter(*limits, settings.reconcile_requeue_delay_seconds, clock, metrics)
 
 
 def discover_config(settings: Settings, kube: KubeClient, compute: Compute) -> ClusterConfig:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 
 from negsync.cloudcache.cache import SLOW_RETRY
-from negsync.cloudcache.executor import Executor
 from negsync.cloudcache.writer import Origin, log_preview
 from negsync.controllers.inputs import Inputs, for_orphan
+from negsync.controllers.projects import Projects
 from negsync.model.cloud import Write
 from negsync.model.objects import Service
 from negsync.plan.lifecycle.orphans import Orphan, collectable, plan_orphan
@@ -25,14 +25,14 @@ class GarbageCollector:
     def __init__(
         self,
         inputs: Inputs,
-        executor: Executor,
+        projects: Projects,
         list_services: Callable[[str], list[Service]],
         queue: WorkQueue[Orphan],
         clock: Clock,
     ) -> None:
         """`list_services` asks the API server, not the cache, for one namespace."""
         self._inputs = inputs
-        self._executor = executor
+        self._projects = projects
         self._list_services = list_services
         self._queue = queue
         self._clock = clock
@@ -66,34 +66,44 @@ class GarbageCollector:
         if orphan not in self._announced:
             self._announced[orphan] = []
             policy = self._settings.orphans
-            log.warning("No Service wants a NEG", neg=orphan.name, service=str(orphan.owner), policy=policy)
+            log.warning(
+                "No Service wants a NEG",
+                project=orphan.project,
+                neg=orphan.name,
+                service=str(orphan.owner),
+                policy=policy,
+            )
         if self._settings.orphans == "report":
             return None
 
-        context = for_orphan(self._inputs.cache, orphan, now)
+        context = for_orphan(self._inputs.caches[orphan.project], orphan, now)
         plan = plan_orphan(context, orphan)
-        if plan.steps and orphan.is_wanted(context.config, self._live_services(orphan)):
+        if plan.steps and orphan.is_wanted(self._inputs.config, self._live_services(orphan)):
             self._drop(orphan)
             return None
         if self._settings.dry_run:
             log_preview(orphan, writes := preview_orphan(context, orphan, plan), self._announced[orphan])
             self._announced[orphan] = writes
-        origin = Origin(orphan, orphan.owner, lambda write: self._is_orphan(orphan))
-        self._executor.execute(origin, context.observed, plan, () if self._settings.dry_run else plan.steps)
+        config = self._inputs.config.class_in(orphan.project, {neg.ref.zone for neg in plan.negs})
+        origin = Origin(
+            orphan, self._projects.caller(config, orphan.owner), lambda write: self._is_orphan(orphan)
+        )
+        steps = () if self._settings.dry_run else plan.steps
+        self._projects.executors[orphan.project].execute(origin, context.observed, plan, steps)
         return min(plan.requeue_at - now, SLOW_RETRY)
 
     def _is_orphan(self, orphan: Orphan) -> bool:
         return orphan in self._since and self._zonal_negs(orphan) > 0 and self._inputs.is_unwanted(orphan)
 
     def _zonal_negs(self, orphan: Orphan) -> int:
-        states = self._inputs.cache.observe({orphan.name}).negs[orphan.name].values()
-        return len(collectable(self._inputs.config, states).get(orphan, ()))
+        states = self._inputs.caches[orphan.project].observe({orphan.name}).negs[orphan.name].values()
+        return len(collectable(self._inputs.caches[orphan.project].config, states).get(orphan, ()))
 
     def _drop(self, orphan: Orphan) -> None:
         with self._lock:
             self._since.pop(orphan, None)
         self._announced.pop(orphan, None)
-        self._executor.forget(orphan)
+        self._projects.executors[orphan.project].forget(orphan)
 
     def _live_services(self, orphan: Orphan) -> list[Service]:
         """A failure is raised, so that it counts as wanting the NEG."""

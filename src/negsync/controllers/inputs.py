@@ -11,12 +11,14 @@ from negsync.annotations.names import generated_name
 from negsync.annotations.spec import is_managed, read_spec, wanted_names
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
+from negsync.config.cluster import ClusterConfig
+from negsync.controllers.former_projects import former_classes, only_its_own
 from negsync.controllers.quota import NegQuota
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
 from negsync.model.cloud import EVERY_BACKEND_SERVICE, Endpoint, Neg
-from negsync.model.objects import Service
+from negsync.model.objects import Key, Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.transitions import unlisted_ips
 from negsync.plan.inputs import Context, OtherServices, ServiceInput
@@ -27,33 +29,43 @@ from negsync.runtime.clock import Clock
 
 
 class Inputs:
-    def __init__(self, watcher: Watcher, cache: CloudCache, clock: Clock) -> None:
-        self.config = cache.config
+    def __init__(
+        self, config: ClusterConfig, watcher: Watcher, caches: Mapping[str, CloudCache], clock: Clock
+    ) -> None:
+        """`config` has the top-level settings, and `caches` has one cache for each project."""
+        self.config = config
         self.watcher = watcher
-        self.cache = cache
-        self.quota = NegQuota(watcher.services, cache, self.wanted_names)
+        self.caches = caches
+        self.quota = NegQuota(config, watcher.services, caches, self.wanted_names)
         self._clock = clock
 
     def is_ours(self, service: Service | None) -> bool:
         return service is not None and is_managed(service) and self.config.in_shard(service)
 
-    def services(self) -> list[Service]:
+    def services(self, project: str | None = None) -> list[Service]:
         """Ours, the most recently changed first, because those are the likeliest to be out of sync."""
 
         def recency(service: Service) -> int:
             versions = [service.version, *(each.version for each in self.watcher.slices_of(service.key))]
             return max((int(version) for version in versions if version.isdigit()), default=0)
 
-        return sorted(filter(self.is_ours, self.watcher.services.all()), key=recency, reverse=True)
+        store = self.watcher.services
+        if project is None:
+            return sorted(filter(self.is_ours, store.all()), key=recency, reverse=True)
+        concerned = filter(None, map(store.get, self.caches[project].services()))
+        found = {each.key: each for each in (*store.lookup(self._project_of, project), *concerned)}
+        return sorted(filter(self.is_ours, found.values()), key=recency, reverse=True)
 
     def wanted_names(self, service: Service) -> Set[str]:
         return wanted_names(service, self.config.cluster_id)
 
     def reserve_quota(self, service: Service, memory: Memory) -> None:
         """Comes before a plan that may be carried out, and gives its new NEG names what room there is."""
-        if self.config.settings.max_negs_per_namespace is not None:
-            status = memory.status.over(read_status(service.annotations))
-            self.quota.reserve(service, self._observe(service, memory, status, gated=False), memory)
+        if self.config.settings.max_negs_per_namespace is not None and (
+            config := self.config.class_of(service)
+        ):
+            memory, status = _remembered(service, memory, config.project)
+            self.quota.reserve(service, self._observe(config, service, memory, status, gated=False), memory)
 
     def for_service(
         self,
@@ -63,12 +75,34 @@ class Inputs:
         *,
         changed: bool = False,
         awaited: Mapping[Endpoint, float] | None = None,
+    ) -> list[ServiceInput]:
+        """One input for each project in which the Service may have NEGs, with that of its class first."""
+        own = self.config.class_of(service)
+        configs = [*filter(None, [own]), *former_classes(self.config, self.caches, service, memory.status)]
+        refusal = "" if own else self.config.why_no_class(service)
+        return [
+            self._in_project(config, service, memory, now, changed, awaited or {}, config is not own, refusal)
+            for config in configs or [self.config.default_class(service.key.namespace)]
+        ]
+
+    def _in_project(
+        self,
+        config: ClusterConfig,
+        service: Service,
+        memory: Memory,
+        now: float,
+        changed: bool,
+        awaited: Mapping[Endpoint, float],
+        moved: bool,
+        class_refusal: str,
     ) -> ServiceInput:
-        spec = read_spec(service, self.config.cluster_id)
-        status = memory.status.over(read_status(service.annotations))
-        observed = self._observe(service, memory, status, gated=bool(awaited))
+        spec = read_spec(service, config.cluster_id)
+        memory, status = _remembered(service, memory, config.project)
+        observed = self._observe(config, service, memory, status, gated=bool(awaited))
+        if moved:
+            observed = only_its_own(self.config, config.project, service.key, status, observed)
         negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
-        others = self._other_services(service, observed, negs)
+        others = self._other_services(config.project, service, observed, negs)
         target = spec.target or memory.target
         snapshot = self.watcher.snapshot(service, target or "pod")
         unknown = None if target else f"{keys.TARGET} is in error"
@@ -80,9 +114,9 @@ class Inputs:
         )
         every_port = spec.keeps_ports or lost or any(map(go_service, negs))
         ports = {port.port for port in service.ports if every_port or port.port in spec.ports}
-        desired = partial(self._desired, snapshot, status, bool(target), unknown)
+        desired = partial(_desired, config, snapshot, status, bool(target), unknown)
         return ServiceInput(
-            config=self.config,
+            config=config,
             observed=observed,
             now=now,
             changed=changed,
@@ -92,20 +126,25 @@ class Inputs:
             memory=memory,
             desired={port: desired(port) for port in (*ports, None)},
             has_ipv4_slices=bool(snapshot.slices),
-            address_owners={ip: self.watcher.owners_of(ip) for ip in unlisted_ips(memory.tables)},
-            awaited=awaited or {},
+            address_owners={ip: self.watcher.owners_of(ip) for ip in unlisted_ips(memory.tables.values())},
+            awaited=awaited,
             others=others,
             wall=self._clock.wall(),
-            without_room=self.quota.without_room(service, observed, memory),
+            without_room=frozenset() if moved else self.quota.without_room(service, observed, memory),
+            moved=moved,
+            class_refusal=class_refusal,
         )
 
     def orphans(self) -> list[Orphan]:
         """As far as the caches can tell."""
-        return [each for each in collectable(self.config, self.cache.all_negs()) if self.is_unwanted(each)]
+        found = (
+            each for cache in self.caches.values() for each in collectable(cache.config, cache.all_negs())
+        )
+        return list(filter(self.is_unwanted, found))
 
     def is_unwanted(self, orphan: Orphan) -> bool:
         services = self.watcher.services
-        if self.cache.is_owned(orphan.name) or not services.synced(orphan.owner.namespace):
+        if self.caches[orphan.project].is_owned(orphan.name) or not services.synced(orphan.owner.namespace):
             return False
         related = [
             *services.lookup(self.wanted_names, orphan.name),
@@ -113,40 +152,74 @@ class Inputs:
         ]
         return not orphan.is_wanted(self.config, related)
 
-    def _observe(self, service: Service, memory: Memory, status: Status, gated: bool) -> ObservedState:
-        config, key, spec = self.config, service.key, read_spec(service, self.config.cluster_id)
-        if (spec.paused and not gated) or config.excludes(key.namespace):
-            return self.cache.observe(frozenset())
-        names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
-        backends = status.joined | {each.service for each in spec.backends.memberships}
-        if any(table.unseen_moves for table in memory.tables.values()):
-            backends |= {EVERY_BACKEND_SERVICE}
-        to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
-        return self.cache.observe(names | status.bindings.keys(), backends, key, key, with_peers=to_zero)
+    def _project_of(self, service: Service) -> list[str]:
+        if not is_managed(service):
+            return []
+        return [(self.config.class_of(service) or self.config.default_class(service.key.namespace)).project]
 
-    def _other_services(self, service: Service, observed: ObservedState, negs: list[Neg]) -> OtherServices:
+    def rivals(self, service: Service) -> set[Key]:
+        """The other Services that may win or lose a NEG name when this one changes."""
+        names, key = self.wanted_names(service), service.key
+        projects = {*self._project_of(service), *read_status(service.annotations).projects}
+        caches = (self.caches[project] for project in projects if project in self.caches)
+        found = (each for cache in caches for each in cache.subscribers(names, key))
+        return {each for each in found if isinstance(each, Key)} - {key}
+
+    def _observe(
+        self, config: ClusterConfig, service: Service, memory: Memory, status: Status, gated: bool
+    ) -> ObservedState:
+        cache, key, spec = self.caches[config.project], service.key, read_spec(service, config.cluster_id)
+        if (spec.paused and not gated) or config.excludes(key.namespace):
+            return cache.observe(frozenset())
+        names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
+        names |= status.bindings.keys()
+        backends = status.joined | {each.service for each in spec.backends.memberships}
+        to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
+        observed = cache.observe(names, backends, key, key, with_peers=to_zero)
+        retired = any(zone not in config.zones for zones in observed.negs.values() for zone in zones)
+        if retired or any(table.unseen_moves for table in memory.tables.values()):
+            return cache.observe(names, backends | {EVERY_BACKEND_SERVICE}, key, key, with_peers=to_zero)
+        return observed
+
+    def _other_services(
+        self, project: str, service: Service, observed: ObservedState, negs: list[Neg]
+    ) -> OtherServices:
         services = self.watcher.services
         # Read first, because a list that lands in between must not vouch for what was read before it.
         loaded, synced = services.loaded, services.synced(service.key.namespace)
         marked = {marker.service for neg in negs if (marker := read_marker(neg.description))}
+        wanting = {name: services.lookup(self.wanted_names, name) for name in observed.negs}
         return OtherServices(
-            {name: services.lookup(self.wanted_names, name) for name in observed.negs},
+            {
+                name: [each for each in found if project in self._project_of(each)]
+                for name, found in wanting.items()
+            },
             {name: services.lookup(_recorded_names, name) for name in observed.made_for_service},
             {each.key: each for each in filter(None, map(services.get, marked))},
             loaded,
             synced,
         )
 
-    def _desired(
-        self, snapshot: Snapshot, status: Status, has_target: bool, unknown: str | None, port: int | None
-    ) -> DesiredEndpoints:
-        source = (
-            snapshot.port(snapshot.service.find_port(port) if port else None)
-            if has_target
-            else PortEndpoints()
-        )
-        source.unknown = unknown or source.unknown
-        return DesiredEndpoints.of(source, self.config, snapshot.service.key.namespace, status)
+
+def _remembered(service: Service, memory: Memory, project: str) -> tuple[Memory, Status]:
+    """The memory and the status that concern one project."""
+    status = memory.status.of(project).over(read_status(service.annotations).of(project))
+    return memory.parts.get(project) or Memory(), status
+
+
+def _desired(
+    config: ClusterConfig,
+    snapshot: Snapshot,
+    status: Status,
+    has_target: bool,
+    unknown: str | None,
+    port: int | None,
+) -> DesiredEndpoints:
+    source = (
+        snapshot.port(snapshot.service.find_port(port) if port else None) if has_target else PortEndpoints()
+    )
+    source.unknown = unknown or source.unknown
+    return DesiredEndpoints.of(source, config, snapshot.service.key.namespace, status)
 
 
 def for_orphan(cache: CloudCache, orphan: Orphan, now: float) -> Context:

@@ -5,15 +5,13 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.executor import Executor
-from negsync.cloudcache.inventory import Inventory
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.controllers.gates.reconciler import Gates
 from negsync.controllers.gates.waits import Waits
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.inputs import Inputs
+from negsync.controllers.projects import Projects
 from negsync.controllers.service.advisor import Advisor
 from negsync.controllers.service.gauges import export_services
 from negsync.controllers.service.patcher import Patcher
@@ -76,22 +74,32 @@ class Manager:
             elif isinstance(subscriber, Orphan):
                 orphans.add(subscriber)
 
-        self.cache = cache = CloudCache(config, clock, metrics, wake)
-        executor = Executor(cache, compute, term, scheduler, clock, metrics)
-        inputs = Inputs(watcher, cache, clock)
+        projects = Projects(config, compute, wake, term, scheduler, clock, metrics)
+        self.caches, inventories = projects.caches, projects.inventories
+        inputs = Inputs(config, watcher, projects.caches, clock)
         triggers = Triggers(inputs, services, clock)
-        inventory = Inventory(cache, executor.dispatcher, scheduler, clock, triggers.queue_all)
         patcher = Patcher(patching, services.add, term)
-        reporter = Reporter(settings, patches, patcher, events, inventory.stalled, scheduler, clock)
+        reporter = Reporter(
+            settings,
+            patches,
+            patcher,
+            events,
+            lambda project: inventories[project].stalled(),
+            scheduler,
+            clock,
+        )
         waits = Waits(partial(services.add_after, delay=_GATHER_WAITS), pods.add)
-        reconciler = Reconciler(inputs, triggers, executor, reporter, waits, clock)
-        collector = GarbageCollector(inputs, executor, list_services, orphans, clock)
+        reconciler = Reconciler(inputs, triggers, projects, reporter, waits, clock)
+        collector = GarbageCollector(inputs, projects, list_services, orphans, clock)
         self.workers: list[Workers[Any]] = [
             Workers(services, reconciler.reconcile, clock, metrics),
             Workers(patching, patcher.run, clock, metrics),
             Workers(orphans, collector.reconcile, clock, metrics),
         ]
-        self._stops = [*triggers.subscribe(), export_services(metrics, inputs, reconciler.records, clock)]
+        self._stops = [
+            *triggers.subscribe(),
+            export_services(metrics, inputs, inventories, reconciler.records, clock),
+        ]
         if not settings.dry_run:
             advisor = Advisor(config, watcher, advice, events, has_opted_out)
             self.workers.append(Workers(advice, advisor.reconcile, clock, metrics))
@@ -102,15 +110,17 @@ class Manager:
             repeat(
                 scheduler,
                 lambda: _SHORTAGE_CHECK,
-                lambda: gates.note_shortage(executor.dispatcher.short_of_reads),
+                lambda: gates.note_shortage(projects.dispatcher.short_of_reads()),
             )
             self._stops.append(gates.stop)
 
         self._metrics = metrics
         metrics.orphans.source = lambda: [((), collector.count())]
-        metrics.operations.set_function(lambda: executor.writer.in_flight.used)
-        metrics.drift_check_age.source = inventory.ages
-        inventory.start()
+        metrics.operations.set_function(
+            lambda: sum(each.writer.in_flight.used for each in projects.executors.values())
+        )
+        projects.start(triggers.queue_all)
+        metrics.drift_check_age.source = lambda: [age for each in inventories.values() for age in each.ages()]
         repeat(scheduler, lambda: settings.drift_period, collector.scan)
         repeat(scheduler, lambda: _SERIES_SWEEP, partial(_drop_unused_series, metrics, watcher))
 

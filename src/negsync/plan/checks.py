@@ -23,6 +23,8 @@ def reason_to_stop(given: ServiceInput) -> Problem | None:
 def check_annotations(given: ServiceInput) -> Iterator[Item]:
     if given.spec.any:
         yield from given.spec.problems()
+        if given.class_refusal:
+            yield Problem(Reason.NOT_ALLOWED, given.class_refusal)
     if given.spec.ports and given.service.reads_gke and has_foreign_status(given.service):
         yield Notice(Reason.CONFLICT, FOREIGN_STATUS)
     for key, warning in given.spec.warnings:

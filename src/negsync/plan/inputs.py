@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from negsync.annotations.spec import ServiceSpec
-from negsync.annotations.status import Status
+from negsync.annotations.status import Status, read_status
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.readiness import Readiness
 from negsync.model import keys
@@ -62,6 +62,15 @@ class ServiceInput(Context):
     wall: float
     # The names that do not exist, and for which `--max-negs-per-namespace` leaves no room.
     without_room: Set[str] = frozenset()
+    # This is not the project of the Service's class. A port's NEGs here may go once it is in `moved_ports`.
+    moved: bool = False
+    moved_ports: Set[int] = frozenset()
+    # Why the Service has no class. It then counts as having moved out of every project.
+    class_refusal: str = ""
+
+    @property
+    def stored_status(self) -> Status:
+        return read_status(self.service.annotations).of(self.config.project)
 
     @property
     def protected(self) -> bool:

@@ -138,7 +138,7 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
         return Conflict(f"is of type {neg.type}, not {HYBRID}; choose another name")
     marked = read_marker(neg.description) is not None
     # Our own NEG in a former network cannot stay a port's NEG, but it is still ours to replace or release.
-    if not config.is_network(neg.network) and (not marked or _is_to_stay(given, name)):
+    if not config.is_network(neg.network) and not given.moved and (not marked or _is_to_stay(given, neg.ref)):
         return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
     if marked:
         return Access.OWNED
@@ -153,12 +153,15 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
     return Access.BORROWED if given.others.loaded else Access.UNDECIDED
 
 
-def _is_to_stay(given: ServiceInput, name: str) -> bool:
-    """Whether the Service wants the name, and is not renaming it."""
+def _is_to_stay(given: ServiceInput, ref: NegRef) -> bool:
+    """Whether the Service wants the name in that zone, and is not renaming it."""
+    name = ref.name
     binding = given.status.bindings.get(name)
     successor = given.spec.ports.get(binding.port) if binding else None
     renamed = successor is not None and name not in given.spec.ports.values()
-    return not renamed and wants(given.service, name, given.config.cluster_id)
+    return (
+        ref.zone in given.config.zones and not renamed and wants(given.service, name, given.config.cluster_id)
+    )
 
 
 def _access_by_contents(

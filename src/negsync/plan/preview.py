@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from negsync.annotations.status import read_status
 from negsync.model.cloud import Create, Delete, Patch, Verb, Write
 from negsync.plan.inputs import Context, ServiceInput
 from negsync.plan.lifecycle.orphans import Orphan, plan_orphan
@@ -20,7 +19,7 @@ _LONGER_THAN_ANY_WAIT = 7200.0
 
 def preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
     def replan(context: Context, memory: Memory) -> Plan:
-        status = memory.status.over(read_status(given.service.annotations))
+        status = memory.status.over(given.stored_status)
         return plan_service(dataclasses.replace(given, **vars(context), memory=memory, status=status))
 
     return _play(plan, given, replan)

@@ -142,6 +142,11 @@ class Memory:
     target: str | None = None
     # When the finalizer's timeout began, once the Service is being deleted.
     deleted_at: float = NEVER
+    # By project, the memory of each of `Plan.parts`.
+    parts: Mapping[str, "Memory"] = field(default_factory=dict)
+
+    def all_tables(self) -> list[Table]:
+        return [table for part in self.parts.values() for table in part.tables.values()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +167,8 @@ class Plan:
     finalizer: bool
     # Whether the Service should have a Synced condition at all.
     active: bool
+    # By project, the plans that this one sums up. It is they that are carried out. See `projects.py`.
+    parts: Mapping[str, "Plan"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, items: Iterable[Item], memory: Memory, *, finalizer: bool, active: bool) -> "Plan":

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import made_for
-from negsync.annotations.status import Binding, Phase, read_status
+from negsync.annotations.status import Binding, Phase
 from negsync.config.values import how_to_add
 from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
@@ -26,6 +26,7 @@ from negsync.plan.backends import (
 from negsync.plan.calls import confirm_negs, refresh_contents
 from negsync.plan.checks import check_annotations, check_ports, check_zones, reason_to_stop
 from negsync.plan.endpoints.table import Table
+from negsync.plan.exposed_port import Port
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.bindings import advance, recorded_bindings
 from negsync.plan.lifecycle.protection import report_unexposed
@@ -35,7 +36,7 @@ from negsync.plan.lifecycle.renumbering import followed_port, renumber
 from negsync.plan.limits import refused_names
 from negsync.plan.observed import NEVER
 from negsync.plan.ownership import NegOwnership, resolve_ownership
-from negsync.plan.port import Port, plan_port
+from negsync.plan.port import plan_port
 from negsync.plan.read_only import plan_read_only
 from negsync.plan.result import Flag, Intent, Item, Memory, NegPlan, Plan, Requeue, Role, Step
 from negsync.plan.status import Bound, claims, next_status
@@ -48,6 +49,8 @@ def plan_service(given: ServiceInput) -> Plan:
     service, spec, deleted_at = given.service, given.spec, _deleted_at(given)
     active, finalizer = spec.any and not service.deleted, given.has_finalizer
     memory = replace(given.memory, status=given.status)
+    if not given.config.in_shard(service):
+        return _plan_for_gates(given)
     items = list(check_annotations(given))
     if stop := reason_to_stop(given):
         items += (stop, *plan_read_only(given))
@@ -64,13 +67,22 @@ def plan_service(given: ServiceInput) -> Plan:
     return Plan.of(items, memory, finalizer=finalizer, active=active)
 
 
+def _plan_for_gates(given: ServiceInput) -> Plan:
+    """The NEGs of another shard's Service are only read, for as long as a gate waits for them."""
+    items = list(plan_read_only(given))
+    tables = {item.port: item for item in items if type(item) is Table}
+    return Plan.of(items, Memory(tables=tables), finalizer=False, active=False)
+
+
 def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
     """Returns the items, the status to store, and whether the Service needs the finalizer."""
     bound, items, recovering = _bind(given)
     items += (*check_zones(given), *confirm_negs(given))
     memberships, refusals = _memberships(given)
+    # The status can be forged, so on its own it leads to no read in a project that the Service has left.
+    forged = given.moved and all(owner.gone for _, owner in bound)
     refs = (
-        *given.status.joined,
+        *(() if forged else given.status.joined),
         *(state.holder for _, owner in bound for state in owner.held.values()),
         *(each.service for of_port in memberships.values() for each in of_port),
     )
@@ -100,7 +112,7 @@ def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
     lost = [recover(given, owners[name]) for name in sorted(given.observed.made_for_service - named)]
     bindings += (each.binding for each in lost if each.binding)
     recovering = any(each.undecided for each in lost)
-    refused = refused_names(given, owners)
+    refused = {} if given.moved else refused_names(given, owners)
     # While it is not known whether a port was renumbered or removed, no binding moves on.
     if (renumbered := renumber(given, bindings, owners)) is not None:
         bindings = advance(given, renumbered, owners, refused, recovering=recovering)
@@ -242,7 +254,7 @@ def _hold_until_recorded(given: ServiceInput, bound: Sequence[Bound], items: lis
     """Marks the writes that the next leader could not account for if this one crashed right after them."""
     if not any(isinstance(item, Step) for item in items):
         return items
-    stored, key = read_status(given.service.annotations), given.service.key
+    stored, key = given.stored_status, given.service.key
     unmarked = {ref for _, owner in bound for ref in owner.not_marked_for(key)}
     # A deletion cannot be undone, so there the phase need not be stored first.
     turning = {
@@ -266,7 +278,7 @@ def _memberships(given: ServiceInput) -> tuple[dict[int, list[Membership]], list
     service, spec, namespace = given.service, given.spec, given.service.key.namespace
     by_port: dict[int, list[Membership]] = {}
     refusals = []
-    for membership in spec.backends.memberships if spec.any and not service.deleted else ():
+    for membership in spec.backends.memberships if spec.any and not (service.deleted or given.moved) else ():
         port, name = service.find_port(membership.port), membership.service.name
         number = port.port if port else membership.port
         if not given.config.settings.allow_backend_service.cover(namespace, name):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from negsync.annotations.marker import go_service
-from negsync.annotations.status import Binding, Phase, Status, read_status
+from negsync.annotations.status import Binding, Phase, Status
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.ownership import NegOwnership, is_claimed
@@ -61,7 +61,7 @@ def _candidates(
     given: ServiceInput, bound: Sequence[Bound], expected: Set[NegRef]
 ) -> tuple[Mapping[int, NegOwnership], Mapping[int, NegOwnership]]:
     """By port, the names that stay listed, and those that are ready to be listed."""
-    stored = read_status(given.service.annotations).names
+    stored = given.stored_status.names
     kept, entering, waiting = {}, {}, set()
     for (name, port, phase), owner in bound:
         if phase is Phase.RELEASING or given.status.names.get(port) != name:

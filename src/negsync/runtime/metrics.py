@@ -101,7 +101,14 @@ class Metrics:
             "negsync_namespace_writes_total", "Compute writes, by the namespace they were for.", ["namespace"]
         )
         self.drift_check_age = sampled(
-            "negsync_drift_check_age_seconds", "Time since a zone's NEGs were last listed.", ["zone"]
+            "negsync_drift_check_age_seconds",
+            "Time since a zone's NEGs were last listed.",
+            ["project", "zone"],
+        )
+        self.class_up = sampled(
+            "negsync_class_up",
+            "1 while a class's NEGs can be listed, and none of its Services is denied a permission.",
+            ["class", "project"],
         )
         self.drift = counter(
             "negsync_drift_repairs_total", "Changes made by someone else that were found, by kind.", ["kind"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from negsync.cloudcache.cache import CloudCache
-from negsync.cloudcache.dispatcher import EVERYONE
+from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher, Threads
 from negsync.cloudcache.executor import Executor
 from negsync.cloudcache.inventory import PROJECT, list_negs
 from negsync.cloudcache.writer import Origin
@@ -56,7 +56,12 @@ class CloudView:
     def executor(self, term: Term) -> Executor:
         assert self.compute
         clock, metrics = self.process.clock, self.process.metrics
-        return Executor(self.cache, self.compute, term, self._scheduler, clock, metrics)
+        dispatcher = Dispatcher(Threads(len(self.config.zones)), self._scheduler, clock, metrics)
+        return Executor(self.cache, dispatcher, term, self._scheduler, clock, metrics)
+
+    def origin(self, subscriber: Hashable) -> Origin:
+        assert self.compute
+        return Origin(subscriber, Caller(self.compute, EVERYONE))
 
     def unchecked(self) -> list[str]:
         return self.gaps or list(filter(None, [self.project_gap]))
@@ -104,7 +109,7 @@ class CloudView:
     def _read(self, states: list[ResourceState]) -> None:
         if not states:
             return
-        executor, origin = self.executor(Term(self.process.clock, until=0.0)), Origin(self, EVERYONE)
+        executor, origin = self.executor(Term(self.process.clock, until=0.0)), self.origin(self)
         executor.dispatcher.submit(
             self, [executor.read_task(origin, each, Read(each.ref, True)) for each in states]
         )

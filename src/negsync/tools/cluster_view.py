@@ -26,8 +26,8 @@ from negsync.model.objects import Key, Service
 from negsync.model.problems import Notice, Problem, Reason
 from negsync.plan.lifecycle.orphans import Orphan
 from negsync.plan.observed import ObservedState
+from negsync.plan.projects import plan_projects
 from negsync.plan.result import Memory, Plan
-from negsync.plan.service import plan_service
 from negsync.runtime.process import Process
 from negsync.tools.cloud_view import CloudView, Planner
 
@@ -90,7 +90,7 @@ class ClusterView:
             reads_gke=settings.read_gke_annotations,
         )
         self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
-        self.inputs = Inputs(self.watcher, cloud.cache, clock)
+        self.inputs = Inputs(config, self.watcher, {config.project: cloud.cache}, clock)
         self._has_opted_out = cache(partial(has_opted_out, connection.kube))
 
     def covers(self, key: Key) -> bool:
@@ -119,8 +119,8 @@ class ClusterView:
     def planner(self, service: Service) -> Planner:
         def plan(memory: Memory, now: float) -> tuple[ObservedState, Plan]:
             self.inputs.reserve_quota(service, memory)
-            given = self.inputs.for_service(service, memory, now)
-            return given.observed, plan_service(given)
+            inputs = self.inputs.for_service(service, memory, now)
+            return inputs[0].observed, plan_projects(inputs)
 
         return plan
 

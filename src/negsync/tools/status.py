@@ -166,7 +166,7 @@ def _lacks_settings(view: ClusterView, service: Service) -> bool:
 
 def _ports(view: ClusterView, service: Service) -> list[NegStatus]:
     """One row for each exposed port, from what the Service and its EndpointSlices say."""
-    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())
+    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())[0]
     rows = []
     for port, name in sorted(given.spec.ports.items()):
         name = name or given.status.names.get(port, UNKNOWN)

@@ -84,10 +84,11 @@ def timed_out(waiting: GateDecision) -> GateDecision:
     return GateDecision(Outcome.TIMED_OUT, f"--gate-timeout has passed. {waiting.message}")
 
 
-def decide(waits: Sequence[tuple[Wait, Table | None]], now: float) -> GateDecision:
-    """Every NEG that should hold the pod has to pass."""
+def decide(waits: Sequence[tuple[Wait, Sequence[Table]]], now: float) -> GateDecision:
+    """Every NEG that should hold the pod has to pass. Each wait comes with all the tables of its Service."""
     passed = []
-    for wait, table in waits:
+    pairs = [(wait, table) for wait, tables in waits for table in _of_port(tables, wait.port)]
+    for wait, table in pairs:
         title = f"Port {wait.port} of Service {wait.service.name}"
         if table is None or not table.negs:
             message = f"{title} has no NEG yet; see that Service's Events."
@@ -103,6 +104,10 @@ def decide(waits: Sequence[tuple[Wait, Table | None]], now: float) -> GateDecisi
     if all(by_health for _, by_health in passed):
         return GateDecision(Outcome.HEALTHY, f"The load balancer says HEALTHY in NEG {names}.")
     return GateDecision(Outcome.ATTACHED, f"It is attached to NEG {names}, and --gate-settle has passed.")
+
+
+def _of_port(tables: Sequence[Table], port: int) -> Sequence[Table | None]:
+    return [table for table in tables if table.port == port] or [None]
 
 
 def _obstacle(wait: Wait, table: Table, name: str, row: Row | None, now: float) -> GateDecision | None:

@@ -1,7 +1,7 @@
 """Which Service ports' NEGs should hold a gated pod. Every Service counts, whichever shard serves it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from msgspec import structs
@@ -17,7 +17,7 @@ from negsync.plan.endpoints.table import Table
 
 
 def ports_of(
-    pod: Pod, service: Service, watcher: Watcher, tables: Mapping[int, Table], cluster_id: str
+    pod: Pod, service: Service, watcher: Watcher, tables: Sequence[Table], cluster_id: str
 ) -> Iterator[tuple[int, Endpoint | None]]:
     """Each exposed port that leads to the pod, with the pod's address there if a slice has one."""
     numbers, target = _ports_with_negs(service, cluster_id), read_spec(service).target or "pod"
@@ -31,7 +31,7 @@ def ports_of(
     slices = tuple(structs.replace(each, endpoints=tuple(entries)) for each, entries in naming if entries)
     snapshot = replace(snapshot, slices=slices)
     for number in sorted(numbers):
-        followed = tables[number].port_name if number in tables else None
+        followed = next((table.port_name for table in tables if table.port == number), None)
         port = service.find_port(number) or (None if followed is None else service.find_port(followed))
         if port and _has_port(pod, port, snapshot):
             addresses = (address for address, entry, _ in snapshot.members(port) if snapshot.pod_of(entry))

@@ -5,7 +5,7 @@ a slice or in an endpoint table does.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -70,7 +70,7 @@ class Gates:
         self._metrics = metrics
         # Only the worker that holds a key touches its record.
         self._records: dict[Key, _Record] = {}
-        self._short_of_reads = False
+        self._short_of_reads: Set[str] = frozenset()
         self.workers = Workers(self._queue, self.reconcile, clock, metrics)
 
         self._unsubscribes = [
@@ -89,7 +89,8 @@ class Gates:
             unsubscribe()
         self._metrics.gates_waiting.source = self._metrics.gate_longest_wait.source = tuple
 
-    def note_shortage(self, short_of_reads: bool) -> None:
+    def note_shortage(self, short_of_reads: Set[str]) -> None:
+        """Takes the projects whose rate limit is delaying reads."""
         if short_of_reads != self._short_of_reads:
             self._short_of_reads = short_of_reads
             self._wake_namespace()
@@ -142,9 +143,9 @@ class Gates:
         elif pod.other_closed_gates:
             decided = decision.behind(pod.other_closed_gates)
         else:
-            tables = [(wait, self._waits.tables(wait.service).get(wait.port)) for wait in waits]
+            tables = [(wait, self._waits.tables(wait.service)) for wait in waits]
             decided = decision.decide(tables, now)
-            if self._short_of_reads and decided.reason in (Waiting.HEALTH, Waiting.SETTLE):
+            if decided.reason in (Waiting.HEALTH, Waiting.SETTLE) and any(map(self._is_rate_limited, waits)):
                 decided = decision.rate_limited(decided)
         if self._settings.gate_timeout is not None and not decided.opens:
             left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
@@ -152,6 +153,11 @@ class Gates:
                 return decision.timed_out(decided), None
             delays.append(left)
         return decided, min(delays, default=None)
+
+    def _is_rate_limited(self, wait: Wait) -> bool:
+        service = self._watcher.services.get(wait.service) if self._short_of_reads else None
+        config = self._config.class_of(service) if service else None
+        return config is not None and config.project in self._short_of_reads
 
     def _waits_of(self, pod: Pod, began: float) -> list[Wait]:
         services = () if self._config.excludes(pod.key.namespace) else self._watcher.services_of(pod)

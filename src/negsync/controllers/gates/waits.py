@@ -1,7 +1,7 @@
 """Connects the gates with the Service controller, which keeps the endpoint tables and reads health."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from negsync.controllers.gates.decision import Wait, decide
 from negsync.model.cloud import Endpoint
@@ -14,12 +14,13 @@ class Waits:
         self._wake_service = wake_service
         self._wake_pod = wake_pod
         self._lock = threading.Lock()
-        self._tables: dict[Key, Mapping[int, Table]] = {}
+        self._tables: dict[Key, Sequence[Table]] = {}
         self._by_pod: dict[Key, Sequence[Wait]] = {}
         self._by_service: dict[Key, dict[tuple[Key, Wait], None]] = {}
 
-    def tables(self, service: Key) -> Mapping[int, Table]:
-        return self._tables.get(service, {})
+    def tables(self, service: Key) -> Sequence[Table]:
+        """A port has one table for each project in which it has NEGs."""
+        return self._tables.get(service, ())
 
     def awaited(self, service: Key) -> dict[Endpoint, float]:
         """The Service's endpoints for which a pod waits, each with when that began."""
@@ -42,7 +43,7 @@ class Waits:
             if wait.endpoint and wait not in before:
                 self._wake_service(wait.service)
 
-    def publish(self, service: Key, tables: Mapping[int, Table], now: float) -> None:
+    def publish(self, service: Key, tables: Sequence[Table], now: float) -> None:
         with self._lock:
             before, waits = self.tables(service), list(self._by_service.get(service, ()))
             if tables:
@@ -50,6 +51,6 @@ class Waits:
             else:
                 self._tables.pop(service, None)
         for pod, wait in waits:
-            old, new = (decide([(wait, each.get(wait.port))], now) for each in (before, tables))
+            old, new = (decide([(wait, each)], now) for each in (before, tables))
             if old != new:
                 self._wake_pod(pod)

@@ -4,16 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Set
 
 from negsync.cloudcache.cache import CloudCache
+from negsync.cloudcache.inventory import Inventory
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.record import Record
 from negsync.model.cloud import Verb
 from negsync.model.objects import Key
+from negsync.model.problems import Reason
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics, Samples
 
 
 def export_services(
-    metrics: Metrics, inputs: Inputs, records: Mapping[Key, Record], clock: Clock
+    metrics: Metrics,
+    inputs: Inputs,
+    inventories: Mapping[str, Inventory],
+    records: Mapping[Key, Record],
+    clock: Clock,
 ) -> Callable[[], None]:
     """Returns the function that withdraws the series, because only the leader exports them."""
 
@@ -43,10 +49,25 @@ def export_services(
     def endpoints() -> Samples:
         for key, record in each_record():
             # A NEG that is being released is emptied on purpose, which must not look like an outage.
-            counts = _count_endpoints(inputs.cache, record, inputs.wanted_names(record.service))
+            counts = _count_endpoints(
+                inputs.caches[record.project], record, inputs.wanted_names(record.service)
+            )
             yield from (((*key, *labels), count) for labels, count in counts.items())
 
+    def classes() -> Samples:
+        reasons = ((record.service, each.reason) for _, record in each_record() for each in record.announced)
+        found = (
+            inputs.config.class_of(service) for service, why in reasons if why is Reason.PERMISSION_DENIED
+        )
+        denied = {each.neg_class.name for each in found if each}
+        for name, config in inputs.config.classes.items():
+            listed = config.project in inventories and inventories[config.project].failing().isdisjoint(
+                config.zones
+            )
+            yield (name, config.project), listed and name not in denied
+
     sources = {
+        metrics.class_up: classes,
         metrics.out_of_sync: out_of_sync,
         metrics.service_synced: synced,
         metrics.service_warnings: warnings,

@@ -1,13 +1,14 @@
 """Reconciles one Service: gather the input, plan, execute, report. It never waits for the cloud."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from negsync.annotations.marker import read_marker
 from negsync.cloudcache.cache import SLOW_RETRY
-from negsync.cloudcache.executor import Executor
 from negsync.cloudcache.writer import Origin, log_preview
 from negsync.controllers.gates.waits import Waits
 from negsync.controllers.inputs import Inputs
+from negsync.controllers.projects import Projects
 from negsync.controllers.service.record import Record
 from negsync.controllers.service.reporter import Reporter, is_recorded
 from negsync.controllers.service.triggers import Trigger, Triggers
@@ -15,13 +16,11 @@ from negsync.model import keys
 from negsync.model.cloud import Verb, Write
 from negsync.model.objects import Key
 from negsync.model.problems import Reason
-from negsync.plan.endpoints.table import Table
 from negsync.plan.endpoints.transitions import unlisted_ips
 from negsync.plan.observed import NEVER
 from negsync.plan.preview import preview_service
-from negsync.plan.read_only import plan_read_only
+from negsync.plan.projects import plan_projects
 from negsync.plan.result import Memory, Plan, Step
-from negsync.plan.service import plan_service
 from negsync.runtime.clock import Clock
 
 
@@ -30,20 +29,22 @@ class Reconciler:
         self,
         inputs: Inputs,
         triggers: Triggers,
-        executor: Executor,
+        projects: Projects,
         reporter: Reporter,
         waits: Waits,
         clock: Clock,
     ) -> None:
         self._inputs = inputs
         self._triggers = triggers
-        self._executor = executor
+        self._projects = projects
         self._reporter = reporter
         self._waits = waits
         self._clock = clock
         self._dry_run = inputs.config.settings.dry_run
         # Only the worker that holds a key changes its record.
         self.records: dict[Key, Record] = {}
+        # The same for the Services of other shards, whose NEGs are read while a gate waits for them.
+        self._unserved: dict[Key, Memory] = {}
 
     def reconcile(self, key: Key) -> float | None:
         """Returns the seconds after which to reconcile again, even if nothing happens."""
@@ -53,33 +54,39 @@ class Reconciler:
             return self._reconcile_unserved(key)
         if trigger.since is not None:
             record.changed_at = record.changed_at or trigger.since
-            self._inputs.cache.retry_now(key, trigger.retry)
+            for project in record.memory.parts:
+                self._inputs.caches[project].retry_now(key, trigger.retry)
 
         now = self._clock.now()
         self._inputs.reserve_quota(record.service, record.memory)
-        given = self._inputs.for_service(
+        inputs = self._inputs.for_service(
             record.service,
             record.memory,
             now,
             changed=bool(record.changed_at),
             awaited=self._waits.awaited(key),
         )
-        plan = plan_service(given)
+        plan = plan_projects(inputs)
+        self._announce(key, record.memory, plan.memory, now)
         record.take(plan, now)
-        self._waits.publish(key, plan.memory.tables, now)
-        self._triggers.watch_ips(key, unlisted_ips(plan.memory.tables))
 
         again = plan.requeue_at
         if not self._dry_run:
             again = min(again, self._reporter.report(record, plan))
         elif not plan.incomplete:
-            log_preview(key, writes := preview_service(given, plan), record.previewed)
+            writes = [
+                write for each in inputs for write in preview_service(each, plan.parts[each.config.project])
+            ]
+            log_preview(key, writes, record.previewed)
             record.previewed = writes
 
-        steps = [] if self._dry_run else _startable(record, plan, now)
         succeeded = partial(self._reporter.write_succeeded, record)
-        origin = Origin(key, key, partial(self._still_right, record, trigger), record.since, succeeded)
-        self._executor.execute(origin, given.observed, plan, steps)
+        for given in inputs:
+            project, caller = given.config.project, self._projects.caller(given.config, key)
+            part, still_right = plan.parts[project], partial(self._still_right, record, trigger, project)
+            steps = () if self._dry_run else _startable(record, plan, part.steps, now)
+            origin = Origin(key, caller, still_right, record.since, succeeded)
+            self._projects.executors[project].execute(origin, given.observed, part, steps)
 
         # A rival that this process cannot see may have gone.
         if any(problem.reason is Reason.CONFLICT for problem in plan.problems):
@@ -93,15 +100,24 @@ class Reconciler:
             self._forget(key)
             self._triggers.forget(key)
             return None
-        self.records.pop(key, None)
-        memory, now = Memory(tables=self._waits.tables(key)), self._clock.now()
-        given = self._inputs.for_service(service, memory, now, awaited=awaited)
-        items = list(plan_read_only(given))
-        tables = {item.port: item for item in items if isinstance(item, Table)}
-        plan = Plan.of(items, memory, finalizer=False, active=False)
-        self._waits.publish(key, tables, now)
-        self._executor.execute(Origin(key, key), given.observed, plan, ())
+        if key in self.records:
+            self._forget(key)
+        memory, now = self._unserved.get(key) or Memory(), self._clock.now()
+        inputs = self._inputs.for_service(service, memory, now, awaited=awaited)
+        plan = plan_projects(inputs)
+        self._unserved[key] = plan.memory
+        self._announce(key, memory, plan.memory, now)
+        for given in inputs:
+            project, origin = given.config.project, Origin(key, self._projects.caller(given.config, key))
+            self._projects.executors[project].execute(origin, given.observed, plan.parts[project], ())
         return min(plan.requeue_at - now, SLOW_RETRY)
+
+    def _announce(self, key: Key, before: Memory, after: Memory, now: float) -> None:
+        """Hands the new tables to the gates and the triggers, and leaves the projects that are done with."""
+        self._waits.publish(key, after.all_tables(), now)
+        self._triggers.watch_ips(key, unlisted_ips(after.all_tables()))
+        for project in before.parts.keys() - after.parts.keys():
+            self._projects.executors[project].forget(key)
 
     def _record_of(self, key: Key) -> Record | None:
         """None if the Service is gone, or is not one that this process serves."""
@@ -111,9 +127,16 @@ class Reconciler:
         # After a broken watch, a Service that was deleted and created again arrives as a mere change.
         if key in self.records and self.records[key].service.uid != service.uid:
             self._forget(key)
+        if key in self._unserved:
+            self._forget(key)
         record = self.records.setdefault(key, Record(service))
         record.see(service)
-        return record if self._inputs.is_ours(record.service) or record.memory.owned else None
+        return (
+            record
+            if self._inputs.is_ours(record.service)
+            or any(each.owned for each in record.memory.parts.values())
+            else None
+        )
 
     def _forget(self, key: Key) -> None:
         record = self.records.pop(key, None)
@@ -126,14 +149,14 @@ class Reconciler:
             and not (self._dry_run or record.patching)
         ):
             # Someone removed the finalizer, and the garbage collector finds only NEGs that have a marker.
-            negs = filter(None, (self._inputs.cache.neg(ref).neg for _, ref in record.negs))
+            negs = filter(None, (self._inputs.caches[record.project].neg(ref).neg for _, ref in record.negs))
             self._reporter.left_behind(
                 record, {neg.ref.name for neg in negs if not read_marker(neg.description)}
             )
-        self._executor.forget(key)
-        self._waits.publish(key, {}, self._clock.now())
+        memory = record.memory if record else self._unserved.pop(key, Memory())
+        self._announce(key, memory, Memory(), self._clock.now())
 
-    def _still_right(self, record: Record, trigger: Trigger, write: Write) -> bool:
+    def _still_right(self, record: Record, trigger: Trigger, project: str, write: Write) -> bool:
         """Runs on the executor's thread. If Kubernetes has changed since the plan, it plans again."""
         service = record.service
         if self._triggers.is_latest(service.key, trigger):
@@ -142,18 +165,18 @@ class Reconciler:
         if cached is None or cached.uid != service.uid or not self._inputs.config.in_shard(cached):
             return False
         latest = service if cached.version in record.superseded else cached
-        given = self._inputs.for_service(latest, record.memory, self._clock.now())
-        return plan_service(given).permits(write)
+        parts = plan_projects(self._inputs.for_service(latest, record.memory, self._clock.now())).parts
+        return project in parts and parts[project].permits(write)
 
 
-def _startable(record: Record, plan: Plan, now: float) -> list[Step]:
-    if not any(step.record_first for step in plan.steps) or is_recorded(record, plan):
-        return list(plan.steps)
+def _startable(record: Record, plan: Plan, steps: Sequence[Step], now: float) -> Sequence[Step]:
+    if not any(step.record_first for step in steps) or is_recorded(record, plan):
+        return steps
     patches = record.metadata_patches
     in_conflict = patches.in_conflict(now)
     # What something keeps undoing is never found on the Service, so it is enough that it was accepted.
     if in_conflict and record.had_finalizer and patches.accepted == (plan.memory.status, plan.finalizer):
-        return list(plan.steps)
+        return steps
     # If the Service cannot be patched, holding attaches back while detaches go on would empty its NEGs.
     exempt = Verb.ATTACH if in_conflict or patches.refused else None
-    return [step for step in plan.steps if not step.record_first or step.write.verb is exempt]
+    return [step for step in steps if not step.record_first or step.write.verb is exempt]

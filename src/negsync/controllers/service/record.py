@@ -35,7 +35,8 @@ class Record:
     reads: dict[tuple[Resource, bool], float] = field(default_factory=dict)
     # Since when plans have been waiting for a list of NEGs or of Services.
     undecided_since: float = NEVER
-    # Its zonal NEGs, each with its port.
+    # The project of its class, and its zonal NEGs there, each with its port.
+    project: str = ""
     negs: tuple[tuple[int, NegRef], ...] = ()
     # A NEG has yet to be created, or the Service has only just asked for it and it is not in sync.
     has_new_neg: bool = False
@@ -72,14 +73,19 @@ class Record:
     def take(self, plan: Plan, now: float) -> None:
         began = now if self.changed_at is None else self.changed_at
         self.has_new_neg = bool(plan.differences) and self._finds_new_neg(plan)
-        self.memory = plan.memory
+        self.memory, self.project = plan.memory, next(iter(plan.parts))
         self.negs = tuple((neg.port, neg.ref) for neg in plan.negs if not neg.conflict)
         self.differences = {
             resource: {what: before.get(what, before.get(Verb.READ, began)) for what in found}
             for resource, found in plan.differences.items()
             for before in [self.differences.get(resource, {})]
         }
-        reads = ((read.resource, read.urgent) for read in plan.reads if not read.poll)
+        reads = (
+            (read.resource, read.urgent)
+            for part in plan.parts.values()
+            for read in part.reads
+            if not read.poll
+        )
         self.reads = {each: self.reads.get(each, now) for each in reads}
         undecided = plan.undecided or (plan.incomplete and not plan.reads)
         self.undecided_since = min(self.undecided_since, now) if undecided else NEVER

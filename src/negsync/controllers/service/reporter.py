@@ -40,11 +40,11 @@ class Reporter:
         patches: Patches,
         patcher: Patcher,
         events: Events,
-        stalled: Callable[[], Mapping[str, Problem]],
+        stalled: Callable[[str], Mapping[str, Problem]],
         scheduler: Scheduler,
         clock: Clock,
     ) -> None:
-        """`stalled` returns the zones whose drift checks have stopped."""
+        """`stalled` returns the zones of a project whose drift checks have stopped."""
         self._settings = settings
         self._patches = patches
         self._patcher = patcher
@@ -72,7 +72,7 @@ class Reporter:
 
     def _assess(self, record: Record, plan: Plan) -> float:
         record.condition, warnings, review_at = assess(
-            record, plan, self._stalled(), self._settings.resync_period, self._clock.now()
+            record, plan, self._stalled(record.project), self._settings.resync_period, self._clock.now()
         )
         for warning in warnings:
             if warning not in record.announced and not _is_stored(record, warning):

@@ -45,8 +45,8 @@ class Triggers:
         stops = [watcher.services.subscribe(self._on_service), watcher.subscribe(self._on_endpoints)]
         return [*stops, *watcher.subscribe_to_ips(self._on_ips)]
 
-    def queue_all(self) -> None:
-        for service in self._inputs.services():
+    def queue_all(self, project: str | None = None) -> None:
+        for service in self._inputs.services(project):
             self._queue.add(service.key, urgent=False)
 
     def take(self, key: Key) -> Trigger:
@@ -96,11 +96,8 @@ class Triggers:
             self._on_change(key, frozenset(Verb))
         elif key in self._triggers or self._inputs.is_ours(new):
             self._queue.add(key)
-        # Another Service may win or lose a NEG name by this change.
-        names = set[str]().union(*map(self._inputs.wanted_names, versions))
-        for rival in self._inputs.cache.subscribers(names, made_for=key):
-            if isinstance(rival, Key) and rival != key:
-                self._on_change(rival, frozenset())
+        for rival in sorted(set[Key]().union(*map(self._inputs.rivals, versions))):
+            self._on_change(rival, frozenset())
         for waiting in sorted(self._inputs.quota.to_wake(old, new)) if old else ():
             self._queue.add(waiting)
 

@@ -29,6 +29,8 @@ class PortInput:
     joined_at: Mapping[NegRef, float] = field(default_factory=dict)
     # The former names whose endpoints are moving to the active name, under a backend service of both.
     moving_from: Set[str] = frozenset()
+    # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.
+    following: Set[NegRef] = frozenset()
 
     def destination(self, row: Row) -> NegRef | None:
         """The NEG to which a leaving endpoint moves. None if it is wanted nowhere."""

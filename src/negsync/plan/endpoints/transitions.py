@@ -5,7 +5,7 @@ balancer shows it as HEALTHY. Where no health is shown, it works once it has bee
 `--gate-settle`.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 
@@ -243,7 +243,7 @@ def _is_healthy(states: tuple[str, ...]) -> bool:
     return set(states) == {"HEALTHY"}
 
 
-def unlisted_ips(tables: Mapping[int, Table]) -> set[str]:
+def unlisted_ips(tables: Iterable[Table]) -> set[str]:
     """The IPs that are held after leaving the Service's slices. Another pod may get one at any moment."""
-    held = (row for table in tables.values() for row in table.rows(Phase.HELD))
+    held = (row for table in tables for row in table.rows(Phase.HELD))
     return {ip for row in held if not row.listed for ip in row.pod_ips}

@@ -45,7 +45,7 @@ def asked_names(given: ServiceInput) -> dict[int, str]:
 
 def recorded_bindings(given: ServiceInput) -> list[Binding]:
     bindings, service = dict(given.status.bindings), given.service
-    if service.deleted:
+    if service.deleted or given.moved:
         # A NEG with no marker is known only from the annotation if the status has been lost.
         for port, name in asked_names(given).items():
             bindings.setdefault(name, Binding(name, port, Phase.ACTIVE))
@@ -68,7 +68,7 @@ def advance(
         port: name for port, name in asked_names(given).items() if _is_replacing(bindings, name, port)
     }
     names = {} if given.service.deleted else _names_by_port(given, bindings, owners, explicit, recovering)
-    exposed = {name: port for port, name in names.items() if name}
+    exposed = {name: port for port, name in names.items() if name and not given.moved}
     known = {name: Binding(name, port, Phase.ACTIVE) for name, port in exposed.items()}
     known |= {each.name: each for each in bindings}
     advanced = []

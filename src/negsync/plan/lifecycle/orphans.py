@@ -22,12 +22,16 @@ class Orphan:
     name: str
     # The Service in the NEG's marker.
     owner: Key
+    project: str
 
     def __str__(self) -> str:
         return f"NEG {self.name}"
 
     def is_wanted(self, config: ClusterConfig, services: Iterable[Service]) -> bool:
-        """`services` must include the owner, if it exists, and any Service that names the NEG."""
+        """`services` must include the owner, if it exists, and any Service that names the NEG.
+
+        `config` has the top-level settings. An owner that has moved to another project still sees to it.
+        """
         name, cluster_id = self.name, config.cluster_id
         for service in services:
             if service.key == self.owner and (
@@ -35,7 +39,9 @@ class Orphan:
             ):
                 return True
             if service.key.namespace == self.owner.namespace and name in wanted_names(service, cluster_id):
-                return True
+                own = config.class_of(service)
+                if own is None or own.project == self.project:
+                    return True
         return False
 
 
@@ -46,7 +52,7 @@ def collectable(config: ClusterConfig, states: Iterable[NegState]) -> dict[Orpha
         neg = state.neg
         marker = own_marker(config, neg.description) if neg and neg.type == HYBRID else None
         if marker and config.serves(marker.service.namespace):
-            found.setdefault(Orphan(state.ref.name, marker.service), []).append(state)
+            found.setdefault(Orphan(state.ref.name, marker.service, config.project), []).append(state)
     return found
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Mapping
 
 from negsync.annotations.marker import own_marker
-from negsync.cloudcache.dispatcher import EVERYONE
-from negsync.cloudcache.writer import Origin
 from negsync.kube.lease import Term
 from negsync.model.cloud import Verb
 from negsync.model.errors import NegsyncError
@@ -29,7 +27,7 @@ def run_releases(
             plans[subscriber] = plan
             backends = _in_use(observed)
             drain = max([drain, *(each.service.drain_seconds for each in backends if each.service)])
-            executor.execute(Origin(subscriber, EVERYONE), observed, plan, plan.steps)
+            executor.execute(cloud.origin(subscriber), observed, plan, plan.steps)
             if any(step.write.verb is Verb.PATCH for step in plan.steps):
                 leaving.add(subscriber)
             elif subscriber in leaving and not any(each.pending or each.stale for each in backends):

@@ -94,8 +94,10 @@ def require_whole(cloud: CloudView) -> None:
 
 
 def service_writes(view: ClusterView, service: Service, plan: Plan) -> list[PlannedWrite]:
-    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())
-    return _planned(view.cloud, service.key, plan, preview_service(given, plan), orphan=False)
+    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())[0]
+    return _planned(
+        view.cloud, service.key, plan, preview_service(given, plan.parts[given.config.project]), orphan=False
+    )
 
 
 def orphan_writes(cloud: CloudView, orphan: Orphan, plan: Plan) -> list[PlannedWrite]:

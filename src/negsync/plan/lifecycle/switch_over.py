@@ -1,0 +1,147 @@
+"""Moves backend services to a port's active NEGs, and deletes the NEGs that those replace."""
+
+from collections.abc import Iterator, Sequence
+
+from negsync.model.cloud import BackendServiceRef, Delete, NegRef, Verb
+from negsync.model.problems import Notice, Problem, Reason, some
+from negsync.plan.backends import BackendView, join
+from negsync.plan.calls import create_or_delete
+from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.endpoints.holds import has_moved
+from negsync.plan.endpoints.port_input import PortInput
+from negsync.plan.endpoints.table import Table
+from negsync.plan.exposed_port import Port
+from negsync.plan.inputs import ServiceInput
+from negsync.plan.lifecycle.protection import kept_in
+from negsync.plan.lifecycle.release import drain_and_leave, holder_name
+from negsync.plan.observed import NegState
+from negsync.plan.ownership import NegOwnership
+from negsync.plan.result import Item, Join
+
+
+def switch_over(
+    endpoints: PortInput, table: Table, port: Port, active: NegOwnership, backends: Sequence[BackendView]
+) -> Iterator[Item]:
+    given = endpoints.given
+    serving = [state for zone, state in active.held.items() if zone in given.config.zones]
+    outgoing = [state for owner in port.names for state in _outgoing(given, owner, active)]
+    filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
+    # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
+    if backends and not _is_being_created(given, active):
+        in_use = (state for state in outgoing if any(state.ref in view.ours for view in backends))
+        moved = filled and all(_has_moved(endpoints, table, state) for state in in_use)
+        yield from _join(given, port, backends, serving, outgoing, moved)
+    for owner in port.names if outgoing else ():
+        yield from retire(given, owner, active, backends, filled)
+
+
+def _outgoing(given: ServiceInput, owner: NegOwnership, active: NegOwnership | None) -> list[NegState]:
+    """Every NEG of a replaced name, and those of the active name in zones that are no longer configured."""
+    return [
+        state for zone, state in owner.held.items() if owner is not active or zone not in given.config.zones
+    ]
+
+
+def _is_being_created(given: ServiceInput, owner: NegOwnership) -> bool:
+    return any(state.operations(Verb.CREATE) for state in given.observed.negs[owner.name].values())
+
+
+def _join(
+    given: ServiceInput,
+    port: Port,
+    backends: Sequence[BackendView],
+    serving: list[NegState],
+    outgoing: list[NegState],
+    moved: bool,
+) -> Iterator[Item]:
+    """`moved` says that every endpoint of the outgoing NEGs works in the serving ones."""
+    wanted = {membership.service: membership for membership in port.memberships}
+    current, former = [state.ref for state in serving], [state.ref for state in outgoing]
+    # The NEGs leave one backend service only once they are in all the others,
+    # or a typo would leave them in none.
+    all_joined = all(view.has_taken(current) for view in backends if view.state.ref in wanted)
+    for view in backends:
+        if membership := wanted.get(view.state.ref):
+            yield from join(view, membership, current, former)
+            # A drain that has begun goes on, or every new pod would start it again.
+            if view.has_taken(current) and (moved or any(map(view.is_draining, former))):
+                yield from drain_and_leave(given, view, outgoing)
+            else:
+                yield from (Join(membership, neg) for neg in former if neg in view.ours)
+        elif port.exclusive and (given.protected or given.spec.unread_backends):
+            if not view.ours.keys().isdisjoint((*current, *former)):
+                yield kept_in(given, view.state.ref, port.number)
+        elif port.exclusive and all_joined:
+            yield from drain_and_leave(given, view, [*serving, *outgoing])
+
+
+def _has_moved(port: PortInput, table: Table, state: NegState) -> bool:
+    rows = filter(None, (table.row(state.ref, address) for address in state.staying()))
+    return all(
+        has_moved(port, table, row, NegRef(port.desired.zone_of(row.address) or "", port.names[0]))
+        for row in rows
+    )
+
+
+def _is_filled(
+    given: ServiceInput, desired: DesiredEndpoints, active: NegOwnership, outgoing: list[NegState]
+) -> bool:
+    """Whether the active NEGs hold every endpoint that the outgoing ones do."""
+    if desired.partial or not active.held.keys() >= set(given.config.zones):
+        return False
+    if not all(state.contents_known for state in (*active.held.values(), *outgoing)):
+        return False
+    attached = {zone: state.surely_attached() for zone, state in active.held.items()}
+    # An endpoint with no zone is terminating or in doubt, and has no place in the active NEGs.
+    return all(
+        (zone := desired.zone_of(endpoint)) is not None and endpoint in attached[zone]
+        for state in outgoing
+        for endpoint in state.staying()
+    )
+
+
+def retire(
+    given: ServiceInput,
+    owner: NegOwnership,
+    active: NegOwnership | None,
+    backends: Sequence[BackendView],
+    filled: bool,
+) -> Iterator[Item]:
+    """`active` is None in a former project. negsync takes no NEG out of a backend service there by itself."""
+    states = _outgoing(given, owner, active)
+    owned = [state for state in states if state.ref.zone not in owner.borrowed]
+    if filled and owned and not any(view.may_hold(state.ref) for view in backends for state in states):
+        # One zone at a time. The first refusal shows that the name is in use, and spares the other zones.
+        first = min(
+            owned, key=lambda each: (not each.operations(Verb.DELETE), Verb.DELETE not in each.failures)
+        )
+        assert first.neg is not None
+        yield from create_or_delete(given, Delete(first.neg))
+    if states:
+        holders = (view.state.ref for view in backends if any(each.ref in view.ours for each in states))
+        yield from _report_outgoing(owner, active, states, not owned, None if active else next(holders, None))
+
+
+def _report_outgoing(
+    owner: NegOwnership,
+    active: NegOwnership | None,
+    states: list[NegState],
+    borrowed: bool,
+    holder: BackendServiceRef | None,
+) -> Iterator[Item]:
+    refused = next((state for state in states if Verb.DELETE in state.failures), None)
+    fix = (
+        "it is borrowed, so its owner must delete it"
+        if borrowed
+        else "negsync deletes it once nothing uses it"
+    )
+    if refused or holder:
+        fix = f"remove it from {holder_name(refused) if refused else f'backend service {holder}'}"
+    if owner is active:
+        zones = some(state.ref.zone for state in states)
+        message = f"NEG {owner.name} is still in {zones}, which is no longer configured"
+        yield Problem(Reason.ZONE_RETIRED, f"{message}; restore the zone, or retire the NEG: {fix}")
+    elif refused or borrowed or holder:
+        successor = f" beside {active.name}, which replaces it" if active else ""
+        message = f"NEG {owner.name} is kept in step{successor}; {fix}"
+        yield Notice(Reason.RENAME_PENDING, message)

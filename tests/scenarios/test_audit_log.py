@@ -10,7 +10,7 @@ from negsync.sandbox.emulator import ErrorKind, HttpError, OperationError
 from negsync.sandbox.manifests import endpoint
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
-from tests.harness.scenes import FULL, SETTLE, delete_and_wait, force_delete, hold
+from tests.harness.scenes import FULL, SETTLE, delete_and_wait, force_delete, hold, make_negs
 
 OTHER = endpoint(POD_B, B, pod="web-2")
 
@@ -60,6 +60,7 @@ def test_a_line_has_the_documented_fields(world, audit):
         "level": "info",
         "audit": True,
         "service": "shop/web",
+        "project": "demo-project",
         "port": 80,
         "verb": "detach",
         "resource": f"{A}/web",
@@ -72,11 +73,11 @@ def test_a_line_has_the_documented_fields(world, audit):
 def test_each_write_has_one_intent_line_that_matches_its_audit_line_however_often_it_is_tried(world, audit):
     intents, sent, handle = lines_with("intent"), [], world.cloud.handle
 
-    def record(method, path, query, body):
+    def record(method, path, query, body, token):
         if query and "requestId" in query:
             assert query["requestId"] in [line["request_id"] for line in intents]
             sent.append(query["requestId"])
-        return handle(method, path, query, body)
+        return handle(method, path, query, body, token)
 
     world.cloud.handle = record
     world.start()
@@ -244,7 +245,8 @@ def test_a_move_after_an_unrelated_repair_is_not_called_drift(world, audit):
 
 def test_a_patch_says_what_became_of_each_backend(world, audit):
     start(world, audit, allow_backend_service="shop=lb")
-    world.by_hand.create_backend_service("lb")
+    make_negs(world, "theirs", {A: {"10.8.0.1"}})
+    hold(world, "theirs", [A])
     for capacity in (100, 0, None):
         entry = {"name": "lb", "max_rate_per_endpoint": 5, "capacity_scaler": capacity}
         value = None if capacity is None else {"backend_services": {"80": [entry]}}

@@ -22,7 +22,7 @@ from negsync.runtime.clock import Clock
 from negsync.runtime.fair_queue import FairQueue, Path, Priority
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler, Timers
-from negsync.runtime.slots import Slots
+from negsync.runtime.slots import Holder, Slots
 
 # The work of a task. Each call that it makes on this client waits for the task's turn.
 Work = Callable[[Compute], object]
@@ -41,8 +41,13 @@ class Caller(NamedTuple):
     compute: Compute
     service: Key
 
-    def holder(self, scope: str) -> Path:
-        return (self.compute.client.project, scope, *self.service)
+    def holder(self, scope: str) -> Holder:
+        return holder_of(self.compute.client.project, scope, self.service)
+
+
+def holder_of(project: str, scope: str, service: Key) -> Holder:
+    """A zone that hangs does so for every project, so it is one group across them."""
+    return (project, scope, (project, scope, service.namespace), (project, scope, service))
 
 
 class _Limit(NamedTuple):
@@ -71,7 +76,7 @@ class Task:
     queued_at: float = 0.0
 
     @property
-    def holder(self) -> Path:
+    def holder(self) -> Holder:
         return self.caller.holder(self.scope)
 
     @property
@@ -89,7 +94,8 @@ class Threads:
 
     def __init__(self, zones: int = 1, projects: int = 1) -> None:
         # The more zones there are, the less each one gets, so that all the others can hang at once.
-        per_project, per_zone = min(1, projects - 1), max(1, zones - 1)
+        per_zone = max(1, zones - 1)
+        per_project = max(1, zones / 2) if projects > 1 else 0
         self.reads = Slots(12, per_project, per_zone, 1)
         self.background_reads = Slots(6, per_project, per_zone, 1)
         self.writes = Slots(14, per_project, per_zone, 1)
@@ -164,12 +170,12 @@ class Dispatcher:
         with self._lock:
             return key in self._waiting and self.submit(key, ())
 
-    def take(self, slots: Sequence[Slots], holder: Path) -> None:
+    def take(self, slots: Sequence[Slots], holder: Holder) -> None:
         with self._lock:
             for each in slots:
                 each.take(holder)
 
-    def give_back(self, slots: Sequence[Slots], holder: Path) -> None:
+    def give_back(self, slots: Sequence[Slots], holder: Holder) -> None:
         with self._lock:
             for each in slots:
                 each.give_back(holder)
@@ -197,10 +203,11 @@ class Dispatcher:
                 urgent = not priority.can_wait or self._queues[limit].is_overdue(priority)
                 return not self._defers(limit, limiter.delay(kind, urgent))
             case (_, namespace, (scope, slots)):
-                has_room = all(each.has_room((project, scope, namespace)) for each in slots)
+                holder = holder_of(project, scope, Key(namespace, ""))[:3]
+                has_room = all(each.has_room(holder) for each in slots)
                 return has_room and not self._defers(limit, limiter.pause(kind, scope))
             case (_, _, (scope, slots), service):
-                return all(each.has_room((project, scope, *service)) for each in slots)
+                return all(each.has_room(holder_of(project, scope, service)) for each in slots)
             case (_, _, _, _, (key, task_id)):
                 resource = self._waiting[key][task_id].resource
                 return not (resource and self._defers(limit, limiter.pause(kind, resource)))

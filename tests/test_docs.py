@@ -112,7 +112,7 @@ def load_example(text, folder):
         load_settings(text, folder)
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "SECURITY.md"], ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     assert list(broken_links(page)) == []
 

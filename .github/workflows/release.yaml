@@ -41,3 +41,21 @@ jobs:
           push: ${{ vars.IMAGE_REGISTRY != '' }}
           tags: ${{ steps.image.outputs.tags }}
           labels: ${{ steps.image.outputs.labels }}
+
+  # The package holds the alerts and the dashboard, which the chart's folder only links to.
+  chart:
+    needs: test
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - uses: azure/setup-helm@v4
+        with:
+          version: v4.2.0
+      # The image's tag is the Git tag without its v, and the chart must name that image.
+      - run: helm package deploy/helm/negsync --version "${GITHUB_REF_NAME#v}" --app-version "${GITHUB_REF_NAME#v}"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: chart
+          path: negsync-*.tgz
+          if-no-files-found: error

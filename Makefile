@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FAST_TESTS := tests/scenarios tests/plan tests/annotations tests/cloudcache tests/runtime \
 	--ignore tests/scenarios/test_fairness.py
 
-.PHONY: install demo test test-fast test-live soak bench lint format lock
+.PHONY: install demo test test-fast test-live soak bench lint format schema lock
 
 install: .venv/installed
 
@@ -53,6 +53,10 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+# Run this after adding or removing a setting, so that the chart takes the same names.
+schema: install
+	$(BIN)/python -m tests.support.chart_schema
 
 # Needs uv. The lock names versions only, so it works with any package index.
 lock:

@@ -1,4 +1,5 @@
-# Prometheus alerts for negsync. docs/runbook.md has an entry for each, under its name.
+# Prometheus alerts for negsync. docs/runbook.md has an entry for each, under its name. To make each
+# `runbook_url` a link, replace that path with the URL of your copy. The chart's `monitoring.runbookUrl` does so.
 #
 # Scrape with `honor_labels: true`, or a Service's `namespace` and `service` labels are replaced by the
 # scrape target's. Give each Deployment (a shard, or a reflector) a `job` of its own.
@@ -15,7 +16,7 @@ groups:
         annotations:
           summary: The NEGs of {{ $labels.namespace }}/{{ $labels.service }} have been out of sync for over 2 minutes
           description: Run `negsync status {{ $labels.namespace }}/{{ $labels.service }}`.
-          runbook: docs/runbook.md#negsyncoutofsync
+          runbook_url: docs/runbook.md#negsyncoutofsync
 
       # The reason may change while the trouble lasts, so it is no label of the alert.
       # `for` is far longer than a new Service normally stays Provisioning.
@@ -27,7 +28,7 @@ groups:
         annotations:
           summary: Service {{ $labels.namespace }}/{{ $labels.service }} has not been Synced for 5 minutes
           description: Run `negsync status {{ $labels.namespace }}/{{ $labels.service }}`.
-          runbook: docs/runbook.md#negsyncnotsynced
+          runbook_url: docs/runbook.md#negsyncnotsynced
 
       - alert: NegsyncPaused
         expr: max without (instance, pod, reason) (negsync_service_synced{reason="Paused"}) == 0
@@ -37,7 +38,7 @@ groups:
         annotations:
           summary: Service {{ $labels.namespace }}/{{ $labels.service }} has been paused for an hour
           description: Its NEGs do not follow its pods.
-          runbook: docs/runbook.md#negsyncpaused
+          runbook_url: docs/runbook.md#negsyncpaused
 
       - alert: NegsyncNoEndpoints
         expr: |
@@ -50,7 +51,7 @@ groups:
         annotations:
           summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} had endpoints and now has none
           description: Load balancers have nowhere in this cluster to send its traffic.
-          runbook: docs/runbook.md#negsyncnoendpoints
+          runbook_url: docs/runbook.md#negsyncnoendpoints
 
       # This takes the ports that NegsyncNoEndpoints leaves: those that never had endpoints, or had them long ago.
       - alert: NegsyncEmptyPort
@@ -64,7 +65,7 @@ groups:
         annotations:
           summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} is exposed and has no endpoints
           description: Load balancers have nowhere in this cluster to send its traffic.
-          runbook: docs/runbook.md#negsyncemptyport
+          runbook_url: docs/runbook.md#negsyncemptyport
 
       # Other controllers export leader_election_master_status too, so negsync's own series picks the targets.
       # It is looked for in the past, because replicas that have all gone export nothing. `by`, because a
@@ -83,7 +84,7 @@ groups:
         annotations:
           summary: No replica of {{ $labels.job }} holds the Lease {{ $labels.name }}
           description: Nothing that it serves follows its pods.
-          runbook: docs/runbook.md#negsyncnoleader
+          runbook_url: docs/runbook.md#negsyncnoleader
 
       # A standby counts: it would take over with what it last saw.
       - alert: NegsyncStaleWatch
@@ -94,7 +95,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has had no answer about {{ $labels.resource }} for over 3 minutes"
           description: It does not see changes in Kubernetes.
-          runbook: docs/runbook.md#negsyncstalewatch
+          runbook_url: docs/runbook.md#negsyncstalewatch
 
       - alert: NegsyncDriftChecksStalled
         expr: max without (instance, pod) (negsync_drift_check_age_seconds) > 300
@@ -103,7 +104,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has not listed the NEGs in {{ $labels.zone }} for over 5 minutes"
           description: A NEG that someone deletes or edits there is not repaired.
-          runbook: docs/runbook.md#negsyncdriftchecksstalled
+          runbook_url: docs/runbook.md#negsyncdriftchecksstalled
 
       # Without compute.zoneOperations.get, negsync confirms its writes by reading the NEG.
       # A denied call is retried about once a minute. One denial leaves the window before `for` is over.
@@ -118,7 +119,7 @@ groups:
         annotations:
           summary: Google Cloud keeps denying the {{ $labels.method }} calls of {{ $labels.job }}
           description: Run `negsync doctor` with the controller's credentials.
-          runbook: docs/runbook.md#negsyncdenied
+          runbook_url: docs/runbook.md#negsyncdenied
 
       - alert: NegsyncThrottled
         expr: max without (instance, pod) (rate(negsync_throttled_seconds_total[5m])) > 0.2
@@ -128,7 +129,7 @@ groups:
         annotations:
           summary: Urgent {{ $labels.kind }}s of {{ $labels.job }} are held back by the {{ $labels.cause }} limit
           description: Changes reach the NEGs late.
-          runbook: docs/runbook.md#negsyncthrottled
+          runbook_url: docs/runbook.md#negsyncthrottled
 
       - alert: NegsyncSchedulerWaitingLong
         expr: |
@@ -139,7 +140,7 @@ groups:
         annotations:
           summary: A tenth of the urgent {{ $labels.kind }}s of {{ $labels.job }} wait over 5 seconds for their turn
           description: Changes reach the NEGs late.
-          runbook: docs/runbook.md#negsyncschedulerwaitinglong
+          runbook_url: docs/runbook.md#negsyncschedulerwaitinglong
 
       - alert: NegsyncEndpointsRefused
         expr: sum without (zone) (max without (instance, pod, state) (negsync_endpoints{state="refused"})) > 0
@@ -149,7 +150,7 @@ groups:
         annotations:
           summary: Google Cloud refuses endpoints of {{ $labels.namespace }}/{{ $labels.service }}, port {{ $labels.port }}
           description: Run `negsync status {{ $labels.namespace }}/{{ $labels.service }}`.
-          runbook: docs/runbook.md#negsyncendpointsrefused
+          runbook_url: docs/runbook.md#negsyncendpointsrefused
 
       - alert: NegsyncGateWaitingLong
         expr: max without (instance, pod) (negsync_gate_longest_wait_seconds) > 600
@@ -158,7 +159,7 @@ groups:
         annotations:
           summary: A pod in {{ $labels.namespace }} has waited over 10 minutes for its readiness gate
           description: Its rollout is held up. Run `negsync explain {{ $labels.namespace }}/POD`.
-          runbook: docs/runbook.md#negsyncgatewaitinglong
+          runbook_url: docs/runbook.md#negsyncgatewaitinglong
 
       # A quiet cluster sends no request either, so attaches stand for new pods. The longer window keeps a pod
       # that was slow to start, or that turned ready again, from counting as one that skipped the webhook.
@@ -173,7 +174,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} attaches new endpoints, but its webhook is asked about no pod"
           description: New pods may lack the readiness gate and the preStop sleep. Run `negsync doctor`.
-          runbook: docs/runbook.md#negsyncwebhooknotcalled
+          runbook_url: docs/runbook.md#negsyncwebhooknotcalled
 
       - alert: NegsyncOrphans
         expr: max without (instance, pod) (negsync_orphan_negs) > 0
@@ -183,4 +184,4 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has had NEGs that no Service wants for an hour"
           description: They count against the project's NEG quota.
-          runbook: docs/runbook.md#negsyncorphans
+          runbook_url: docs/runbook.md#negsyncorphans

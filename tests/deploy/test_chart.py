@@ -201,8 +201,9 @@ def test_preflight_can_be_turned_off_and_an_unready_pod_replaces_no_other(tmp_pa
 def test_values_that_an_older_release_lacks_may_be_absent():
     """`helm upgrade --reuse-values` takes no defaults from the new chart."""
     absent = dict.fromkeys(
-        ("webhook", "settingsReaders", "proxy", "caBundle", "hostNetwork", "readinessGates")
-    )
+        yaml.safe_load((CHART / "values.yaml").read_text()).keys()
+        - yaml.safe_load((ROOT / "tests/compat/releases/0.1.0/values/defaults.yaml").read_text()).keys()
+    ) | {"readinessGates": None}
     assert render(LEAST_VALUES | absent) == render(LEAST_VALUES)
 
 
@@ -373,6 +374,13 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
         ({"settings": {"webhook-bind-address": ":9443"}}, "use the value webhook.port"),
         ({"proxy": {"url": "proxy:3128"}}, "proxy/url"),
         ({"settingsReaders": ["tenants"]}, "settingsReaders"),
+        ({"settings": {"alow-adopt": ["shop=web"]}}, "alow-adopt"),
+        ({"settings": {"skip-node": ["virtual"]}}, "skip-node"),
+        (REFLECTOR | {"settings": {"orphans": "report"}}, "orphans"),
+        ({"fullnameOverride": "Edge"}, "fullnameOverride"),
+        ({"image": {"pullSecrets": [{"nam": "pull"}]}}, "pullSecrets"),
+        ({"podDisruptionBudget": {"minAvailable": 1, "maxUnavailable": 0}}, "not both"),
+        ({"monitoring": {"runbookUrl": "https://example.com/runbook#top"}}, "runbookUrl"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(values, named):

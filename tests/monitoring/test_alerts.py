@@ -31,4 +31,4 @@ def test_an_alert_has_a_quiet_case_and_a_firing_one_with_the_labels_that_its_tex
 def test_the_runbook_has_an_entry_for_each_alert_and_no_other():
     assert re.findall(r"^## (Negsync\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M) == list(ALERTS)
     for alert, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{alert.lower()}"
+        assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{alert.lower()}"

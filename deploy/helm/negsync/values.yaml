@@ -1,3 +1,6 @@
+# For a parent chart's `condition`. With false, nothing is installed.
+enabled: true
+
 # The project of the NEGs.
 projectId: ""
 # The Compute Engine zone for each Kubernetes zone, such as `us-east-1a: us-east4-a`.
@@ -64,9 +67,13 @@ image:
   # Default: the chart's appVersion. It may end in @sha256:DIGEST.
   tag: ""
   pullPolicy: IfNotPresent
+  # Each is a Secret's name, or `{name: NAME}`.
   pullSecrets: []
 
 replicas: 2
+# Also takes minAvailable or maxUnavailable. Default: maxUnavailable 1.
+podDisruptionBudget:
+  enabled: true
 resources:
   requests:
     cpu: 100m
@@ -78,12 +85,30 @@ monitoring:
   # These two need the Prometheus operator.
   serviceMonitor: false
   alerts: false
+  # The URL of your copy of docs/runbook.md. Each alert's runbook_url is this, with the alert's anchor.
+  runbookUrl: ""
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
   # On all three, for the selectors of Prometheus and Grafana.
   labels: {}
 
+# Objects are named RELEASE-negsync, or RELEASE if that contains `negsync`. The first of these replaces `negsync`
+# there and in the pods' selector, and the second replaces the whole name. Set them at the first install.
+# Two copies of this chart in one release need different names.
+nameOverride: ""
+fullnameOverride: ""
+# On every object, and on the pods.
+commonLabels: {}
+
+rbac:
+  # With false, the chart makes no role and no binding.
+  create: true
+serviceAccount:
+  create: true
+  # The name that the IAM roles are granted to. Default: the Deployment's name.
+  name: ""
 serviceAccountAnnotations: {}
+
 podAnnotations: {}
 podLabels: {}
 # Merged over the `restricted` level's. On OpenShift, set runAsUser and runAsGroup to null.
@@ -95,6 +120,8 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
+# Default: over zones and Nodes, where possible. An entry with no labelSelector counts negsync's pods.
+topologySpreadConstraints: []
 
 proxy:
   # HTTPS_PROXY, such as http://proxy.example.com:3128.
@@ -108,5 +135,6 @@ caBundle:
 
 # For anything else, such as another kind of credential.
 env: []
+envFrom: []
 volumes: []
 volumeMounts: []

@@ -34,6 +34,9 @@ locals {
   # The Service in this namespace is annotated {"exposed_ports":{"80":{"name":"web"}}}.
   namespace = "shop"
   neg       = "web"
+
+  # The chart is given this name too. By default, it would name the account after the release.
+  service_account = "negsync"
 }
 
 provider "google" {
@@ -41,10 +44,11 @@ provider "google" {
 }
 
 module "identity" {
-  source     = "../identity"
-  project_id = var.project_id
-  issuer_uri = var.issuer_uri
-  roles      = ["endpoints"]
+  source           = "../identity"
+  project_id       = var.project_id
+  issuer_uri       = var.issuer_uri
+  service_accounts = [local.service_account]
+  roles            = ["endpoints"]
 }
 
 # No google_compute_network_endpoint or google_compute_network_endpoints: they would fight negsync.
@@ -89,6 +93,7 @@ output "helm_values" {
     network          = var.network
     zoneMapping      = var.zone_mapping
     workloadIdentity = module.identity.workload_identity
+    serviceAccount   = { name = local.service_account }
     settings         = { allow-adopt = ["${local.namespace}=${local.neg}"] }
   })
 }

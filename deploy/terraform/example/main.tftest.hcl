@@ -21,6 +21,7 @@ run "the_example_gives_the_charts_values" {
       network          = "default"
       zoneMapping      = { us-east-1a = "us-east4-a", us-east-1b = "us-east4-b" }
       workloadIdentity = { projectNumber = "123456789012", pool = "negsync", provider = "cluster" }
+      serviceAccount   = { name = "negsync" }
       settings         = { allow-adopt = ["shop=web"] }
     }
     error_message = "The values are not those that the chart takes."

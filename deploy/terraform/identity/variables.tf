@@ -38,7 +38,7 @@ variable "namespace" {
 }
 
 variable "service_accounts" {
-  description = "negsync's ServiceAccounts: one for each shard."
+  description = "The chart's serviceAccount.name: one for each shard."
   type        = set(string)
   default     = ["negsync"]
 }

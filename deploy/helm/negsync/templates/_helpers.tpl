@@ -1,16 +1,35 @@
-{{- define "negsync.name" -}}
-{{ contains "negsync" .Release.Name | ternary .Release.Name (print .Release.Name "-negsync") }}
+{{- /*
+"true" or empty. Only `false` turns something off, because a value can also be absent: when its key has nothing
+after it, or after `helm upgrade --reuse-values` from a release that lacked it.
+*/}}
+{{- define "negsync.unlessFalse" -}}
+{{ if ne (toString .) "false" }}true{{ end }}
 {{- end }}
 
+{{- /* A subchart's alias is not part of the name, because IAM grants name the ServiceAccount. */}}
+{{- define "negsync.name" -}}
+{{- $chart := .Values.nameOverride | default "negsync" }}
+{{- $usual := contains $chart .Release.Name | ternary .Release.Name (print .Release.Name "-" $chart) -}}
+{{ .Values.fullnameOverride | default $usual | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "negsync.account" -}}
+{{ (.Values.serviceAccount).name | default (include "negsync.name" .) }}
+{{- end }}
+
+{{- /*
+Kubernetes refuses any change to a Deployment's selector. Two copies of this chart in one release must not select
+each other's pods, so a copy that has only a fullnameOverride is labelled with its alias.
+*/}}
 {{- define "negsync.selector" -}}
-app.kubernetes.io/name: negsync
+{{- $chart := empty .Values.fullnameOverride | ternary "negsync" .Chart.Name -}}
+app.kubernetes.io/name: {{ .Values.nameOverride | default $chart | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "negsync.labels" -}}
-{{ include "negsync.selector" . }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $own := dict "app.kubernetes.io/managed-by" .Release.Service "app.kubernetes.io/version" .Chart.AppVersion -}}
+{{ merge (include "negsync.selector" . | fromYaml) $own (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{- define "negsync.metadata" -}}
@@ -35,16 +54,13 @@ labels:
 {{ include "negsync.webhookName" . }}-{{ if (.Values.webhook).certManager }}issued{{ else }}tls{{ end }}
 {{- end }}
 
-{{- /*
-The next two are "true" or empty. Only `false` turns a protection off: a value is also absent when its key was
-left with nothing after it. A reflector has neither.
-*/}}
+{{- /* The next two are "true" or empty. A reflector has neither protection. */}}
 {{- define "negsync.gates" -}}
-{{ if not (or .Values.reflector.enabled (eq (toString .Values.readinessGates) "false")) }}true{{ end }}
+{{ if not .Values.reflector.enabled }}{{ include "negsync.unlessFalse" .Values.readinessGates }}{{ end }}
 {{- end }}
 
 {{- define "negsync.webhook" -}}
-{{ if not (or .Values.reflector.enabled (eq (toString (.Values.webhook).enabled) "false")) }}true{{ end }}
+{{ if not .Values.reflector.enabled }}{{ include "negsync.unlessFalse" (.Values.webhook).enabled }}{{ end }}
 {{- end }}
 
 {{- /* The pod's ports, by name. On the host's network, the defaults may be taken. */}}

@@ -1,10 +1,10 @@
 {{- /*
-A role and its binding, unless there is no rule. Takes `root`, `name`, `namespace` (empty for the whole
+A role and its binding, if there is a rule to create. Takes `root`, `name`, `namespace` (empty for the whole
 cluster), either `accounts` or RBAC `subjects`, and `rules`. Each rule is a list of an API group, a resource,
 verbs with spaces and maybe a name.
 */}}
 {{- define "negsync.grant" }}
-{{- if .rules }}
+{{- if and .rules (include "negsync.unlessFalse" (.root.Values.rbac).create) }}
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
 {{- $metadata := dict "name" .name "labels" (include "negsync.labels" .root | fromYaml) }}
 {{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
@@ -37,7 +37,7 @@ subjects:
   {{- end }}
   {{- range .accounts }}
   - kind: ServiceAccount
-    name: {{ . }}
+    name: {{ quote . }}
     namespace: {{ $.root.Release.Namespace | quote }}
   {{- end }}
 {{- end }}

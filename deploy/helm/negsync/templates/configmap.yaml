@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,3 +16,4 @@ data:
       "credential_source": {"file": "/var/run/secrets/negsync/google/token"}
     }
   {{- end }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 {{- $provider := include "negsync.provider" . }}
 {{- $webhook := include "negsync.webhook" . }}
 {{- /* The parentheses allow for a value that is absent, as after `helm upgrade --reuse-values`. */}}
@@ -26,14 +27,14 @@ spec:
   template:
     metadata:
       labels:
-        {{- $own := merge (include "negsync.labels" . | fromYaml) (.Values.podLabels | default dict) }}
+        {{- $own := merge (include "negsync.selector" . | fromYaml) (.Values.podLabels | default dict) (include "negsync.labels" . | fromYaml) }}
         {{- /* negsync's own pods must not wait for its webhook or for its gate. */}}
         {{- merge $own (dict "sidecar.istio.io/inject" "false" "negsync.dev/inject" "false") | toYaml | nindent 8 }}
       annotations:
         {{- $own = dict "checksum/config" (include (print .Template.BasePath "/configmap.yaml") . | sha256sum) }}
         {{- merge $own (.Values.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled") | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "negsync.name" . }}
+      serviceAccountName: {{ include "negsync.account" . | quote }}
       # A Service named negsync-* would add NEGSYNC_* variables.
       enableServiceLinks: false
       {{- if .Values.hostNetwork }}
@@ -44,13 +45,10 @@ spec:
         {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
         {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       topologySpreadConstraints:
-        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "negsync.selector" $ | nindent 14 }}
+        {{- $usual := list (dict "topologyKey" "topology.kubernetes.io/zone") (dict "topologyKey" "kubernetes.io/hostname") }}
+        {{- range .Values.topologySpreadConstraints | default $usual }}
+        {{- $pods := .labelSelector | default (dict "matchLabels" (include "negsync.selector" $ | fromYaml)) }}
+        {{- merge (dict "labelSelector" $pods) . (dict "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway") | list | toYaml | nindent 8 }}
         {{- end }}
       {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $field }}
@@ -60,7 +58,7 @@ spec:
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
-        - name: {{ quote . }}
+        - name: {{ if kindIs "map" . }}{{ quote .name }}{{ else }}{{ quote . }}{{ end }}
         {{- end }}
       {{- end }}
       containers:
@@ -92,6 +90,10 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             {{- range $name, $port := include "negsync.ports" . | fromYaml }}
             - name: {{ $name }}
@@ -189,3 +191,4 @@ spec:
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}

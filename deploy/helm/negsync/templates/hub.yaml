@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 {{- with .Values.hub.reflectors }}
 {{- $name := print (include "negsync.name" $) "-from" }}
 {{- $accounts := list }}
@@ -15,5 +16,6 @@ metadata:
 {{- $rules := list (list "" "services" "list watch") (list "discovery.k8s.io" "endpointslices" "get list watch create patch delete") }}
 {{- range $.Values.namespaces | default (list "") }}
 {{- include "negsync.grant" (dict "root" $ "name" (print $name "-reflectors") "namespace" . "accounts" $accounts "rules" $rules) }}
+{{- end }}
 {{- end }}
 {{- end }}

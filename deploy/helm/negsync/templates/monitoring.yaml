@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 {{- $metadata := include "negsync.metadata" . | fromYaml | merge (dict "labels" (.Values.monitoring.labels | default dict | deepCopy)) }}
 {{- $missing := "the chart's links to deploy/monitoring were lost; install it from `helm package`" }}
 {{- if .Values.monitoring.serviceMonitor }}
@@ -23,7 +24,15 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 spec:
   groups:
-    {{- (.Files.Get "files/alerts.yaml" | fromYaml).groups | required $missing | toYaml | nindent 4 }}
+    {{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups | required $missing }}
+    {{- with $base := .Values.monitoring.runbookUrl }}
+      {{- range $groups }}
+        {{- range .rules }}
+          {{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $base .annotations.runbook_url) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+    {{- toYaml $groups | nindent 4 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
@@ -34,4 +43,5 @@ metadata:
   {{- merge $own $metadata (dict "labels" (dict "grafana_dashboard" "1")) | toYaml | nindent 2 }}
 data:
   negsync.json: {{ .Files.Get "files/dashboard.json" | required $missing | toJson }}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 {{- $v := .Values }}
 {{- $name := include "negsync.name" . }}
 {{- $controller := not $v.reflector.enabled }}
@@ -57,17 +58,21 @@
 {{- else }}
   {{- $cluster = concat $served $cluster }}
 {{- end }}
+{{- $account := include "negsync.account" . }}
+{{- if include "negsync.unlessFalse" ($v.serviceAccount).create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "negsync.metadata" . | nindent 2 }}
+  {{- merge (dict "name" $account) (include "negsync.metadata" . | fromYaml) | toYaml | nindent 2 }}
   {{- with $v.serviceAccountAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-{{- $to := dict "root" . "accounts" (list $name) }}
+{{- end }}
+{{- $to := dict "root" . "accounts" (list $account) }}
 {{- include "negsync.grant" (merge (dict "name" $name "rules" $cluster) $to) }}
 {{- include "negsync.grant" (merge (dict "name" (print $name "-leader") "namespace" .Release.Namespace "rules" $own) $to) }}
 {{- range $v.confineToNamespaces | ternary $v.namespaces list }}
 {{- include "negsync.grant" (merge (dict "name" $name "namespace" . "rules" $served) $to) }}
+{{- end }}
 {{- end }}

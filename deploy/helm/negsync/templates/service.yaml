@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -12,3 +13,4 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if include "negsync.unlessFalse" .Values.enabled }}
 {{- if include "negsync.webhook" . }}
 {{- $name := include "negsync.webhookName" . }}
 {{- $namespace := .Release.Namespace }}
@@ -117,5 +118,6 @@ webhooks:
         apiVersions: [v1]
         resources: [{{ .resource }}]
         operations: [{{ .operations }}]
+{{- end }}
 {{- end }}
 {{- end }}

@@ -28,4 +28,4 @@ def test_the_module_and_its_example_are_valid_for_the_real_provider(tmp_path):
     tool("tofu", "fmt", "-check", "-diff", "-recursive", tmp_path / "terraform")
     tofu("init", "-backend=false")
     assert "Warning" not in tofu("validate")
-    assert "3 passed, 0 failed" in tofu("test")
+    assert "4 passed, 0 failed" in tofu("test")

@@ -4,6 +4,13 @@ mock_provider "google" {
   mock_data "google_project" {
     defaults = { number = "123456789012" }
   }
+  mock_resource "google_service_account" {
+    defaults = {
+      name   = "projects/payments/serviceAccounts/negsync@payments.iam.gserviceaccount.com"
+      email  = "negsync@payments.iam.gserviceaccount.com"
+      member = "serviceAccount:negsync@payments.iam.gserviceaccount.com"
+    }
+  }
   mock_resource "google_iam_workload_identity_pool" {
     defaults = { name = "projects/123456789012/locations/global/workloadIdentityPools/negsync" }
   }
@@ -71,5 +78,38 @@ run "shared_vpc_adds_a_grant_in_the_host_project" {
       contains(google_project_iam_custom_role.this["shared-vpc"].permissions, "compute.networks.use")
     )
     error_message = "The host project has no role that allows using its network."
+  }
+}
+
+run "each_class_project_grants_negsync_or_its_own_account" {
+  module {
+    source = "../identity"
+  }
+  variables {
+    host_project_id = "host"
+    class_projects  = { shop = {}, payments = { impersonate = true } }
+  }
+
+  assert {
+    condition = { for name, grant in google_project_iam_member.class : name => [grant.project, grant.member] } == {
+      "payments/endpoints/impersonated" = ["payments", "serviceAccount:negsync@payments.iam.gserviceaccount.com"]
+      "payments/negs/impersonated"      = ["payments", "serviceAccount:negsync@payments.iam.gserviceaccount.com"]
+      "shop/endpoints/negsync"          = ["shop", google_project_iam_member.this["negs/negsync"].member]
+      "shop/negs/negsync"               = ["shop", google_project_iam_member.this["negs/negsync"].member]
+    }
+    error_message = "A project's roles go to its own account if it has one, and otherwise to negsync."
+  }
+  assert {
+    condition = (
+      [for grant in google_service_account_iam_member.class : grant.member] == [google_project_iam_member.this["negs/negsync"].member] &&
+      output.impersonate_service_accounts == { payments = "negsync@payments.iam.gserviceaccount.com" }
+    )
+    error_message = "negsync cannot impersonate the account."
+  }
+  assert {
+    condition = [for grant in google_project_iam_member.class_network : [grant.project, grant.member]] == [
+      ["host", "serviceAccount:negsync@payments.iam.gserviceaccount.com"]
+    ]
+    error_message = "The impersonated account cannot use the host's network."
   }
 }

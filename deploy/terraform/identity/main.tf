@@ -18,9 +18,13 @@ locals {
   )
   roles    = { for role in keys(local.projects) : role => yamldecode(file("${path.module}/../../iam/${role}.yaml")) }
   subjects = { for name in var.service_accounts : name => "system:serviceaccount:${var.namespace}:${name}" }
+  principals = {
+    for name, subject in local.subjects :
+    name => "principal://iam.googleapis.com/${google_iam_workload_identity_pool.this.name}/subject/${subject}"
+  }
   grants = {
     for pair in setproduct(keys(local.projects), var.service_accounts) :
-    join("/", pair) => { role = pair[0], subject = local.subjects[pair[1]] }
+    join("/", pair) => { role = pair[0], member = local.principals[pair[1]] }
   }
 }
 
@@ -59,5 +63,5 @@ resource "google_project_iam_member" "this" {
   for_each = local.grants
   project  = local.projects[each.value.role]
   role     = google_project_iam_custom_role.this[each.value.role].name
-  member   = "principal://iam.googleapis.com/${google_iam_workload_identity_pool.this.name}/subject/${each.value.subject}"
+  member   = each.value.member
 }

@@ -6,3 +6,8 @@ output "workload_identity" {
     provider      = google_iam_workload_identity_pool_provider.cluster.workload_identity_pool_provider_id
   }
 }
+
+output "impersonate_service_accounts" {
+  description = "By project, the impersonate-service-account of its class."
+  value       = { for project, account in google_service_account.class : project => account.email }
+}

@@ -4,13 +4,13 @@ variable "project_id" {
 }
 
 variable "host_project_id" {
-  description = "Under Shared VPC, the project of the network. The role shared-vpc is made and granted in it."
+  description = "Under Shared VPC, the project of the network, also for class_projects. The role shared-vpc is made and granted in it."
   type        = string
   default     = null
 }
 
 variable "name" {
-  description = "Names the pool and the roles. Give each cluster its own: clusters in one pool share their principals."
+  description = "Names the pool, the roles and any service accounts, which need 6 to 30 characters. Give each cluster its own: clusters in one pool share their principals."
   type        = string
   default     = "negsync"
 
@@ -52,4 +52,10 @@ variable "roles" {
     condition     = contains(var.roles, "endpoints") && length(setsubtract(var.roles, ["endpoints", "negs", "backends"])) == 0
     error_message = "The roles are endpoints, which is always needed, negs and backends."
   }
+}
+
+variable "class_projects" {
+  description = "The other projects that the chart's classes name, by ID. With impersonate, a service account of that project gets the roles, and negsync may only impersonate it."
+  type        = map(object({ impersonate = optional(bool, false) }))
+  default     = {}
 }

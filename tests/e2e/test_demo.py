@@ -163,4 +163,4 @@ def test_without_the_sandbox_extra_the_error_says_what_to_install(tmp_path, monk
     monkeypatch.setitem(sys.modules, "rattler", None)
     result = CliRunner().invoke(negsync, ["demo"], env={"NEGSYNC_CACHE_DIR": str(tmp_path), "PATH": ""})
     assert isinstance(result.exception, NegsyncError)
-    assert "pip install 'negsync[sandbox]'" in str(result.exception)
+    assert "pip install '.[sandbox]'" in str(result.exception)

@@ -77,7 +77,7 @@ def test_a_platform_without_server_binaries_is_told_what_to_use(channel):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(NegsyncError, match=r"pip install 'negsync\[sandbox\]'"):
+    with pytest.raises(NegsyncError, match=r"pip install '\.\[sandbox\]'"):
         ensure_programs(TOOL)
 
 

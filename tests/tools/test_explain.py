@@ -5,7 +5,14 @@ import pytest
 from negsync.kube.client import STRATEGIC_PATCH
 from negsync.model import keys
 from negsync.sandbox import manifests
-from tests.support.commands import made_by_negsync, namespace_reader, negsync, pod_entry
+from tests.support.commands import (
+    made_by_negsync,
+    namespace_reader,
+    negsync,
+    pod_entry,
+    put_lease,
+    synced_once,
+)
 from tests.support.waiting import eventually
 from tests.support.world import POD_A, POD_B, A, B
 
@@ -405,3 +412,20 @@ def test_the_negs_that_a_protected_service_keeps_are_traced(serving):
         _, trace = explain(serving, subject)
         assert f"{keys.PROTECTED} keeps its NEG" in detail(trace, "annotation")
         assert ",".join(each["link"] for each in trace["links"]) == CHAIN
+
+
+def test_a_deletion_that_waits_for_a_controller_says_so_as_status_does(world):
+    world.web()
+    synced_once(world)
+    world.cluster.delete_service()
+    subject = f"svc/{world.namespace}/web"
+    warnings = negsync(world, "status", "-n", world.namespace, "-o", "json").json["warnings"]
+    (expected,) = [each for each in warnings if each["reason"] == "NoController"]
+    result = negsync(world, "explain", subject)
+    assert result.code == 1
+    assert "is being deleted" in result.out
+    assert f"NoController: {expected['message']}" in result.out
+
+    renewed = {"holderIdentity": "a", "renewTime": "2999-01-01T00:00:00.000000Z"}
+    put_lease(world, "negsync", world.flags(), **renewed)
+    assert negsync(world, "explain", subject, "-o", "json").json["warnings"] == []

@@ -262,3 +262,33 @@ def test_the_cluster_id_is_filled_into_a_name_if_it_is_known(flags, code, name, 
     found, report = lint(service(NEG.replace('"web"', '"{cluster}-web"')), *flags)
     assert (found, [neg["name"] for neg in report["negs"]]) == (code, [name] if name else [])
     assert [complaint in each["message"] for each in report["findings"]] == ([True] if complaint else [])
+
+
+@pytest.mark.parametrize(
+    ("args", "names"),
+    [
+        (["app"], ["a", "b"]),
+        (["-f", "app", "-f", "./app/a.yaml"], ["a", "b"]),
+        (["app/a.yaml", "--filename", "app/more"], ["a", "c"]),
+        (["-R", "-f", "app"], ["a", "b", "c"]),
+    ],
+)
+def test_files_and_directories_are_taken_as_kubectl_takes_them(args, names, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app/more").mkdir(parents=True)
+    (tmp_path / "app/loop").symlink_to(tmp_path)
+    (tmp_path / "app/README.md").write_text("Not a manifest.")
+    (tmp_path / "app/kustomization.yaml").write_text("resources: [a.yaml]")
+    for name, file in {"a": "a.yaml", "b": "b.yml", "c": "more/c.yaml"}.items():
+        (tmp_path / "app" / file).write_text(service(NEG.replace("web", name), name=name))
+    result = CliRunner().invoke(negsync, ["lint", "-o", "json", *args], catch_exceptions=False)
+    found = json.loads(result.stdout)
+    assert (result.exit_code, found["findings"], [neg["name"] for neg in found["negs"]]) == (0, [], names)
+
+
+@pytest.mark.parametrize(("args", "words"), [([], "give a file"), (["."], "has no .yaml")])
+def test_nothing_to_check_is_an_error(args, words, tmp_path):
+    command = [sys.executable, "-m", "negsync", "lint", *args]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr

@@ -253,6 +253,15 @@ def test_a_file_that_cannot_be_planned_is_an_error_that_says_why(world, tmp_path
     assert words in result.err.splitlines()[-1]
 
 
+def test_a_directory_is_planned_like_its_files(world, tmp_path):
+    (folder := tmp_path / "manifests/shop").mkdir(parents=True)
+    (folder / "web.json").write_text(json.dumps(manifest()))
+    expected = plan_file(world, manifest())
+    assert expected[1]["writes"]
+    assert plan(world, "-n", world.namespace, "-f", str(folder)) == expected
+    assert plan(world, "-n", world.namespace, "-R", "-f", str(folder.parent)) == expected
+
+
 def test_it_shows_what_the_limits_would_refuse(world):
     for name in ("barred", "first", "second"):
         world.web(name)

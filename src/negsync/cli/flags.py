@@ -1,7 +1,8 @@
-"""The flags that commands share: one for each setting, in the spellings of Go programs, and kubectl's -n."""
+"""The flags that commands share: one for each setting, in the spellings of Go programs, and kubectl's own."""
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from fnmatch import fnmatch
 from typing import Any, TypeVar
 
 import click
@@ -15,7 +16,18 @@ from negsync.model.objects import Key
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = Mapping[str, str | None]
 
+# This type makes the shell complete file names. Whatever reads the file reports its errors.
+FILE = click.Path(readable=False)
 SERVICE_KINDS = ("svc", "service", "services")
+# The headings of `--help`, each with globs of its flags. A flag goes under the first heading that matches.
+_GROUPS = {
+    "Installation": "config project-id zone-mapping network cluster-id",
+    "Zones and addresses": "*-zone *-zones classes address-map",
+    "Rollouts and traffic": "readiness-gates gate-* handover-* prestop-* capacity webhook-*",
+    "Namespaces and their limits": "*namespaces service-selector allow-* max-*",
+    "Other settings": "",
+    "The Go controller's time-outs": "timeout-*",
+}
 _KLOG_SWITCHES = (
     "add_dir_header",
     "alsologtostderr",
@@ -43,12 +55,30 @@ class SettingsCommand(click.Command):
     def __init__(self, settings: type[Any] = Settings, only: Collection[str] = (), **command: Any) -> None:
         super().__init__(**command)
         help = "A YAML file of settings, whose keys are these flags' names."
-        self.params.append(click.Option(["--config"], metavar="FILE", help=help))
+        self._settings = [click.Option(["--config"], metavar="FILE", type=FILE, help=help)]
         for name, option in options_of(settings).items():
             if not only or name in only:
                 metavar = "[=BOOL]" if option.metavar == "BOOL" else option.metavar
                 default = f" Default: {option.default}." if option.default else ""
-                self.params.append(click.Option([f"--{name}"], metavar=metavar, help=option.help + default))
+                help, kind = option.help + default, FILE if metavar in ("FILE", "DIRECTORY") else str
+                self._settings.append(click.Option([f"--{name}"], metavar=metavar, type=kind, help=help))
+        self.params += self._settings
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        for title in ("Options", *_GROUPS):
+            records = (each.get_help_record(ctx) for each in options if self._group_of(each) == title)
+            if rows := list(filter(None, records)):
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _group_of(self, option: click.Option) -> str:
+        if option not in self._settings:
+            return "Options"
+        globs = ((title, glob) for title, text in _GROUPS.items() for glob in text.split())
+        return next(
+            (title for title, glob in globs if fnmatch(option.opts[0], f"--{glob}")), "Other settings"
+        )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Takes `-flag` for `--flag`, and a boolean flag with no value for true."""
@@ -97,6 +127,12 @@ def namespace_flags(default: str) -> Callable[[F], F]:
         return click.option("-n", "--namespace", metavar="NAME", help=f"Default: {default}.")(command)
 
     return decorate
+
+
+def manifest_flags(command: F) -> F:
+    command = click.option("-R", "--recursive", is_flag=True, help="Read subdirectories too.")(command)
+    help = "A manifest, a directory of them, or - for standard input."
+    return click.option("-f", "--filename", metavar="FILE", type=FILE, multiple=True, help=help)(command)
 
 
 def read_scope(

@@ -1,8 +1,9 @@
 """Reads manifests as kubectl does, and remembers the line of every field."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,30 @@ class Manifest:
     def line(self, *path: str | int) -> int:
         """The line of that field, or else of the nearest field that contains it."""
         return self.lines.get(path) or self.line(*path[:-1])
+
+
+def manifest_files(paths: Iterable[str], recursive: bool) -> list[str]:
+    """Replaces each directory with its YAML and JSON files."""
+    files = []
+    for path in paths:
+        found = list(_files_in(path, recursive)) if path != "-" and os.path.isdir(path) else [path]
+        if not found:
+            raise NegsyncError(f"{path} has no .yaml, .yml or .json file; -R reads subdirectories too")
+        files += found
+    # A file that is read twice would seem to define each of its Services twice.
+    return list({os.path.abspath(file): file for file in files}.values())
+
+
+def _files_in(directory: str, recursive: bool) -> Iterator[str]:
+    try:
+        entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
+    except OSError as error:
+        raise NegsyncError(f"{directory} cannot be read: {error.strerror}") from None
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_in(entry.path, recursive) if recursive else ()
+        elif entry.name.endswith((".yaml", ".yml", ".json")):
+            yield entry.path
 
 
 def read_services(path: str, default_namespace: str) -> list[Manifest]:

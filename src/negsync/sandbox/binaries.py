@@ -88,7 +88,8 @@ def _fetch(specs: Sequence[str], prefix: Path, cache: Path) -> None:
         from rattler import Gateway, VirtualPackage, install, solve
         from rattler.exceptions import SolverError
     except ImportError as error:
-        raise NegsyncError("the sandbox is not installed; run: pip install 'negsync[sandbox]'") from error
+        fix = "in your checkout of negsync, run: pip install '.[sandbox]'"
+        raise NegsyncError(f"the sandbox is not installed; {fix}") from error
 
     names = ", ".join(specs)
 

@@ -6,20 +6,21 @@ from functools import partial
 
 import click
 
+from negsync.cli.flags import FILE
 from negsync.model.errors import NegsyncError
 
 
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave it up until Ctrl-C, and say how to reach it.")
 @click.option("--empty", is_flag=True, help="Like --keep, but skip the tour and deploy nothing.")
-@click.option("--kubeconfig", metavar="FILE", help="Use this cluster, such as kind, instead of starting one.")
+@click.option("--kubeconfig", metavar="FILE", type=FILE, help="Use this cluster instead of starting one.")
 @click.option("--context", metavar="NAME", help="That kubeconfig's context.")
 @click.pass_context
 def demo(ctx: click.Context, keep: bool, empty: bool, kubeconfig: str | None, context: str | None) -> None:
     """Watch the controller deploy, scale, roll, swap and delete a Service.
 
     It runs against a real Kubernetes API server on loopback and an emulator of Google Cloud, and exits 0 only
-    if the NEGs were right after every step. Starting those servers needs negsync[sandbox].
+    if the NEGs were right after every step. Starting those servers needs the sandbox extra.
     """
     if kubeconfig == "" or (context and not kubeconfig):
         raise click.UsageError("to use an existing cluster, give --kubeconfig a file")

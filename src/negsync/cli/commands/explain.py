@@ -19,6 +19,7 @@ from negsync.tools.explain.chain import LinkState, Trace
 if TYPE_CHECKING:
     from negsync.tools.cluster_view import Connection
     from negsync.tools.explain.service_view import ServiceFindings
+    from negsync.tools.status_warnings import StatusWarning
 
 _COLORS = {LinkState.OK: "green", LinkState.BROKEN: "red", LinkState.UNCHECKED: "yellow"}
 _POD_KINDS = ("po", "pod", "pods")
@@ -44,6 +45,7 @@ class _Answer:
     traces: list[Trace]
     unchecked: list[str]
     services: list["ServiceFindings"]
+    warnings: list["StatusWarning"]
 
 
 @click.command(cls=SettingsCommand)
@@ -61,12 +63,12 @@ def explain(
     session = start_session(flags, asked.namespace or ("" if asked.ip else None))
     connection = session.connect(need_cloud=False)
     try:
-        answer = _answer(connection, session.namespace, asked, [])
+        answer = _answer(connection, session.lease, session.namespace, asked, [])
     except KubeError as error:
         if error.status != 403 or session.namespace or all_namespaces:
             raise
         own = session.kube.namespace
-        answer = _answer(connection, own, asked, [f"any namespace but {own}: {error}"])
+        answer = _answer(connection, session.lease, own, asked, [f"any namespace but {own}: {error}"])
     note_unchecked(answer.unchecked)
     if output == "json":
         print_json(asdict(answer))
@@ -111,10 +113,13 @@ def _has_pod(key: Key, flags: Flags) -> bool:
     return False
 
 
-def _answer(connection: "Connection", namespace: str, asked: _Subject, gaps: list[str]) -> _Answer:
+def _answer(
+    connection: "Connection", lease: Key, namespace: str, asked: _Subject, gaps: list[str]
+) -> _Answer:
     """`gaps` says what is already known to be out of reach."""
     from negsync.tools.cluster_view import view_cluster
     from negsync.tools.explain.explainer import Explainer
+    from negsync.tools.status_warnings import StatusWarning, check_controllers
 
     with view_cluster(connection, namespace) as view:
         view.cloud.gaps += gaps
@@ -124,10 +129,19 @@ def _answer(connection: "Connection", namespace: str, asked: _Subject, gaps: lis
         else:
             traces = explainer.service(key) if asked.is_service else explainer.pod(key)
         services = explainer.findings(traces)
-    return _Answer(traces, view.cloud.unchecked(), services)
+        # A controller that is not running may be why a link is broken, or why a deletion does not end.
+        broken = {trace.service for trace in traces if trace.service and trace.has(LinkState.BROKEN)}
+        found = check_controllers(connection, view, lease, "") if broken else ()
+        warnings = [
+            each for each in found if isinstance(each, StatusWarning) and each.service in {"", *broken}
+        ]
+    return _Answer(traces, view.cloud.unchecked(), services, warnings)
 
 
 def _show(answer: _Answer, asked: _Subject) -> None:
+    for warning in answer.warnings:
+        subject = f"{warning.service}: " if warning.service else ""
+        say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
     for each in answer.services:
         for problems, color in ((each.problems, "red"), (each.notices, "yellow")):
             for problem in problems:

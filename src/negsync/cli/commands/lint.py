@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, read_settings
+from negsync.cli.flags import FILE, SettingsCommand, manifest_flags, read_settings
 from negsync.cli.output import Colored, note, output_flag, print_json, print_table, say
 from negsync.config.settings import Settings
 
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=SettingsCommand)
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.argument("files", metavar="[FILE]...", type=FILE, nargs=-1)
+@manifest_flags
 @click.option("-n", "--namespace", default="", metavar="NAME", help="For manifests that name none.")
 @click.option("--strict", is_flag=True, help="Exit with 1 for every warning.")
 @output_flag
@@ -23,6 +24,8 @@ def lint(
     ctx: click.Context,
     /,
     files: tuple[str, ...],
+    filename: tuple[str, ...],
+    recursive: bool,
     namespace: str,
     strict: bool,
     output: str,
@@ -30,19 +33,20 @@ def lint(
 ) -> None:
     """Check the annotations in manifests, offline.
 
-    Takes YAML or JSON, many documents and Lists; - is standard input. It also lists the NEG names. Generated
-    ones need --cluster-id. Each of --allow-backend-service, --allow-neg-name and --max-negs-per-namespace is
-    checked if it is given.
+    Takes YAML or JSON, with or without -f. It also lists the NEG names. Generated ones need --cluster-id.
+    Each of --allow-backend-service, --allow-neg-name and --max-negs-per-namespace is checked if it is given.
 
     Exits with 1 for an error or a warning in a manifest, and with 2 if a file cannot be read. Warnings that
     are marked "fails only with --strict" are the exception.
     """
-    from negsync.config.manifests import ManifestError, read_manifests
+    from negsync.config.manifests import ManifestError, manifest_files, read_manifests
     from negsync.tools.lint.services import lint as lint_manifests
 
+    if not (files or filename):
+        raise click.UsageError("give a file, a directory, or - for standard input")
     settings, _ = read_settings(Settings, flags)
     manifests, empty, unreadable = [], [], []
-    for file in dict.fromkeys(files):
+    for file in manifest_files((*files, *filename), recursive):
         try:
             manifests += (found := read_manifests(file, namespace))
             empty += [] if found else ["standard input" if file == "-" else file]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SettingsCommand, namespace_flags, read_scope
+from negsync.cli.flags import SettingsCommand, manifest_flags, namespace_flags, read_scope
 from negsync.cli.output import Colored, note, note_unchecked, output_flag, print_json, print_writes, say
 from negsync.config import values
 from negsync.config.settings import Settings
@@ -29,14 +29,7 @@ def _verbs(text: str) -> list[Verb]:
 
 
 @click.command(cls=SettingsCommand)
-@click.option(
-    "-f",
-    "--filename",
-    "files",
-    metavar="FILE",
-    multiple=True,
-    help="Plan as if this file's Services were applied; - is standard input.",
-)
+@manifest_flags
 @click.option(
     "--fail-on",
     metavar="VERB,...",
@@ -47,27 +40,32 @@ def _verbs(text: str) -> list[Verb]:
 @namespace_flags("all")
 @output_flag
 def plan(
-    files: tuple[str, ...],
+    filename: tuple[str, ...],
+    recursive: bool,
     fail_on: tuple[list[Verb], ...],
     namespace: str | None,
     all_namespaces: bool,
     output: str,
     **flags: str | None,
 ) -> int:
-    """Show the cloud writes that `run` would make, and make none."""
+    """Show the cloud writes that `run` would make, and make none.
+
+    With -f, it plans as if the Services in those files were applied.
+    """
     scope = read_scope(None, namespace, all_namespaces)
 
     from negsync.cli.session import start_session
-    from negsync.config.manifests import read_services
+    from negsync.config.manifests import manifest_files, read_services
     from negsync.tools.cluster_view import view_cluster
     from negsync.tools.plan.applied import pretend_applied
     from negsync.tools.plan.report import plan_report
 
+    files = manifest_files(filename, recursive)
     session = start_session(flags, scope.namespace)
     default = scope.namespace or session.kube.namespace
     manifests = [manifest for file in files for manifest in read_services(file, default)]
     if files and not manifests:
-        raise NegsyncError(f"there is no Service in {', '.join(files)}")
+        raise NegsyncError(f"there is no Service in {', '.join(filename)}")
     with view_cluster(session.connect(need_cloud=True), scope.namespace) as view:
         assumptions = pretend_applied(view, manifests)
         found = plan_report(view)

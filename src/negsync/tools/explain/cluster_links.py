@@ -61,7 +61,8 @@ class ClusterLinks:
         if self.view.config.excludes(service.key.namespace):
             raise _split(EXCLUDED)
         if service.deleted:
-            raise BrokenError(f"Service {service.key} is being deleted", "create it again once it is gone")
+            fix = "a running controller removes negsync's finalizer; create the Service again once it is gone"
+            raise BrokenError(f"Service {service.key} is being deleted", fix)
         if spec.broken:
             causes = "; ".join(problem.message for problem in spec.problems())
             raise BrokenError(causes, "correct it; until then existing NEGs go on, and none is created")

@@ -100,6 +100,26 @@ def test_settings_arrive_as_they_were_typed(tmp_path):
     assert (settings.exclude_system_namespaces, settings.orphan_grace) == (False, 3600)
 
 
+def test_the_most_classes_arrive_whole_and_in_order(tmp_path):
+    classes = [
+        {
+            "name": f"team-{number}",
+            "default-for": [f"team-{number}-*"],
+            "open-to": ["*"],
+            "project-id": f"project-{number}",
+            "network": "projects/host/global/networks/shared",
+            "zone-mapping": {"eu-west-1a": "europe-west1-b"},
+            "neg-zones": ["europe-west1-b", "europe-west1-c"],
+            "default-neg-zone": "europe-west1-c",
+            "impersonate-service-account": f"negsync@project-{number}.iam.gserviceaccount.com",
+        }
+        for number in range(500)
+    ]
+    config_map = render(LEAST_VALUES | {"classes": classes})["ConfigMap/negsync"]
+    assert yaml.safe_load(config_map["data"]["settings.yaml"])["classes"] == classes
+    assert [each.name for each in settings_of(config_map, tmp_path).classes] == [c["name"] for c in classes]
+
+
 @pytest.mark.parametrize("empty", [{"shop": []}, {}, [], ""])
 def test_an_empty_grant_arrives_as_a_limit(empty, tmp_path):
     objects = render(LEAST_VALUES | {"settings": {"allow-neg-name": empty}})
@@ -377,6 +397,11 @@ def test_a_copy_that_lost_its_links_says_so(part, tmp_path):
         ({"settings": {"alow-adopt": ["shop=web"]}}, "alow-adopt"),
         ({"settings": {"skip-node": ["virtual"]}}, "skip-node"),
         (REFLECTOR | {"settings": {"orphans": "report"}}, "orphans"),
+        ({"classes": [{"name": "a", "projectId": "a"}]}, "projectId"),
+        ({"classes": [{"project-id": "a"}]}, "missing property 'name'"),
+        ({"classes": [{"name": f"c{number}"} for number in range(501)]}, "500"),
+        ({"settings": {"classes": [{"name": "a"}]}}, "use the value classes"),
+        (REFLECTOR | {"classes": [{"name": "a"}]}, "takes no classes"),
         ({"fullnameOverride": "Edge"}, "fullnameOverride"),
         ({"image": {"pullSecrets": [{"nam": "pull"}]}}, "pullSecrets"),
         ({"podDisruptionBudget": {"minAvailable": 1, "maxUnavailable": 0}}, "not both"),

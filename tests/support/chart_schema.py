@@ -1,7 +1,8 @@
-"""Writes the names of the settings into the chart's schema. `make schema` runs this."""
+"""Writes the names of the settings and the keys of a class into the chart's schema, for `make schema`."""
 
 import json
 
+from negsync.config.classes import CLASS_KEYS, MOST_CLASSES
 from negsync.config.options import options_of
 from negsync.config.settings import Settings
 from negsync.controllers.reflect.settings import ReflectSettings
@@ -23,6 +24,8 @@ def current_schema():
     schema = json.loads(SCHEMA.read_text())
     schema["definitions"]["runSettings"] = _only(options_of(Settings))
     schema["definitions"]["reflectSettings"] = _only(options_of(ReflectSettings))
+    neg_class = _only(CLASS_KEYS) | {"type": "object", "required": ["name"]}
+    schema["properties"]["classes"] = {"type": "array", "maxItems": MOST_CLASSES, "items": neg_class}
     return schema
 
 

@@ -7,6 +7,9 @@ projectId: ""
 zoneMapping: {}
 # The VPC network's name, or its path for Shared VPC.
 network: default
+# Other projects, networks, zones and identities for some Services, as the `classes` setting takes them. For example:
+# `{name: payments, default-for: [payments-*], project-id: payments-prod}`.
+classes: []
 # Goes into generated NEG names, so set it before the first NEG. A reflector needs one.
 clusterId: ""
 # The most capacity, in percent, of any backend that negsync joined: 10 to 100, or 0 to drain the cluster.

@@ -8,7 +8,8 @@
   "project-id" "projectId" "zone-mapping" "zoneMapping" "network" "network" "cluster-id" "clusterId"
   "readiness-gates" "readinessGates" "endpoint-source" "endpointSource" "namespaces" "namespaces"
   "service-selector" "serviceSelector" "leader-election-id" "leaseName" "target-kubeconfig" "reflector.hubSecret"
-  "webhook-bind-address" "webhook.port" "webhook-cert-dir" "webhook.certManager" "capacity" "capacity" }}
+  "webhook-bind-address" "webhook.port" "webhook-cert-dir" "webhook.certManager" "capacity" "capacity"
+  "classes" "classes" }}
 {{- $fixed := list "leader-elect" "leader-election-namespace" "webhook-secret" "webhook-configuration" }}
 {{- range $flag, $value := $given }}
   {{- if kindIs "invalid" $value }}
@@ -24,8 +25,8 @@
 {{- if $v.reflector.enabled }}
   {{- $_ := required "a reflector needs clusterId" $v.clusterId }}
   {{- $_ = required "a reflector needs reflector.hubSecret" $v.reflector.hubSecret }}
-  {{- if or $v.serviceSelector $v.targets.nodePort $v.targets.hostPort }}
-    {{- fail "a reflector takes no serviceSelector or targets" }}
+  {{- if or $v.classes $v.serviceSelector $v.targets.nodePort $v.targets.hostPort }}
+    {{- fail "a reflector takes no classes, serviceSelector or targets" }}
   {{- end }}
   {{- $_ = set $own "target-kubeconfig" "/var/run/secrets/negsync/hub/kubeconfig" }}
 {{- else }}
@@ -35,7 +36,7 @@
   {{- $own = merge $own (dict
     "project-id" (required "set projectId, the project of the NEGs" $v.projectId) "zone-mapping" $v.zoneMapping
     "network" $v.network "service-selector" $v.serviceSelector "readiness-gates" (include "negsync.gates" . | eq "true")
-    "preflight" (not (hasKey $given "preflight"))) }}
+    "classes" $v.classes "preflight" (not (hasKey $given "preflight"))) }}
   {{- /* As a string, 0 does not count as empty. Values that an earlier release stored have no capacity. */}}
   {{- if and (hasKey $v "capacity") (ne (int $v.capacity) 100) }}
     {{- $_ := set $own "capacity" (toString $v.capacity) }}

@@ -31,6 +31,7 @@ def test_runs_help_starts_with_the_installation_and_ends_with_the_go_time_outs()
         ("plan -f ma", "file,ma"),
         ("run --config ma", "file,ma"),
         ("status --kubeconfig ma", "file,ma"),
+        ("watch --kubeconfig ma", "file,ma"),
         ("demo --kubeconfig ma", "file,ma"),
         ("run --proj", "plain,--project-id"),
         ("run --project-id ma", ""),

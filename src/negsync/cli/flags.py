@@ -75,10 +75,10 @@ class SettingsCommand(click.Command):
     def _group_of(self, option: click.Option) -> str:
         if option not in self._settings:
             return "Options"
-        globs = ((title, glob) for title, text in _GROUPS.items() for glob in text.split())
-        return next(
-            (title for title, glob in globs if fnmatch(option.opts[0], f"--{glob}")), "Other settings"
-        )
+        for title, globs in _GROUPS.items():
+            if any(fnmatch(option.opts[0], f"--{glob}") for glob in globs.split()):
+                return title
+        return "Other settings"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Takes `-flag` for `--flag`, and a boolean flag with no value for true."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from negsync.cli.flags import SERVICE_KINDS, read_scope
+from negsync.cli.flags import FILE, SERVICE_KINDS, read_scope
 from negsync.cli.output import output_flag, print_json, say
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key
@@ -41,7 +41,7 @@ _TARGET = re.compile(
     envvar="NEGSYNC_ENDPOINT_SOURCE",
     help="Where endpoints are read from.",
 )
-@click.option("--kubeconfig", metavar="FILE", envvar="NEGSYNC_KUBECONFIG", help="Default: as for kubectl.")
+@click.option("--kubeconfig", metavar="FILE", type=FILE, envvar="NEGSYNC_KUBECONFIG", help="As for kubectl.")
 @click.option("--context", metavar="NAME", envvar="NEGSYNC_CONTEXT", help="The kubeconfig's context.")
 def watch(
     target: str,

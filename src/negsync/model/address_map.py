@@ -26,7 +26,7 @@ class AddressMap:
     ranges: tuple[tuple[IPv4Network, IPv4Network], ...] = ()
 
     def __hash__(self) -> int:
-        # Each look at a slice hashes the map, which may have thousands of ranges.
+        # The map is part of a cache key for every slice, and hashing thousands of ranges would be slow.
         return len(self.ranges)
 
     def translate(self, ip: str) -> str:

@@ -54,7 +54,7 @@ class BackendServiceRef:
         return self.region in ("", zone.rpartition("-")[0])
 
 
-# Stands for all of the project's backend services, read as if they were one.
+# Reading this reference lists all of the project's backend services, and merges their backends.
 EVERY_BACKEND_SERVICE = BackendServiceRef("*")
 
 # One entry of a backend service, as raw JSON, so that fields unknown to negsync survive a write.

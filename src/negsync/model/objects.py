@@ -1,7 +1,6 @@
 """Kubernetes objects, trimmed to the fields that negsync uses. They are never changed once stored."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
@@ -86,14 +85,14 @@ class Service(_Derivable, frozen=True):
     reads_gke: bool = False
 
     def key_for(self, own: str) -> str:
-        """The annotation to read, and to name in messages: negsync's `own`, or one that stands in for it."""
+        """The annotation to read, and to name in messages: negsync's `own`, or GKE's equivalent of it."""
         stand_in = keys.STAND_INS.get(own)
         if stand_in is None or stand_in not in self.annotations or own in self.annotations:
             return own
         return stand_in if self.reads_gke or self._was_served_with_gke_keys() else own
 
     def _was_served_with_gke_keys(self) -> bool:
-        """Turning the flag off must not look like a request to release the NEGs."""
+        """Turning `--read-gke-annotations` off must not look like a request to release the NEGs."""
         if keys.GKE_STATUS_COPY in self.annotations:
             return True
         if not self.annotations.keys().isdisjoint((keys.NEG, *keys.WRITTEN_KEYS)):
@@ -143,7 +142,7 @@ class Slice(_Derivable, frozen=True):
     # Labels and annotations are empty unless the slice was decoded with `with_metadata`.
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
-    # The Service has endpoints that are not listed, so an absence proves nothing.
+    # The Service has endpoints that are not listed, so an address that is missing may still be ready.
     partial: bool = False
 
 
@@ -181,33 +180,8 @@ class Pod(Struct, frozen=True, gc=False):
     pre_stop: bool = False
 
 
-class PackedLabels(Mapping[str, str]):
-    """Labels at one pointer each.
-
-    No two Nodes have equal labels, but those of a pool can share their keys.
-    """
-
-    __slots__ = ("_keys", "_values")
-
-    def __init__(self, sorted_keys: tuple[str, ...], values: tuple[str, ...]) -> None:
-        self._keys = sorted_keys
-        self._values = values
-
-    def __getitem__(self, key: str) -> str:
-        index = bisect_left(self._keys, key)
-        if index == len(self._keys) or self._keys[index] != key:
-            raise KeyError(key)
-        return self._values[index]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-
 class Node(Struct, frozen=True, gc=False):
-    """It has no version and no times, so a heartbeat changes nothing here."""
+    """The version and the times are left out, so that a Node's heartbeat does not count as a change."""
 
     key: Key
     zone: str = ""
@@ -215,5 +189,5 @@ class Node(Struct, frozen=True, gc=False):
     ready: bool = False
     terminating: bool = False
     labels: Mapping[str, str] = {}
-    # Only the keys.
+    # The keys of its taints.
     taints: tuple[str, ...] = ()

@@ -7,8 +7,7 @@ from enum import StrEnum
 
 MAX_MESSAGE = 1024
 _CUT = " [...] "
-# Unicode counts these as letters, marks or symbols,
-# but they show as nothing: fillers and variation selectors.
+# Fillers and variation selectors show as nothing, although Python counts them as printable.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
@@ -40,7 +39,7 @@ class Reason(StrEnum):
     ENDPOINTS_SKIPPED = "EndpointsSkipped"
     PROVISIONING = "Provisioning"
 
-    # These are only ever Events: the NEGs are as right as they can be.
+    # These reasons appear only in Events, because they do not mean that the NEGs are wrong.
     RENAME_PENDING = "RenamePending"
     UNKNOWN_KEY = "UnknownKey"
     NEG_IN_USE = "NegInUse"

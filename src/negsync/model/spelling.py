@@ -9,7 +9,7 @@ from itertools import islice
 from negsync.model import keys
 
 # GKE and Autoneg write these, so they are no misspellings of the keys that they resemble.
-_THEIR_STATUS = (keys.GKE_NEG_STATUS, "controller.autoneg.dev/neg-status")
+_FOREIGN_STATUS_KEYS = (keys.GKE_NEG_STATUS, "controller.autoneg.dev/neg-status")
 _FORMER_AUTONEG = "anthos.cft.dev/autoneg"
 # A comparison is slow, and a Service may have thousands of annotations. So only the first few keys that
 # have one of these parts are compared.
@@ -35,7 +35,7 @@ def misspelling(key: str, reads_gke: bool) -> str | None:
 @lru_cache(maxsize=4096)
 def meant_key(key: str, reads_gke: bool) -> str | None:
     """The key that a misspelt one resembles. Empty if it has negsync's prefix but resembles none."""
-    if key in (*keys.SERVICE_ANNOTATIONS, *keys.GKE_ANNOTATIONS, *_THEIR_STATUS):
+    if key in (*keys.SERVICE_ANNOTATIONS, *keys.GKE_ANNOTATIONS, *_FOREIGN_STATUS_KEYS):
         return None
     key = key.lower().replace("_", "-")
     prefix, _, name = key.rpartition("/")

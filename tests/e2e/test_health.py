@@ -13,8 +13,6 @@ from tests.support.stepped import jump
 from tests.support.waiting import eventually
 from tests.support.world import A
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-
 
 def healthz(controller):
     status, _, body = controller.process.health.route()
@@ -37,13 +35,14 @@ def wait_for_failure(controller, words):
 @pytest.mark.parametrize(
     ("part", "step", "words"),
     [
-        (Informer, "_apply", "the watch of endpointslices has died"),
-        (Workers, "process", "a worker has died"),
-        (Elector, "attempt", "the elector has died"),
+        (Informer, "_apply", "endpointslices informer: its thread has died"),
+        (Workers, "process", "service workers: its thread has died"),
+        (Elector, "attempt", "elector: its thread has died"),
     ],
 )
 def test_a_dead_thread_fails_it(world, monkeypatch, part, step, words):
     controller = start_healthy(world, timings=LeaseTimings(retry=0.2))
+    monkeypatch.setattr(threading, "excepthook", controller.process.on_thread_death)
     monkeypatch.setattr(part, step, lambda *arguments: sys.exit())
     world.cluster.put_slice("web", [])
 

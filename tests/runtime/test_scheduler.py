@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from negsync.runtime.process import Process
 from negsync.runtime.scheduler import MAX_THREADS, ThreadScheduler, repeat
 from tests.support.manual_clock import ManualClock
 from tests.support.waiting import consistently, eventually
@@ -66,14 +67,14 @@ def test_a_job_whose_thread_cannot_be_started_runs_later(scheduler, clock, monke
     eventually(lambda: refusals)
     assert not ran.is_set()
     eventually(lambda: advance(scheduler, clock, 1) or ran.is_set())
-    assert scheduler.trouble() is None
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_timer_thread_that_dies_is_trouble(scheduler, monkeypatch):
+    process = Process()
+    monkeypatch.setattr(threading, "excepthook", process.on_thread_death)
     monkeypatch.setattr(scheduler, "spawn", lambda job: 1 / 0)
     scheduler.later(0, print)
-    assert eventually(scheduler.trouble) == "the timer thread has died"
+    assert eventually(process.health.troubles) == ["timers: its thread has died"]
 
 
 def test_a_timer_fires_once_when_it_is_due(scheduler, clock):

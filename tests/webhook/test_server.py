@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
+from unittest import mock
 
 import pytest
 
@@ -59,15 +60,15 @@ class Client:
 
 
 @contextmanager
-def serving(folder, **options):
+def serving(folder, client_timeout=60):
     write(folder, pair("first"))
     answers = routes([service()], KubeError(0, "down"), readiness_gates="true") | {"/bug": lambda body: 1 / 0}
-    server = Server(
-        MountedCertificate(str(folder)).current, answers, Clock(), **{"threads": 2, "patience": 60} | options
-    )
-    with reserved_port() as port, server.listening(("127.0.0.1", port)):
+    server = Server(MountedCertificate(str(folder)).current, answers)
+    limits = mock.patch.multiple("negsync.webhook.server", _THREADS=2, _CLIENT_TIMEOUT=client_timeout)
+    deaths = mock.patch("threading.excepthook")
+    with limits, deaths as on_death, reserved_port() as port, server.listening(("127.0.0.1", port)):
         yield Client(port)
-        assert server.trouble() is None
+        on_death.assert_not_called()
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_a_client_that_never_shakes_hands_delays_no_other(client):
 
 
 def test_silent_clients_are_dropped_and_start_no_thread(tmp_path):
-    with serving(tmp_path, patience=0.1) as client, ExitStack() as stack:
+    with serving(tmp_path, client_timeout=0.1) as client, ExitStack() as stack:
         threads = set(threading.enumerate())
         silent = [stack.enter_context(socket.create_connection(client.address, timeout=60)) for _ in range(6)]
         assert silent[0].recv(1) == b""
@@ -148,14 +149,14 @@ def test_silent_clients_are_dropped_and_start_no_thread(tmp_path):
 
 
 def answers(client):
-    """On a loaded machine, even this client can be too slow for a short patience."""
+    """On a loaded machine, even this client can be too slow for a short timeout."""
     with suppress(OSError):
         return client.post()[0] == 200
     return False
 
 
 def test_a_client_that_sends_a_byte_at_a_time_is_dropped(tmp_path):
-    with serving(tmp_path, patience=0.3) as client, pytest.raises(OSError), client.connect() as slow:
+    with serving(tmp_path, client_timeout=0.3) as client, pytest.raises(OSError), client.connect() as slow:
         slow.sendall(b"POST /mutate-pod HTTP/1.1\r\nContent-Length: 1000\r\n\r\n")
         for _ in range(999):
             slow.sendall(b" ")
@@ -185,6 +186,6 @@ def test_an_unusable_directory_is_named(tmp_path):
 
 
 def test_an_address_that_is_taken_is_named(client, tmp_path):
-    second = Server(MountedCertificate(str(tmp_path)).current, {}, Clock())
+    second = Server(MountedCertificate(str(tmp_path)).current, {})
     with pytest.raises(NegsyncError, match="--webhook-bind-address"), second.listening(client.address):
         pass

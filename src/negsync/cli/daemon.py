@@ -25,11 +25,11 @@ def daemon(settings: ProcessSettings) -> Iterator[Process]:
     """Serves the probes before the SDKs are imported: on a tenth of a core, that takes many seconds."""
     # Start-up makes many objects that last, and negsync makes few cycles, so collections can be far apart.
     gc.set_threshold(20_000, 20, 20)
-    # This also covers tracebacks: a thread that blocked while dying would pass for alive.
     sys.stderr = NonBlockingOutput(2)
     configure_logging(settings.log_level, settings.log_format)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     process = Process()
+    threading.excepthook = process.on_thread_death
     ProcessCollector(registry=process.metrics.registry)
 
     _stop_on_signal(process.stop)

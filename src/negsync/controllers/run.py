@@ -82,7 +82,6 @@ def run(
             scheduler = ThreadScheduler(clock)
             stack.callback(scheduler.stop)
             events = Events(kube, scheduler, clock, lease.namespace)
-            process.health.set("scheduler", scheduler.trouble)
             manager = Manager(
                 config,
                 watcher,
@@ -103,8 +102,7 @@ def run(
             yield
 
     with supervised(watcher, informers, process), server(config, watcher, kube, process):
-        if not process.stop.is_set():
-            lead(elector, work, process.stop, clock, metrics, process.health)
+        lead(elector, work, process)
 
 
 def _preflight(settings: Settings, kube: KubeClient, process: Process) -> bool:

@@ -75,10 +75,9 @@ class Informer(Generic[T]):
         self._response: urllib3.BaseHTTPResponse | None = None
         self._backoff = Backoff()
         self._last_step = self._last_answer = clock.now()
-        self._thread = threading.Thread(target=self._run, name=f"{kind.plural} informer", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        threading.Thread(target=self._run, name=f"{self.kind.plural} informer", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -91,8 +90,6 @@ class Informer(Generic[T]):
 
     def trouble(self) -> str | None:
         """An unreachable API server does not count, because restarting this process would not fix it."""
-        if not self._thread.is_alive():
-            return f"the watch of {self.kind.plural} has died"
         if self._clock.now() - self._last_step > self._timeout + _STUCK_MARGIN:
             return f"the watch of {self.kind.plural} is stuck"
         return None

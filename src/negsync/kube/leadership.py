@@ -8,56 +8,56 @@ from negsync.kube.lease import Elector, Term
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
-from negsync.runtime.metrics import Metrics
-from negsync.runtime.probes import Checks
+from negsync.runtime.process import Process
 
 Work = Callable[[Term], AbstractContextManager[object]]
 
 _POLL = 0.1
-# Lets a write that has just passed its Lease check leave before the next leader starts.
-_HANDOVER_PAUSE = 0.2
+# This pause lets a write that has just passed its Lease check leave before the next leader starts.
+_RELEASE_PAUSE = 0.2
 
 
-def lead(
-    elector: Elector | None, work: Work, stop: threading.Event, clock: Clock, metrics: Metrics, health: Checks
-) -> None:
-    """Returns once `stop` is set. With no elector there is one endless term."""
+def lead(elector: Elector | None, work: Work, process: Process) -> None:
+    """Returns once the process is told to stop. With no elector there is one endless term."""
+    stop = process.stop
+    if stop.is_set():
+        return
     if elector is None:
-        endless = Term(clock)
-        with work(endless):
-            stop.wait()
-            endless.end()
+        _serve_term(Term(process.clock), work, stop)
         return
 
-    leading = metrics.leader.labels(elector.key.name)
+    leading = process.metrics.leader.labels(elector.key.name)
     leading.set_function(lambda: bool(elector.term and elector.term.held()))
     _first_attempt(elector)
-    with campaigning(elector, clock) as is_running:
-        health.set("lease", lambda: None if is_running() else "the elector has died")
+    with campaigning(elector, process.clock):
         while not stop.is_set():
             if (term := elector.term) and term.held():
                 log.info("Leading", lease=str(elector.key), identity=elector.identity)
-                with work(term):
-                    while term.held() and not stop.wait(_POLL):
-                        pass
-                    term.end()
+                _serve_term(term, work, stop)
                 log.info("No longer leading", lease=str(elector.key))
             stop.wait(_POLL)
 
 
 @contextmanager
-def campaigning(elector: Elector, clock: Clock) -> Iterator[Callable[[], bool]]:
-    """Takes and renews the Lease on a thread, then releases it. Yields a check that the thread is alive."""
+def campaigning(elector: Elector, clock: Clock) -> Iterator[None]:
+    """Takes and renews the Lease on a thread, and releases it at the end."""
     finished = threading.Event()
     campaign = threading.Thread(target=_campaign, args=(elector, finished), name="elector", daemon=True)
     campaign.start()
     try:
-        yield lambda: campaign.is_alive() or finished.is_set()
+        yield
     finally:
         finished.set()
         campaign.join()
-        clock.sleep(_HANDOVER_PAUSE if elector.term else 0)
+        clock.sleep(_RELEASE_PAUSE if elector.term else 0)
         elector.release()
+
+
+def _serve_term(term: Term, work: Work, stop: threading.Event) -> None:
+    with work(term):
+        while term.held() and not stop.wait(_POLL):
+            pass
+        term.end()
 
 
 def _first_attempt(elector: Elector) -> None:

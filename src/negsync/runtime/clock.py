@@ -19,7 +19,7 @@ class Clock:
         time.sleep(seconds)
 
     def jitter(self, seconds: float) -> float:
-        """Somewhat less than `seconds`, so that a cap stays a cap."""
+        """A random time a little under `seconds`, so that jitter never exceeds a backoff's cap."""
         return seconds * random.uniform(0.8, 1.0)
 
 

@@ -3,7 +3,7 @@
 Items are filed under a path, such as priority, namespace, Service and item. Higher priorities go first, but a
 lower one that keeps being passed over gets a turn. At each further level, two turns in three go to the branch
 that has had the fewest turns lately, so a quiet branch goes ahead of any number of busy ones. The third goes
-round robin, so a busy branch is never shut out. It takes no lock of its own.
+round robin, so a busy branch is never shut out. It is not thread-safe.
 """
 
 import itertools
@@ -39,7 +39,8 @@ class Priority(IntEnum):
 
 
 class _Rank(NamedTuple):
-    # When the branch's count of turns will have faded to 1. Unlike the count, this does not change with time.
+    # A branch's count of turns halves every `_HALF_LIFE`, and this is when it reaches 1. Ranking by that time
+    # gives the same order as ranking by the count, and needs no update as time passes.
     faded_at: float
     order: int
     part: Hashable
@@ -74,7 +75,7 @@ class FairQueue(Generic[T]):
         self._order = itertools.count()
         self._turns = Counter[Hashable]()
         self._passed_over = Counter[Priority]()
-        # This outlasts a branch, because a busy one may be empty for a moment.
+        # These times are kept after their branch has gone, because a busy branch may be empty for a moment.
         self._faded_at: dict[Path, float] = {}
         self._swept_at = clock.now()
 
@@ -131,7 +132,7 @@ class FairQueue(Generic[T]):
             self._swept_at = now
 
     def _along(self, path: Path) -> list[tuple[_Branch, _Branch]]:
-        """Each branch of the path, after its parent."""
+        """The pairs of a parent and its child along the path, from the root down."""
         branches = itertools.accumulate(path, lambda branch, part: branch.below[part], initial=self._root)
         return list(itertools.pairwise(branches))
 

@@ -1,7 +1,6 @@
 """Every metric, declared once. Dashboards and alerts depend on these names."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -34,17 +33,6 @@ class SampledGauge(Collector):
         for values, number in self.source():
             family.add_metric(values, number)
         yield family
-
-
-@dataclass(frozen=True)
-class QueueMetrics:
-    depth: Gauge
-    adds: Counter
-    retries: Counter
-    waited: Histogram
-    worked: Histogram
-    unfinished: Gauge
-    longest: Gauge
 
 
 class Metrics:
@@ -149,14 +137,16 @@ class Metrics:
             f"{prefix}_time_seconds", "Duration of a reconcile.", ["controller"]
         )
         queue = ("name", "controller")
-        self._queues = (
-            gauge("workqueue_depth", "Keys that wait for a worker.", queue),
-            counter("workqueue_adds_total", "Keys queued.", queue),
-            counter("workqueue_retries_total", "Keys queued again after a failure.", queue),
-            histogram("workqueue_queue_duration_seconds", "Wait for a worker.", queue),
-            histogram("workqueue_work_duration_seconds", "Time with a worker.", queue),
-            gauge("workqueue_unfinished_work_seconds", "Total age of the reconciles in progress.", queue),
-            gauge("workqueue_longest_running_processor_seconds", "Age of the oldest of those.", queue),
+        self.queue_depth = gauge("workqueue_depth", "Keys that wait for a worker.", queue)
+        self.queue_adds = counter("workqueue_adds_total", "Keys queued.", queue)
+        self.queue_retries = counter("workqueue_retries_total", "Keys queued again after a failure.", queue)
+        self.queue_wait = histogram("workqueue_queue_duration_seconds", "Wait for a worker.", queue)
+        self.queue_work = histogram("workqueue_work_duration_seconds", "Time with a worker.", queue)
+        self.queue_unfinished = gauge(
+            "workqueue_unfinished_work_seconds", "Total age of the reconciles in progress.", queue
+        )
+        self.queue_longest = gauge(
+            "workqueue_longest_running_processor_seconds", "Age of the oldest of those.", queue
         )
 
         # Prometheus sees no increase in a series whose first sample is above 0, so these start at 0.
@@ -169,6 +159,3 @@ class Metrics:
         ):
             for labels in product(*label_values):
                 started.labels(*labels)
-
-    def queue(self, name: str) -> QueueMetrics:
-        return QueueMetrics(*(metric.labels(name, name) for metric in self._queues))  # type: ignore[arg-type]

@@ -1,17 +1,16 @@
 """Serves /healthz, /readyz and /metrics. It imports little, so that it can answer before the SDKs load."""
 
 import socket
-import socketserver
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from negsync.model.errors import NegsyncError
+from negsync.runtime.sockets import listen
 
-# Returns what is wrong, or None.
+# A check returns what is wrong, or None.
 Check = Callable[[], str | None]
-# Returns the status, the content type and the body.
+# A route returns the status, the content type and the body.
 Route = Callable[[], tuple[int, str, bytes]]
 
 
@@ -35,20 +34,11 @@ class Checks:
         return 503 if troubles else 200, "text/plain", "\n".join([*(troubles or ["ok"]), ""]).encode()
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-
-    def __init__(self, host: str, port: int, routes: Mapping[str, Route]) -> None:
-        self.routes = routes
-        if ":" in host or (not host and socket.has_dualstack_ipv6()):
-            self.address_family = socket.AF_INET6
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        if self.address_family == socket.AF_INET6:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
+class _Server(ThreadingHTTPServer):
+    def __init__(self, listener: socket.socket, routes: Mapping[str, Route]) -> None:
+        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self.routes = listener, routes
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -73,12 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def serve(flag: str, address: tuple[str, int] | None, routes: Mapping[str, Route]) -> None:
-    """Serves until the process ends. No address means off."""
-    if address is None:
-        return
-    try:
-        server = _Server(*address, routes)
-    except OSError as error:
-        where = f"{address[0]}:{address[1]}"
-        raise NegsyncError(f"cannot listen on {where}: {error.strerror}; change --{flag}") from error
-    threading.Thread(target=server.serve_forever, args=(3600,), name=flag, daemon=True).start()
+    """Serves until the process ends. With no address, nothing is served."""
+    if address is not None:
+        server = _Server(listen(flag, *address), routes)
+        threading.Thread(target=server.serve_forever, args=(3600,), name=flag, daemon=True).start()

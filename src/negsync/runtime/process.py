@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from negsync.runtime.clock import Clock
+from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.probes import Checks, serve
 
@@ -20,6 +21,12 @@ class Process:
 
     def __post_init__(self) -> None:
         self.readiness.set("caches", lambda: "starting")
+
+    def on_thread_death(self, death: threading.ExceptHookArgs) -> None:
+        """This is for `threading.excepthook`. Nothing replaces a thread that dies, so /healthz then fails."""
+        name = death.thread.name if death.thread else "unknown"
+        self.health.set(name, lambda: "its thread has died")
+        log.error("A thread has died", thread=name, exc_info=death.exc_value)
 
     def serve(self, metrics_address: tuple[str, int] | None, probe_address: tuple[str, int] | None) -> None:
         probes = {"/healthz": self.health.route, "/readyz": self.readiness.route}

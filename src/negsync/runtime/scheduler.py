@@ -45,8 +45,7 @@ class ThreadScheduler:
         # The inboxes of idle threads. The last one in is used first, so that the others can time out.
         self._idle: list[SimpleQueue[Job | None]] = []
         self._stopped = False
-        self._timer_thread = threading.Thread(target=self._fire_timers, name="timers", daemon=True)
-        self._timer_thread.start()
+        threading.Thread(target=self._fire_timers, name="timers", daemon=True).start()
 
     def spawn(self, job: Job) -> None:
         inbox: SimpleQueue[Job | None] = SimpleQueue()
@@ -72,9 +71,6 @@ class ThreadScheduler:
             if self._timers[0] is timer:
                 self._changed.notify()
 
-    def trouble(self) -> str | None:
-        return None if self._stopped or self._timer_thread.is_alive() else "the timer thread has died"
-
     def stop(self) -> None:
         """No job starts after this. Those that are running are left to end."""
         with self._changed:
@@ -90,6 +86,7 @@ class ThreadScheduler:
                 job()
             except Exception:
                 log.exception("A background job failed")
+            # An idle thread must not keep the last job's objects alive.
             del job
             with self._changed:
                 if self._stopped:
@@ -128,12 +125,12 @@ class Timers(Generic[K]):
         self._clock = clock
         self._fire = fire
         self._lock = threading.Lock()
-        # When each timer is due, and when the scheduler has jobs for it. A job that is early adds another.
         self._due: dict[K, float] = {}
+        # The times of each key's jobs in the scheduler. A job that runs before its timer is due adds another.
         self._jobs: dict[K, list[float]] = {}
 
     def set(self, key: K, delay: float) -> None:
-        """Of several times for one key, the earliest stands."""
+        """If the key's timer is set already, the earlier time applies."""
         with self._lock:
             self._due[key] = min(self._clock.now() + delay, self._due.get(key, math.inf))
             self._schedule(key)

@@ -29,17 +29,14 @@ class Workers(Generic[K]):
         self._reconcile = reconcile
         self._clock = clock
         self._metrics = metrics
-        self._threads: list[threading.Thread] = []
         self._errors = metrics.reconcile_errors.labels(queue.name)
         self._seconds = metrics.reconcile_seconds.labels(queue.name)
 
     @contextmanager
     def running(self, health: Checks) -> Iterator[None]:
         name = f"{self.queue.name} workers"
-        count = self.queue.workers
-        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
-        for thread in self._threads:
-            thread.start()
+        for _ in range(self.queue.workers):
+            threading.Thread(target=self._work, name=name, daemon=True).start()
         health.set(name, self.trouble)
         try:
             yield
@@ -48,11 +45,7 @@ class Workers(Generic[K]):
             self.queue.close()
 
     def trouble(self) -> str | None:
-        if not all(thread.is_alive() for thread in self._threads):
-            return "a worker has died"
-        if max(self.queue.held_for(), default=0.0) > _STUCK_SECONDS:
-            return "a worker is stuck"
-        return None
+        return "a worker is stuck" if max(self.queue.processing_times(), default=0) > _STUCK_SECONDS else None
 
     def process(self, key: K) -> None:
         started = self._clock.now()

@@ -1,8 +1,8 @@
 """A queue of keys.
 
-It guarantees that a key is queued at most once, that one worker holds it at a time, and that a key added
-while it is held is handed out again afterwards. Urgent keys go first, but the rest get a turn now and then.
-Namespaces take turns, and a namespace's keys of one priority are first in, first out.
+As in client-go, a key is queued at most once, one worker processes it at a time, and a key that is added
+while it is being processed is handed out again afterwards. Urgent keys go first, but the rest get a turn now
+and then. Namespaces take turns, and a namespace's keys of one priority are first in, first out.
 
 A worker cannot be taken back from a reconcile that hangs, so no namespace gets more than its share of them.
 """
@@ -19,7 +19,7 @@ from negsync.runtime.slots import Slots
 
 K = TypeVar("K", bound=Hashable)
 
-# A namespace leaves two workers free for each one that it holds.
+# A namespace leaves two workers free for each one that it uses.
 _NAMESPACE_RESERVE = 2
 
 
@@ -34,26 +34,29 @@ class WorkQueue(Generic[K]):
         namespace_of: Callable[[K], str] = lambda key: "",
         workers: int = 1,
     ) -> None:
-        """At most `workers` keys are held at a time."""
+        """At most `workers` keys are processed at a time."""
         self.name = name
         self._namespace_of = namespace_of
         self.workers = workers
         self._slots = Slots(workers, _NAMESPACE_RESERVE)
         self._clock = clock
-        self._metrics = metrics.queue(name)
         self._backoff_cap = backoff_cap
         self._changed = threading.Condition()
-        # Each key with the time it was queued. A key has one priority at most, and then is not held.
+        # The keys that wait for a worker, each under one priority and with the time when it was queued.
         self._waiting = FairQueue[tuple[K, float]](clock)
-        self._held_since: dict[K, float] = {}
-        # Held keys that were added again, and whether urgently.
-        self._again: dict[K, bool] = {}
+        self._processing_since: dict[K, float] = {}
+        # The keys that were added while being processed, and whether urgently.
+        self._dirty: dict[K, bool] = {}
         self._timers = Timers[tuple[K, bool]](scheduler, clock, lambda due: self.add(due[0], urgent=due[1]))
         self._backoffs: dict[K, Backoff] = {}
         self._closed = False
-        self._metrics.depth.set_function(self.__len__)
-        self._metrics.unfinished.set_function(lambda: sum(self.held_for()))
-        self._metrics.longest.set_function(lambda: max(self.held_for(), default=0.0))
+        self._adds = metrics.queue_adds.labels(name, name)
+        self._retries = metrics.queue_retries.labels(name, name)
+        self._wait_seconds = metrics.queue_wait.labels(name, name)
+        self._work_seconds = metrics.queue_work.labels(name, name)
+        metrics.queue_depth.labels(name, name).set_function(self.__len__)
+        metrics.queue_unfinished.labels(name, name).set_function(lambda: sum(self.processing_times()))
+        metrics.queue_longest.labels(name, name).set_function(lambda: max(self.processing_times(), default=0))
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -61,42 +64,41 @@ class WorkQueue(Generic[K]):
     def add(self, key: K, *, urgent: bool = True) -> None:
         high, low = ((each, self._namespace_of(key), key) for each in (Priority.URGENT, Priority.BACKGROUND))
         with self._changed:
-            if key in self._held_since:
-                self._again[key] = urgent or self._again.get(key, False)
+            if key in self._processing_since:
+                self._dirty[key] = urgent or self._dirty.get(key, False)
             elif low in self._waiting:
                 if urgent:
                     self._waiting.put(high, self._waiting.remove(low))
             elif high not in self._waiting and not self._closed:
                 self._waiting.put(high if urgent else low, (key, self._clock.now()))
-                self._metrics.adds.inc()
+                self._adds.inc()
                 self._changed.notify()
 
     def add_after(self, key: K, delay: float, *, urgent: bool = True) -> None:
-        """Of several delays for one key, the earliest stands. All lapse when the key is handed out."""
+        """Of several delays for one key, the shortest applies. Handing the key out cancels them all."""
         self._timers.set((key, urgent), delay)
 
     def retry(self, key: K) -> None:
         """Adds the key after its own backoff, which grows until `forget`."""
-        backoff = self._backoffs[key] = self._backoffs.get(key, Backoff()).failed(
-            self._clock, self._backoff_cap
-        )
-        self._metrics.retries.inc()
+        backoff = self._backoffs.get(key, Backoff()).failed(self._clock, self._backoff_cap)
+        self._backoffs[key] = backoff
+        self._retries.inc()
         self.add_after(key, backoff.left(self._clock))
 
     def forget(self, key: K) -> None:
         self._backoffs.pop(key, None)
 
     def poll(self) -> K | None:
-        """The next key, if one is ready. The caller holds it until `done`."""
+        """The next key, if one is ready. The caller must pass it to `done` afterwards."""
         with self._changed:
             if self._closed or not self._waiting or not (found := self._waiting.pop(self._admits)):
                 return None
             (key, queued_at), now = found, self._clock.now()
-            self._held_since[key] = now
+            self._processing_since[key] = now
             self._slots.take((self._namespace_of(key),))
             for urgent in (True, False):
                 self._timers.cancel((key, urgent))
-            self._metrics.waited.observe(now - queued_at)
+            self._wait_seconds.observe(now - queued_at)
             return key
 
     def get(self) -> K | None:
@@ -111,14 +113,14 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         with self._changed:
-            self._metrics.worked.observe(self._clock.now() - self._held_since.pop(key))
+            self._work_seconds.observe(self._clock.now() - self._processing_since.pop(key))
             self._slots.give_back((self._namespace_of(key),))
-            if key in self._again:
-                self.add(key, urgent=self._again.pop(key))
+            if key in self._dirty:
+                self.add(key, urgent=self._dirty.pop(key))
 
-    def held_for(self) -> list[float]:
+    def processing_times(self) -> list[float]:
         with self._changed:
-            return [self._clock.now() - since for since in self._held_since.values()]
+            return [self._clock.now() - since for since in self._processing_since.values()]
 
     def close(self) -> None:
         with self._changed:

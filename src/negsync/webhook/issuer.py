@@ -77,16 +77,11 @@ class Issuer:
     def running(self, process: Process) -> Iterator[None]:
         """The replica is unready until a round has succeeded. No failure stops the controller."""
         finished = threading.Event()
-        thread = threading.Thread(target=self._run, args=(finished,), name="certificate", daemon=True)
         process.readiness.set("webhook certificate", lambda: self._unready)
-        thread.start()
-        process.health.set(
-            "webhook certificate", lambda: None if thread.is_alive() else "its thread has died"
-        )
+        threading.Thread(target=self._run, args=(finished,), name="certificate", daemon=True).start()
         try:
             yield
         finally:
-            process.health.remove("webhook certificate")
             finished.set()
 
     def sync(self) -> None:

@@ -50,10 +50,7 @@ def serve(
             issuer = Issuer(kube, secret, settings.webhook_configuration, process.clock)
             stack.enter_context(issuer.running(process))
             certificate = issuer.current
-        server = Server(certificate, admission.routes(), process.clock)
-        stack.enter_context(server.listening(address))
-        process.health.set("webhook", server.trouble)
-        process.readiness.set("webhook", server.trouble)
+        stack.enter_context(Server(certificate, admission.routes()).listening(address))
         log.info("Serving the webhook", address="{}:{}".format(*address))
         yield
 

@@ -1,7 +1,7 @@
 """An HTTPS server for small POST requests.
 
 A fixed number of threads each accept a connection, shake hands, answer one request and close. So a client
-holds up only its own thread, for a bounded time and with bounded memory. Connections are not kept open,
+blocks only its own thread, for a bounded time and with bounded memory. Connections are not kept open,
 because closing an idle one could cross with the API server's next request, which would then skip the webhook.
 """
 
@@ -9,17 +9,19 @@ import io
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from negsync.model.errors import NegsyncError
-from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
+from negsync.runtime.sockets import listen
 
-# Takes the request's body, and returns the reply's JSON.
+# A route takes the request's body, and returns the reply's JSON.
 Route = Callable[[bytes], bytes]
 
 # An update holds a Service twice, and Kubernetes allows a Service 256 KiB of annotations.
@@ -27,6 +29,9 @@ MAX_BODY = 1 << 20
 _MAX_HEADERS = 16 << 10
 # Parsing takes many times a body's size in memory, and takes the processor from the controller.
 _ROUTES_AT_ONCE = 4
+_THREADS = 64
+# A client has this many seconds for its handshake and its whole request together.
+_CLIENT_TIMEOUT = 2.0
 
 
 class BadRequestError(Exception):
@@ -34,45 +39,25 @@ class BadRequestError(Exception):
 
 
 class Server:
-    def __init__(
-        self,
-        certificate: Callable[[], ssl.SSLContext],
-        routes: Mapping[str, Route],
-        clock: Clock,
-        *,
-        threads: int = 64,
-        patience: float = 2.0,
-    ) -> None:
-        """A client has `patience` seconds for its handshake and its whole request together."""
+    def __init__(self, certificate: Callable[[], ssl.SSLContext], routes: Mapping[str, Route]) -> None:
         self._certificate = certificate
         self._routes = routes
-        self._clock = clock
-        self._count = threads
-        self._patience = patience
-        self._threads: list[threading.Thread] = []
-        self._turn = threading.Semaphore(_ROUTES_AT_ONCE)
+        self._running_routes = threading.Semaphore(_ROUTES_AT_ONCE)
         self._stopped = threading.Event()
 
     @contextmanager
     def listening(self, address: tuple[str, int]) -> Iterator[None]:
-        with _listen(*address) as listener:
-            self._threads = [
-                threading.Thread(target=self._accept, args=(listener,), name="webhook", daemon=True)
-                for _ in range(self._count)
-            ]
+        with listen("webhook-bind-address", *address) as listener:
+            accept = partial(self._accept, listener)
             try:
-                for thread in self._threads:
-                    thread.start()
+                for _ in range(_THREADS):
+                    threading.Thread(target=accept, name="webhook", daemon=True).start()
                 yield
             finally:
                 self._stopped.set()
                 # On Linux, this wakes the threads that wait in `accept`. Other systems refuse it.
                 with suppress(OSError):
                     listener.shutdown(socket.SHUT_RDWR)
-
-    def trouble(self) -> str | None:
-        working = all(thread.is_alive() for thread in self._threads)
-        return None if working or self._stopped.is_set() else "one of its threads has died"
 
     def _accept(self, listener: socket.socket) -> None:
         while not self._stopped.is_set():
@@ -83,30 +68,29 @@ class Server:
                 self._stopped.wait(0.1)
                 continue
             try:
-                self._converse(plain)
+                self._serve_connection(plain)
             except OSError as error:
                 log.debug("A webhook connection was dropped", error=str(error))
             except Exception:
                 log.exception("A webhook connection failed")
 
-    def _converse(self, plain: socket.socket) -> None:
-        deadline = self._clock.now() + self._patience
+    def _serve_connection(self, plain: socket.socket) -> None:
+        deadline = time.monotonic() + _CLIENT_TIMEOUT
         with plain:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Python applies a timeout to the handshake as a whole.
-            plain.settimeout(self._patience)
+            plain.settimeout(_CLIENT_TIMEOUT)
             with self._certificate().wrap_socket(plain, server_side=True) as connection:
-                request = _BoundedReader(connection, lambda: deadline - self._clock.now())
-                reply = io.BytesIO()
+                request, reply = _BoundedReader(connection, deadline), io.BytesIO()
                 _Exchange(io.BufferedReader(request), reply, self._answer).handle_one_request()
-                connection.settimeout(self._patience)
+                connection.settimeout(_CLIENT_TIMEOUT)
                 connection.sendall(reply.getvalue())
 
     def _answer(self, path: str, body: bytes) -> tuple[HTTPStatus, bytes]:
         if path not in self._routes:
             return HTTPStatus.NOT_FOUND, f"the paths are {', '.join(self._routes)}".encode()
         try:
-            with self._turn:
+            with self._running_routes:
                 return HTTPStatus.OK, self._routes[path](body)
         except BadRequestError as error:
             return HTTPStatus.BAD_REQUEST, str(error).encode(errors="replace")
@@ -118,22 +102,12 @@ class Server:
         return HTTPStatus.INTERNAL_SERVER_ERROR, b"negsync could not decide; see its log"
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    both = not host and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=1024)
-    except OSError as error:
-        cause = f"cannot listen on {host}:{port}: {error.strerror}"
-        raise NegsyncError(f"{cause}; change --webhook-bind-address") from error
-
-
 class _BoundedReader(io.RawIOBase):
     """Limits a request's total time and size. A socket's own timeout starts again with each byte."""
 
-    def __init__(self, connection: socket.socket, time_left: Callable[[], float]) -> None:
+    def __init__(self, connection: socket.socket, deadline: float) -> None:
         self._connection = connection
-        self._time_left = time_left
+        self._deadline = deadline
         self._bytes_left = _MAX_HEADERS + MAX_BODY
 
     def readable(self) -> bool:
@@ -143,7 +117,7 @@ class _BoundedReader(io.RawIOBase):
         if self._bytes_left <= 0:
             raise ConnectionAbortedError("the request is too large")
         # If this process was the slow one, what has already arrived is still read after the deadline.
-        self._connection.settimeout(max(self._time_left(), 0))
+        self._connection.settimeout(max(self._deadline - time.monotonic(), 0))
         count = self._connection.recv_into(buffer)
         self._bytes_left -= count
         return count

@@ -78,8 +78,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             *informers.ages(),
             *(([f"hub-{resource}"], age) for (resource,), age in hub_informers.ages()),
         ]
-        if not process.stop.is_set():
-            lead(elector, work, process.stop, clock, metrics, process.health)
+        lead(elector, work, process)
 
 
 def _connect(side: str, kubeconfig: str, context: str) -> KubeClient:

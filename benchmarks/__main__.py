@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from benchmarks import bursts, growth, large
+from benchmarks import bursts, growth, large, node_upgrade
 from benchmarks.controllers import THIS, Bench, Controller
 from benchmarks.figures import row
 from negsync.sandbox.processes import scratch_directory
@@ -16,6 +16,7 @@ ROWS = {
     "new-services": bursts.new_services,
     "noisy": bursts.noisy_neighbour,
     "drains": bursts.drains,
+    "node-upgrade": node_upgrade.node_upgrade,
     "storm": bursts.storm,
     "large-service": growth.large_service,
     "ports": growth.ports,

@@ -38,7 +38,7 @@ def new_services(bench: Bench) -> Iterator[Figure]:
     (later,), (first,) = (bench.best(partial(measure, each)) for each in (False, True))
     floor = 2 * _OPERATION
     yield Figure("100 new Services, 3 zones: after the last is made", later, "s", 1.5 * floor, floor)
-    yield Figure("  as a process's first creates, which load the Compute SDK", first, "s", None, floor)
+    yield Figure("  as a process's first creates", first, "s", None, floor)
 
 
 def many_changes(bench: Bench) -> Iterator[Figure]:

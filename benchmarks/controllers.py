@@ -15,8 +15,8 @@ from benchmarks.figures import Values
 
 ROOT = Path(__file__).parent.parent
 _PLACEHOLDERS = ("kubeconfig", "endpoint", "project", "zones", "health")
-# The release against which the targets for CPU, start-up and memory are set.
-_BASELINE = "2abca87"
+# The release against which the target for the CPU of one change is set.
+_BASELINE = "8f2a27c"
 _RUN = (
     "run --kubeconfig={kubeconfig} --compute-endpoint={endpoint} --project-id={project} --neg-zones={zones}"
     " --health-probe-bind-address={health} --metrics-bind-address=0 --leader-election-namespace=default"

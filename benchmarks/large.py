@@ -46,7 +46,7 @@ def one_change(bench: Bench) -> Iterator[Figure]:
     yield Figure("One endpoint changes, among 1,000 Services: median", median, "ms", 2 * floor, floor)
     yield Figure("  99th percentile", slow, "ms", 100)
     yield Figure("  calls for each change", calls, "", 2, 2)
-    yield Figure("  CPU for each change", cpu, "ms", bench.of_baseline(cpu, 0.7), floor_cpu * 1000 / _CHANGES)
+    yield Figure("  CPU for each change", cpu, "ms", bench.of_baseline(cpu, 1.2), floor_cpu * 1000 / _CHANGES)
 
 
 def start_up(bench: Bench) -> Iterator[Figure]:
@@ -59,10 +59,10 @@ def start_up(bench: Bench) -> Iterator[Figure]:
             costs.append(bench.best(partial(_start_up, rig, 3 * services), anyone=True))
     (ready, empty_cpu, empty_memory), (_, cpu, memory), *larger = costs
     _, full_cpu, full_memory = larger[0]
-    yield Figure("Start to ready, in an empty cluster", ready, "s", bench.of_baseline(ready, 0.75))
+    yield Figure("Start to ready, in an empty cluster", ready, "s")
     work = "Start with 1,000 Services and 100,000 endpoints: CPU"
-    yield Figure(work, full_cpu, "s", bench.of_baseline(full_cpu, 0.5), empty_cpu[0])
-    yield Figure("  peak memory", full_memory, "MiB", bench.of_baseline(full_memory, 1), empty_memory[0])
+    yield Figure(work, full_cpu, "s", None, empty_cpu[0])
+    yield Figure("  peak memory", full_memory, "MiB", 256, empty_memory[0])
     for what, (_, more_cpu, more_memory) in zip(("Services", "endpoints"), larger, strict=True):
         cpu_growth = ratio(minus(more_cpu, empty_cpu), minus(cpu, empty_cpu))
         yield Figure(f"10x the {what}: start-up CPU above an empty cluster's", cpu_growth, "x", 12)

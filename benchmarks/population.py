@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
@@ -30,6 +32,8 @@ class Population:
         self._first: dict[str, list[Manifest]] = {}
         self._ports: dict[str, dict[str, int]] = {}
         self._annotated_endpoints = 0
+        # One write of a slice at a time, so that an older one cannot land last.
+        self._locks = defaultdict(threading.RLock)
         if namespace != "default":
             rig.write("POST", manifests.path("Namespace"), manifests.namespace(namespace))
 
@@ -80,11 +84,13 @@ class Population:
         self.annotate(service, {keys.READINESS: "healthy"})
         self._annotated_endpoints += count
 
-    def fill_cloud(self, environment: dict[str, str] = UNLIMITED) -> None:
-        """Lets the controller make all the NEGs, with no rate limit in its way."""
+    def fill_cloud(self, environment: dict[str, str] = UNLIMITED, others: int = 0) -> None:
+        """Lets the controller fill the NEGs, with no rate limit. `others` counts other namespaces' endpoints."""
         self._rig.operations_take(0)
         with self._rig.running(THIS, environment):
-            wait_until(lambda: self.attached() >= self._annotated_endpoints, "filling the NEGs", interval=2)
+            wait_until(
+                lambda: self.attached() >= self._annotated_endpoints + others, "filling the NEGs", interval=2
+            )
             # With gates, health is polled for ever, so only writes show that work is left.
             while writes_in(self._rig.requests()):
                 time.sleep(3)
@@ -94,11 +100,36 @@ class Population:
 
     def change(self, name: str, *, add: int = 0, remove: int = 0) -> tuple[str, float]:
         """Returns the last endpoint's IP, and when the write was sent."""
-        entries = self._first[name] = self._first[name][remove:] + [self._endpoint(name) for _ in range(add)]
-        self._annotated_endpoints += (add - remove) * len(self._ports[name])
-        body = manifests.endpoint_slice(f"{name}-0", name, entries, self._ports[name])
-        sent = self._rig.write("PUT", manifests.path("EndpointSlice", self._namespace, f"{name}-0"), body)
+        with self._locks[name]:
+            entries = self._first[name][remove:] + [self._endpoint(name) for _ in range(add)]
+            self._first[name] = entries
+            self._annotated_endpoints += (add - remove) * len(self._ports[name])
+            body = manifests.endpoint_slice(f"{name}-0", name, entries, self._ports[name])
+            sent = self._rig.write("PUT", manifests.path("EndpointSlice", self._namespace, f"{name}-0"), body)
         return entries[-1]["addresses"][0], sent
+
+    def evict_oldest(self, name: str) -> str:
+        """Returns its IP. It goes on serving."""
+        with self._locks[name]:
+            entry = next(each for each in self._first[name] if not each["conditions"]["terminating"])
+            entry["conditions"] |= {"ready": False, "terminating": True}
+            self.change(name)
+        return entry["addresses"][0]
+
+    def add_waiting_pod(self, name: str) -> tuple[str, float]:
+        """Returns its IP, and when its containers were ready."""
+        self._add_pod(name, entry := self._endpoint(name, ready=False))
+        ready_at = time.monotonic()
+        with self._locks[name]:
+            self._first[name].append(entry)
+            self.change(name)
+        return entry["addresses"][0], ready_at
+
+    def make_ready(self, name: str, ip: str) -> None:
+        with self._locks[name]:
+            entry = next(each for each in self._first[name] if each["addresses"] == [ip])
+            entry["conditions"] |= {"ready": True, "serving": True}
+            self.change(name)
 
     def swap_to_unready(self, name: str) -> None:
         """As when the selector is changed to pods that never become ready."""

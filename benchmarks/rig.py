@@ -106,6 +106,14 @@ class Rig:
             raise RuntimeError(reply.data.decode())
         return sent
 
+    def watch(self, path: str) -> Iterator[Any]:
+        """Each version of each object, until the API server stops."""
+        headers = {"Authorization": f"Bearer {self.plane.access.token}"}
+        url = f"{self.plane.url}{path}?watch=true"
+        with suppress(urllib3.exceptions.ProtocolError):
+            for line in self._api.request("GET", url, headers=headers, preload_content=False):
+                yield json.loads(line)["object"]
+
     def emulator(self, method: str, route: str, **body: object) -> Any:
         reply = self._session.request(
             method, f"{self.endpoint}/emulator/{route}", json=body or None, timeout=60

@@ -85,7 +85,7 @@ class Population:
         self._annotated_endpoints += count
 
     def fill_cloud(self, environment: dict[str, str] = UNLIMITED, others: int = 0) -> None:
-        """Lets the controller fill the NEGs, with no rate limit. `others` counts other namespaces' endpoints."""
+        """Lets the controller fill the NEGs, with no rate limit. `others` counts endpoints elsewhere."""
         self._rig.operations_take(0)
         with self._rig.running(THIS, environment):
             wait_until(

@@ -108,7 +108,7 @@ def test_it_goes_on_once_there_are_credentials_that_give_a_token(world, control_
     "fault", [HttpError(ErrorKind.UNAVAILABLE), HttpError(ErrorKind.RATE_LIMITED), NotJson(404), Delay(60)]
 )
 def test_trouble_in_the_cloud_never_stops_a_replica(world, monkeypatch, fault):
-    monkeypatch.setattr(wait, "_PATIENCE", 0.5)
+    monkeypatch.setattr(wait, "_FIRST_ROUND_TIMEOUT", 0.5)
     world.cloud.faults.add(fault)
     world.start(preflight=True)
     eventually(lambda: world.cluster.list("Lease"))

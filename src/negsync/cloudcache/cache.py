@@ -164,13 +164,13 @@ class CloudCache:
                     self._backend_planned(subscriber, plan, seen)
 
     def _backend_planned(self, subscriber: Hashable, plan: Plan, seen: BackendState) -> None:
-        state, turns = self._entries.backend(seen.ref), self._entries.turns[seen.ref]
+        state, queue = self._entries.backend(seen.ref), self._entries.patch_queues[seen.ref]
         patching = seen.ref in plan.differences
         reading = seen.stale and any(read.resource == seen.ref for read in plan.reads)
-        turns.planned(subscriber, seen, state, waits=patching or reading or bool(seen.pending))
+        queue.planned(subscriber, seen, state, waits=patching or reading or bool(seen.pending))
         if not (patching or plan.incomplete) and seen.service is state.service:
             # The subscriber's entries are as it wants them, and its plan has reported any that were restored.
-            turns.failures.pop(subscriber, None)
+            queue.failures.pop(subscriber, None)
             ours = {neg.ref for neg in plan.negs if not neg.conflict}
             found = {neg: each for neg, each in state.capacities_found.items() if neg not in ours}
             self._entries.put(replace(state, capacities_found=found))
@@ -189,8 +189,8 @@ class CloudCache:
                 }
                 self._entries.put(replace(state, failures=failures))
             for topic in topics if Verb.PATCH in verbs else ():
-                if isinstance(topic, BackendServiceRef) and topic in self._entries.turns:
-                    own = self._entries.turns[topic].failures
+                if isinstance(topic, BackendServiceRef) and topic in self._entries.patch_queues:
+                    own = self._entries.patch_queues[topic].failures
                     if subscriber in own:
                         own[subscriber] = replace(own[subscriber], retry_at=now)
 
@@ -305,8 +305,8 @@ class CloudCache:
         with self._lock:
             state = self._entries.get(seen.ref)
             if current := state.revision == seen.revision:
-                turns = self._entries.turns
-                if isinstance(state, BackendState) and not turns[state.ref].start(subscriber, state):
+                queues = self._entries.patch_queues
+                if isinstance(state, BackendState) and not queues[state.ref].start(subscriber, state):
                     return False
                 for step in steps:
                     state = after_writes.started(
@@ -352,13 +352,13 @@ class CloudCache:
             self._entries.publish(state)
 
     def _patch_ended(self, state: BackendState, error: CloudError | None) -> None:
-        turns = self._entries.turns[state.ref]
-        writers = {turns.writer} & self._entries.subscribers.get(state.ref, {}).keys()
+        queue = self._entries.patch_queues[state.ref]
+        writers = {queue.writer} & self._entries.subscribers.get(state.ref, {}).keys()
         if error:
-            failed = self._failed(self._entries.backend_for(turns.writer, state.ref), Verb.PATCH, error)
-            turns.failures |= dict.fromkeys(writers, failed.failures[Verb.PATCH])
+            failed = self._failed(self._entries.backend_for(queue.writer, state.ref), Verb.PATCH, error)
+            queue.failures |= dict.fromkeys(writers, failed.failures[Verb.PATCH])
         else:
-            turns.failures.pop(turns.writer, None)
+            queue.failures.pop(queue.writer, None)
         # Even after a success, the new fingerprint has to be read.
         self._entries.publish_to(doubted(state), writers)
 

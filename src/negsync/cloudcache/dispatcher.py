@@ -120,14 +120,8 @@ class Dispatcher:
         self._blocked: dict[_Limit, None] = {}
         self._timers = Timers[_Limit](scheduler, clock, self._dispatch)
         self._waiting: dict[Hashable, dict[Hashable, Task]] = {}
-        self._running = 0
         self._short_until: dict[str, float] = {}
         self._waited = {kind: metrics.scheduler_wait.labels(kind) for kind in ("read", "write")}
-
-    @property
-    def idle(self) -> bool:
-        with self._lock:
-            return not self._waiting and not self._running
 
     def short_of_reads(self) -> set[str]:
         """The projects whose rate limit is delaying reads."""
@@ -235,7 +229,6 @@ class Dispatcher:
             work(task.caller.compute)
             return
         task.threads.take(task.holder)
-        self._running += 1
         self._scheduler.spawn(partial(self._run, task, task.threads, work, self._clock.now()))
 
     def _note_start(self, task: Task) -> None:
@@ -260,9 +253,7 @@ class Dispatcher:
         try:
             work(task.caller.compute.paced_by(wait_for_turn))
         finally:
-            with self._lock:
-                self._running -= 1
-                self.give_back([threads], task.holder)
+            self.give_back([threads], task.holder)
 
     def _wait_for_turn(self, task: Task, kind: CallKind, path: str) -> None:
         """A further page, a retry or a second write queues like any other call. It already has a thread."""

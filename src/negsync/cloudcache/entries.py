@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from negsync.annotations.marker import made_for
-from negsync.cloudcache.turns import Turns
+from negsync.cloudcache.patch_queue import PatchQueue
 from negsync.model.cloud import BackendServiceRef, NegRef, Resource, Verb
 from negsync.model.objects import Key
 from negsync.plan.observed import LONG_AGO, BackendState, Freshness, NegState, ResourceState
@@ -34,7 +34,7 @@ class Entries:
         # The inner mappings are replaced and never changed, so snapshots can share them.
         self.negs: dict[str, Mapping[str, NegState]] = {}
         self.backends: dict[BackendServiceRef, BackendState] = {}
-        self.turns = defaultdict[BackendServiceRef, Turns](lambda: Turns(wake, clock))
+        self.patch_queues = defaultdict[BackendServiceRef, PatchQueue](lambda: PatchQueue(wake, clock))
         self.made_for: dict[Key, set[NegRef]] = {}
         self.topics: dict[Hashable, Set[Topic]] = {}
         # For each topic, its subscribers, and whether each one writes the NEGs or only looks at them.
@@ -50,7 +50,7 @@ class Entries:
     def backend_for(self, subscriber: Hashable, ref: BackendServiceRef) -> BackendState:
         """The entry as that subscriber sees it: with the failure of its own last PATCH, and no other's."""
         state = self.backend(ref)
-        failure = self.turns[ref].failures.get(subscriber) if ref in self.turns else None
+        failure = self.patch_queues[ref].failures.get(subscriber) if ref in self.patch_queues else None
         return replace(state, failures={**state.failures, Verb.PATCH: failure}) if failure else state
 
     def get(self, ref: Resource) -> ResourceState:
@@ -89,7 +89,7 @@ class Entries:
     def publish_to(self, state: BackendState, subscribers: Iterable[Hashable]) -> None:
         """Like `publish`, but wakes only those subscribers, and the one whose turn it is."""
         self.revise(state)
-        self.turns[state.ref].advance(self.backends[state.ref])
+        self.patch_queues[state.ref].advance(self.backends[state.ref])
         for subscriber in subscribers:
             self.wake(subscriber)
         if state.ref not in self.subscribers:
@@ -111,7 +111,7 @@ class Entries:
         for topic in before - topics:
             del self.subscribers[topic][subscriber]
             if isinstance(topic, BackendServiceRef) and topic in self.backends:
-                self.turns[topic].leave(subscriber, self.backends[topic])
+                self.patch_queues[topic].leave(subscriber, self.backends[topic])
             if not self.subscribers[topic]:
                 del self.subscribers[topic]
                 self._forget(topic)
@@ -133,7 +133,7 @@ class Entries:
         for state in [each for each in self.under(topic) if not each.pending]:
             if isinstance(state, BackendState):
                 del self.backends[state.ref]
-                self.turns.pop(state.ref, None)
+                self.patch_queues.pop(state.ref, None)
             elif isinstance(state, NegState) and (state.neg or state.unconfirmed):
                 self.put(_without_contents(state))
             elif isinstance(state, NegState):

@@ -45,7 +45,7 @@ class Executor:
         by_resource: dict[Resource, list[Step]] = {}
         for step in steps:
             by_resource.setdefault(step.write.resource, []).append(step)
-        tasks = [self.read_task(origin, observed.state(read.resource), read) for read in plan.reads]
+        tasks = [self._read_task(origin, observed.state(read.resource), read) for read in plan.reads]
         tasks += (
             replace(self.writer.task(origin, plan, observed.state(ref), of_one), resource=path_of(ref))
             for ref, of_one in by_resource.items()
@@ -59,7 +59,7 @@ class Executor:
         self.dispatcher.cancel((self, subscriber))
         self._cache.subscribe(subscriber, ObservedState())
 
-    def read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
+    def _read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
         def begin() -> Work | None:
             begun = self._cache.read_started(seen)
             return partial(self._read, begun, read) if begun else None

@@ -33,7 +33,7 @@ V = TypeVar("V")
 
 _CONNECT_TIMEOUT = 5.0
 # How long one call goes on trying while it is throttled.
-_PATIENCE = 30.0
+_LONGEST_RETRY_WAIT = 30.0
 # A page is held whole, more than once, while it is read. That sets the process's peak memory.
 _PAGE_SIZE = 100
 # Credentials that arrive expired, as when clocks disagree, are still used for this long.
@@ -72,7 +72,7 @@ class KubeClient:
         self._source = (kubeconfig, context)
         self._stop = stop or threading.Event()
         self._throttle = Throttle()
-        self._patience = _PATIENCE
+        self._longest_retry_wait = _LONGEST_RETRY_WAIT
         self._reload_lock = threading.Lock()
         # Copies of this client share the list, so that all of them get credentials that are read again.
         self._shared = [self._connect()]
@@ -83,9 +83,9 @@ class KubeClient:
 
     def without_waiting(self) -> Self:
         """For a caller that retries by itself. A throttled request fails at once, until its wait is over."""
-        impatient = copy.copy(self)
-        impatient._patience = 0.0
-        return impatient
+        client = copy.copy(self)
+        client._longest_retry_wait = 0.0
+        return client
 
     def get(self, path: str, query: Query | None = None) -> Any:
         return self.read(path, msgspec.json.decode, query)
@@ -149,7 +149,7 @@ class KubeClient:
             response: urllib3.BaseHTTPResponse = api.call_api(*request, _request_timeout=timeouts).response
             return response
 
-        give_up = time.monotonic() + min(timeout, self._patience)
+        give_up = time.monotonic() + min(timeout, self._longest_retry_wait)
         with self._transport_errors():
             while True:
                 self._wait_for_turn((method, path), give_up)

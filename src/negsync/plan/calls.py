@@ -11,7 +11,7 @@ from negsync.plan.result import Flag, Intent, Item, Read, Requeue, Step
 
 # A passing failure is reported only once it has come back this often, so that the condition does not flap.
 _TOLERATED_FAILURES = 3
-# These only need patience. A write that they hold up for long is reported by the age of its difference.
+# These pass by themselves. A write that they hold up for long is reported by the age of its difference.
 _PASSING = (Fault.BUSY, Fault.THROTTLED, Fault.CONFLICT)
 _ADVICE = {
     Fault.DENIED: (Reason.PERMISSION_DENIED, "check negsync's credentials and IAM role"),

@@ -1,8 +1,10 @@
 """The controller's cloud cache, filled once: list, plan, read what the plans ask for, and plan again."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Self, TypeVar
 
 from negsync.cloudcache.cache import CloudCache
@@ -14,9 +16,9 @@ from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.controllers.inputs import for_orphan
 from negsync.kube.lease import Term
-from negsync.model.cloud import Endpoint, NegRef, Verb
+from negsync.model.cloud import Endpoint, NegRef, Resource, Verb
 from negsync.plan.lifecycle.orphans import Orphan, plan_orphan
-from negsync.plan.observed import ObservedState, ResourceState
+from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory, Plan, Read
 from negsync.runtime.process import Process
 from negsync.runtime.scheduler import ThreadScheduler
@@ -24,10 +26,12 @@ from negsync.runtime.scheduler import ThreadScheduler
 S = TypeVar("S", bound=Hashable)
 # Makes a plan from the last one's memory and the time, and also returns the snapshot that it used.
 Planner = Callable[[Memory, float], tuple[ObservedState, Plan]]
+# Starts the reads and writes of a plan that was made from that snapshot.
+Execute = Callable[[ObservedState, Plan], None]
 
 # A NEG that keeps changing under the reads is given up on.
 _MOST_READS = 4
-POLL = 0.02
+_POLL = 0.02
 
 
 class CloudView:
@@ -35,7 +39,10 @@ class CloudView:
         """In place of `compute` may be the reason why there is none. Then nothing is known of the cloud."""
         self.config = config
         self.process = process
-        self.cache = CloudCache(config, process.clock, process.metrics, wake=lambda *_: None)
+        self._woken: set[Hashable] = set()
+        self.cache = CloudCache(
+            config, process.clock, process.metrics, lambda each, *_: self._woken.add(each)
+        )
         self.compute = None if isinstance(compute, str) else compute
         # What could not be read, and why.
         self.gaps = [] if self.compute else [f"anything in Google Cloud: {compute}"]
@@ -53,15 +60,29 @@ class CloudView:
     def __exit__(self, *error: object) -> None:
         self._scheduler.stop()
 
-    def executor(self, term: Term) -> Executor:
-        assert self.compute
+    def drive(self, subscribers: Iterable[S], term: Term, reconcile: Callable[[S, Execute], bool]) -> None:
+        """Reconciles each subscriber until that returns False. It is repeated whenever the cache has news."""
         clock, metrics = self.process.clock, self.process.metrics
         dispatcher = Dispatcher(Threads(len(self.config.zones)), self._scheduler, clock, metrics)
-        return Executor(self.cache, dispatcher, term, self._scheduler, clock, metrics)
+        executor = Executor(self.cache, dispatcher, term, self._scheduler, clock, metrics)
 
-    def origin(self, subscriber: Hashable) -> Origin:
-        assert self.compute
-        return Origin(subscriber, Caller(self.compute, EVERYONE))
+        def execute(subscriber: S, observed: ObservedState, plan: Plan) -> None:
+            if self.compute:
+                executor.execute(
+                    Origin(subscriber, Caller(self.compute, EVERYONE)), observed, plan, plan.steps
+                )
+            else:
+                self.cache.planned(subscriber, plan, observed)
+
+        due = dict.fromkeys(subscribers, 0.0)
+        while due:
+            for each in [each for each, at in due.items() if each in self._woken or at <= clock.now()]:
+                self._woken.discard(each)
+                # A wait can also end with no news, by time alone.
+                due[each] = clock.now() + _POLL * (10 + len(due))
+                if not reconcile(each, partial(execute, each)):
+                    del due[each]
+            clock.sleep(_POLL if due else 0.0)
 
     def unchecked(self) -> list[str]:
         return self.gaps or list(filter(None, [self.project_gap]))
@@ -87,39 +108,38 @@ class CloudView:
         # Time stands still, so that neither a failed read nor a routine one falls due again.
         now = self.process.clock.now()
         plans: dict[S, Plan] = {}
-        reads = Counter[object]()
-        pending = list(planners)
-        while pending:
-            for subscriber in pending:
-                observed, plans[subscriber] = planners[subscriber](Memory(), now)
-                self.cache.planned(subscriber, plans[subscriber], observed)
-            asked = {read.resource for each in pending for read in plans[each].reads if self.compute}
-            self._note(f"{each}: it keeps changing" for each in asked if reads[each] >= _MOST_READS)
-            asked = {each for each in asked if reads[each] < _MOST_READS}
-            reads.update(asked)
-            self._read([self.cache.state(each) for each in asked])
-            pending = [each for each in pending if any(read.resource in asked for read in plans[each].reads)]
+        # When each resource was last read, as of every plan that asked for it.
+        reads = defaultdict[Resource, set[float]](set)
+        gaps: set[str] = set()
+
+        def reconcile(subscriber: S, execute: Execute) -> bool:
+            observed, plan = planners[subscriber](Memory(), now)
+            plans[subscriber], asked = plan, []
+            for read in plan.reads if self.compute else ():
+                reads[read.resource].add(observed.state(read.resource).read_at)
+                if len(reads[read.resource]) > _MOST_READS:
+                    gaps.add(f"{read.resource}: it keeps changing")
+                else:
+                    asked.append(Read(read.resource, urgent=True))
+            execute(observed, replace(plan, steps=(), reads=tuple(asked)))
+            return bool(asked)
+
+        self.drive(planners, Term(self.process.clock, until=0.0), reconcile)
+        failures = {ref: self.cache.state(ref).failures.get(Verb.READ) for ref in reads}
+        gaps.update(f"{ref}: {failure.error}" for ref, failure in failures.items() if failure)
+        self.gaps += sorted(gaps - set(self.gaps))
         return plans
 
     def read_contents(self, refs: Iterable[NegRef]) -> None:
         """For NEGs that a settled plan names, but had no need to look into."""
-        states = map(self.cache.neg, refs)
-        self._read([each for each in states if each.neg and each.endpoints is None and not each.failures])
 
-    def _read(self, states: list[ResourceState]) -> None:
-        if not states:
-            return
-        executor, origin = self.executor(Term(self.process.clock, until=0.0)), self.origin(self)
-        executor.dispatcher.submit(
-            self, [executor.read_task(origin, each, Read(each.ref, True)) for each in states]
-        )
-        while not executor.dispatcher.idle:
-            self.process.clock.sleep(POLL)
-        failures = {each.ref: self.cache.state(each.ref).failures.get(Verb.READ) for each in states}
-        self._note(f"{ref}: {failure.error}" for ref, failure in failures.items() if failure)
+        def planner(ref: NegRef, memory: Memory, now: float) -> tuple[ObservedState, Plan]:
+            observed = self.cache.observe({ref.name})
+            state = observed.neg(ref)
+            reads = [Read(ref, True)] if state.neg and state.endpoints is None and not state.failures else []
+            return observed, Plan.of(reads, memory, finalizer=False, active=False)
 
-    def _note(self, gaps: Iterable[str]) -> None:
-        self.gaps += sorted(set(gaps) - set(self.gaps))
+        self.settle({ref: partial(planner, ref) for ref in refs})
 
     def _list(self, compute: Compute) -> None:
         zones, clock = self.config.zones, self.process.clock

@@ -8,7 +8,7 @@ from negsync.runtime.logs import log
 from negsync.runtime.process import Process
 
 # How long a round of checks that has found nothing wrong is waited for.
-_PATIENCE = 10.0
+_FIRST_ROUND_TIMEOUT = 10.0
 _POLL = 0.02
 
 
@@ -41,7 +41,7 @@ class _Rounds:
         self.abandoned = threading.Event()
 
     def is_overdue(self) -> bool:
-        return not self.failures and self._clock.now() > self._started + _PATIENCE
+        return not self.failures and self._clock.now() > self._started + _FIRST_ROUND_TIMEOUT
 
     def run(self) -> None:
         while True:

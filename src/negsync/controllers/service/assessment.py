@@ -14,7 +14,7 @@ from negsync.plan.observed import NEVER
 from negsync.plan.result import Plan
 
 # Slices that lag, and watches that reconnect, normally settle well within this.
-_PATIENCE = 10.0
+_TOLERATED_SECONDS = 10.0
 # This is a little longer, so that a problem which names the cause of a wait is reported instead of the wait.
 _LONGEST_WAIT = 12.0
 # A watch that is forbidden looks healthy for a moment after each list. That must not count as a recovery.
@@ -147,7 +147,7 @@ def _due_times(record: Record, found: Set[Problem], incomplete: bool, now: float
     return {
         problem: at
         for problem, (since, gone) in record.problems.items()
-        if (at := since + _PATIENCE * (problem.patient or incomplete)) <= gone
+        if (at := since + _TOLERATED_SECONDS * (problem.patient or incomplete)) <= gone
     }
 
 

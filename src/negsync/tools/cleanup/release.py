@@ -8,35 +8,38 @@ from negsync.model.cloud import Verb
 from negsync.model.errors import NegsyncError
 from negsync.plan.observed import DRAINING_AFTER, BackendState, ObservedState, ResourceState
 from negsync.plan.result import Plan
-from negsync.tools.cloud_view import POLL, CloudView, Planner
+from negsync.tools.cloud_view import CloudView, Execute, Planner
 
 
 def run_releases(
     cloud: CloudView, term: Term, planners: Mapping[Hashable, Planner], plans: dict[Hashable, Plan]
 ) -> None:
     """Keeps the latest plan of each release in `plans`, so that an interrupted caller has them too."""
-    clock, executor = cloud.process.clock, cloud.executor(term)
+    clock = cloud.process.clock
     deadline = clock.now() + cloud.config.settings.finalizer_timeout
-    busy, leaving, drain = list(planners), set[Hashable](), 0.0
-    # The time that a backend service needs to drain comes on top of the limit.
-    while busy and clock.now() < deadline + drain:
+    leaving, drain = set[Hashable](), 0.0
+
+    def reconcile(subscriber: Hashable, execute: Execute) -> bool:
+        nonlocal drain
         if not term.held():
             raise NegsyncError("the Lease was lost, so the release has stopped; run this again")
-        for subscriber in list(busy):
-            observed, plan = planners[subscriber](plans[subscriber].memory, now := clock.now())
-            plans[subscriber] = plan
-            backends = _in_use(observed)
-            drain = max([drain, *(each.service.drain_seconds for each in backends if each.service)])
-            executor.execute(cloud.origin(subscriber), observed, plan, plan.steps)
-            if any(step.write.verb is Verb.PATCH for step in plan.steps):
-                leaving.add(subscriber)
-            elif subscriber in leaving and not any(each.pending or each.stale for each in backends):
-                # The delete that the backend service refused need not wait for its slow retry.
-                leaving.remove(subscriber)
-                cloud.cache.retry_now(subscriber, {Verb.DELETE})
-            elif not _is_busy(cloud, observed, plan, now):
-                busy.remove(subscriber)
-        clock.sleep(POLL * (1 + len(busy) / 10))
+        observed, plan = planners[subscriber](plans[subscriber].memory, now := clock.now())
+        plans[subscriber], backends = plan, _in_use(observed)
+        # The time that a backend service needs to drain comes on top of the limit.
+        drain = max([drain, *(each.service.drain_seconds for each in backends if each.service)])
+        if now >= deadline + drain:
+            return False
+        execute(observed, plan)
+        if any(step.write.verb is Verb.PATCH for step in plan.steps):
+            leaving.add(subscriber)
+        elif subscriber in leaving and not any(each.pending or each.stale for each in backends):
+            # The delete that the backend service refused need not wait for its slow retry.
+            leaving.remove(subscriber)
+            cloud.cache.retry_now(subscriber, {Verb.DELETE})
+            return True
+        return _is_busy(cloud, observed, plan, now)
+
+    cloud.drive(planners, term, reconcile)
 
 
 def _in_use(observed: ObservedState) -> list[BackendState]:

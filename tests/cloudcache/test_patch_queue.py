@@ -1,4 +1,4 @@
-from negsync.cloudcache.turns import Turns
+from negsync.cloudcache.patch_queue import PatchQueue
 from negsync.model.cloud import BackendServiceRef
 from negsync.plan.observed import BackendState, Freshness
 from tests.support.stepped import SteppedClock
@@ -6,16 +6,16 @@ from tests.support.stepped import SteppedClock
 
 def test_a_subscriber_that_is_woken_and_never_plans_loses_its_place():
     clock, woken = SteppedClock(), []
-    turns = Turns(woken.append, clock)
+    queue = PatchQueue(woken.append, clock)
     old, new = (
         BackendState(ref=BackendServiceRef("lb"), freshness=Freshness.FRESH, revision=n) for n in (1, 2)
     )
     for subscriber in ("broken", "web"):
-        turns.planned(subscriber, old, new, waits=True)
-    turns.planned("web", new, new, waits=True)
-    assert (woken, turns.start("web", new)) == (["broken"], False)
+        queue.planned(subscriber, old, new, waits=True)
+    queue.planned("web", new, new, waits=True)
+    assert (woken, queue.start("web", new)) == (["broken"], False)
 
     clock.sleep(6)
-    turns.advance(new)
-    turns.planned("web", new, new, waits=True)
-    assert (woken, turns.start("web", new)) == (["broken", "web"], True)
+    queue.advance(new)
+    queue.planned("web", new, new, waits=True)
+    assert (woken, queue.start("web", new)) == (["broken", "web"], True)

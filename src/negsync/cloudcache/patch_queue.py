@@ -13,10 +13,10 @@ from negsync.plan.observed import BackendState, Failure
 from negsync.runtime.clock import Clock
 
 # A subscriber that has not planned this long after it was woken loses its place.
-_PATIENCE = 5.0
+_PLAN_TIMEOUT = 5.0
 
 
-class Turns:
+class PatchQueue:
     def __init__(self, wake: Callable[[Hashable], None], clock: Clock) -> None:
         self._wake = wake
         self._clock = clock
@@ -56,7 +56,7 @@ class Turns:
     def advance(self, state: BackendState) -> None:
         """Wakes the subscriber whose turn it is, unless that has been done."""
         (woken, since), now = self._woken, self._clock.now()
-        if now > since + _PATIENCE and woken == self._next(state):
+        if now > since + _PLAN_TIMEOUT and woken == self._next(state):
             self._line.pop(woken, None)
         if (subscriber := self._next(state)) != woken:
             self._woken = (subscriber, now)

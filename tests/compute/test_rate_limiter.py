@@ -97,6 +97,13 @@ def test_background_calls_leave_half_of_the_burst_to_urgent_ones(clock, metrics,
     assert spend_what_is_free(limiter, "read", True) >= int(0.225 * limit)
 
 
+def test_steady_calls_just_under_the_limit_never_wait(limiter, clock):
+    for _ in range(3 * 960):
+        assert limiter.delay("read", True) == 0
+        limiter.take("read", ZONE)
+        clock.sleep(60 / 960)
+
+
 def test_background_calls_get_what_urgent_ones_left(limiter):
     for _ in range(125):
         limiter.acquire("read", ZONE)
@@ -162,5 +169,5 @@ def test_time_lost_is_counted_once_by_its_cause(limiter, metrics):
         labels = {"kind": kind, "cause": cause}
         return metrics.registry.get_sample_value("negsync_throttled_seconds_total", labels)
 
-    assert (lost("write", "budget"), lost("read", "cloud")) == pytest.approx((5.5, 1))
+    assert (lost("write", "budget"), lost("read", "cloud")) == pytest.approx((61 / 11, 1))
     assert lost("write", "cloud") == lost("read", "budget") == 0

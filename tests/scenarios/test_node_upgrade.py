@@ -30,3 +30,4 @@ def test_beyond_the_read_limit_only_the_gates_get_slower_and_they_say_why(world)
     played = upgrade(world, 90)
 
     assert any(FLAG in message for message in played.messages)
+    assert played.warnings() == []

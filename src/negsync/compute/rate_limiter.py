@@ -21,8 +21,8 @@ from negsync.runtime.metrics import Metrics
 
 CallKind = Literal["read", "write"]
 
-# A little over a minute: calls do not take equally long to arrive.
-_WINDOW = 60.5
+# Calls are counted in steps, and a minute may begin at the end of one. They also take time to arrive.
+_STEP, _WINDOW = 0.5, 61.0
 _BURST_SHARE = 0.45
 _PROBE_GAP = 0.5
 
@@ -32,25 +32,26 @@ class _Bucket:
         self._limit = limit
         self._size = limit * _BURST_SHARE
         self._tokens, self._counted_at = self._size, now
-        # The highest counts of tokens in the last minute, each with its time. Later ones are lower.
-        self._peaks = deque[tuple[float, float]]()
+        self._rate = (limit - self._size) / _WINDOW
+        self._calls = 0
+        # For each step of the last minute that had a call: when it began, and the count of calls before it.
+        self._steps = deque[tuple[float, int]]()
 
     def free_at(self, urgent: bool) -> float:
         needed = 1 if urgent else 1 + self._size / 2
-        return self._counted_at + (needed - self._tokens) / self._rate()
+        return self._counted_at + (needed - self._tokens) / self._rate
 
     def take(self, now: float) -> None:
-        tokens = min(self._size, self._tokens + (now - self._counted_at) * self._rate())
-        while self._peaks and self._peaks[-1][1] <= tokens:
-            self._peaks.pop()
-        self._peaks.append((now, tokens))
-        while self._peaks[0][0] < now - _WINDOW:
-            self._peaks.popleft()
-        self._tokens, self._counted_at = tokens - 1, now
-
-    def _rate(self) -> float:
-        """The tokens that a minute began with, plus those that are added in it, must fit the limit."""
-        return (self._limit - (self._peaks[0][1] if self._peaks else self._size)) / _WINDOW
+        self._tokens = min(self._size, self._tokens + (now - self._counted_at) * self._rate) - 1
+        self._counted_at = now
+        if not self._steps or now >= self._steps[-1][0] + _STEP:
+            self._steps.append((now, self._calls))
+        self._calls += 1
+        while self._steps[0][0] + _WINDOW < now + 0.01:
+            self._steps.popleft()
+        # Every minute that has begun gets what is left of its limit, spread over what is left of its time.
+        left = self._limit - self._calls - self._tokens
+        self._rate = min((left + before) / (began + _WINDOW - now) for began, before in self._steps)
 
 
 @dataclass

@@ -78,6 +78,31 @@ tests:
           - labels: ALERTS{alertname="NegsyncPaused", alertstate="firing", severity="warning", job="negsync", namespace="shop", service="web"}
             value: 1
 
+  - name: NegsyncNoHealthyEndpoint
+    interval: 1m
+    input_series:
+      # The leader changes during the outage.
+      - series: negsync_serving{job="negsync", instance="a", namespace="shop", service="web", port="80"}
+        values: 1 0 stale
+      - series: negsync_serving{job="negsync", instance="b", namespace="shop", service="web", port="80"}
+        values: _ _ 0 0 1
+      - series: negsync_serving{job="negsync", instance="b", namespace="shop", service="web", port="443"}
+        values: 1x4
+      # It is scaled to zero.
+      - series: negsync_serving{job="negsync", instance="b", namespace="shop", service="idle", port="80"}
+        values: 0x4
+      - series: negsync_endpoints{job="negsync", instance="b", namespace="shop", service="idle", port="80", zone="z1", state="attached"}
+        values: 0x4
+    alert_rule_test:
+      - {alertname: NegsyncNoHealthyEndpoint, eval_time: 1m}
+      - {alertname: NegsyncNoHealthyEndpoint, eval_time: 4m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncNoHealthyEndpoint", alertstate="firing"}
+        eval_time: 2m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncNoHealthyEndpoint", alertstate="firing", severity="critical", job="negsync", namespace="shop", service="web", port="80"}
+            value: 1
+
   - name: NegsyncNoEndpoints
     interval: 1m
     input_series:

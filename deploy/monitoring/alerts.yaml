@@ -67,6 +67,20 @@ groups:
           description: Load balancers have nowhere in this cluster to send its traffic.
           runbook_url: docs/runbook.md#negsyncemptyport
 
+      # A port with no endpoint at all has the two alerts above.
+      - alert: NegsyncNoHealthyEndpoint
+        expr: |
+          max without (instance, pod) (negsync_serving) == 0
+          unless
+          sum without (zone) (max without (instance, pod, state) (negsync_endpoints{state="attached"})) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} has no healthy endpoint
+          description: Run `negsync explain svc/{{ $labels.namespace }}/{{ $labels.service }}`.
+          runbook: docs/runbook.md#negsyncnohealthyendpoint
+
       # Other controllers export leader_election_master_status too, so negsync's own series picks the targets.
       # It is looked for in the past, because replicas that have all gone export nothing. `by`, because a
       # label that an old replica alone had, such as its node, would make a group with no leader.

@@ -132,8 +132,8 @@ class Cluster:
         finalizers = others + (keys.FINALIZER,) * finalizer
         return self._patch(service, replace(self.annotate(service, annotations), finalizers=finalizers))
 
-    def synced(self, service, condition):
-        return self._patch(service, replace(service, synced=condition))
+    def conditions(self, service, synced, serving):
+        return self._patch(service, replace(service, synced=synced, serving=serving))
 
     def open_gate(self, pod, condition):
         return self._patch_gate(pod, condition)

@@ -6,10 +6,11 @@ import re
 import pytest
 
 from negsync.model import keys
+from tests.support.commands import made_by_negsync
 from tests.support.prometheus import ALERTS, MONITORING, prometheus
 from tests.support.shared_process import module_world
 from tests.support.waiting import eventually
-from tests.support.world import POD_A, A
+from tests.support.world import POD_A, POD_B, A, B
 
 pytestmark = pytest.mark.xdist_group("prometheus")
 
@@ -34,6 +35,10 @@ def api(control_plane, tmp_path_factory):
         world.cloud.behaviour.refused_ips = {POD_A}
         world.by_hand.create_neg(A, "orphan", description=world.marker("gone"))
         world.web()
+        made_by_negsync(world, "blocked", ips=(None, POD_B))
+        world.by_hand.create_backend_service("lb", shows_health=True, initial_health="UNHEALTHY")
+        world.by_hand.put_backend("lb", B, "blocked")
+        world.web("blocked", endpoints=[(POD_B, B)])
         world.web("idle", endpoints=())
         world.web("paused", annotations={keys.PAUSED: "true"})
         world.web("gated", endpoints=(), selector={"app": "gated"}, annotations={keys.READINESS: "healthy"})
@@ -53,6 +58,7 @@ def api(control_plane, tmp_path_factory):
                 'negsync_service_synced{reason="EndpointsRefused"}',
                 'negsync_service_synced{reason="Paused"}',
                 "negsync_orphan_negs > 0",
+                "negsync_serving == 0",
                 "negsync_gates_waiting > 0",
                 "rate(negsync_gate_wait_seconds_count[1m])",
             ):
@@ -122,6 +128,7 @@ def test_every_alert_runs_on_what_is_exported_and_only_the_true_ones_are_active(
             "NegsyncNotSynced",
             "NegsyncPaused",
             "NegsyncEmptyPort",
+            "NegsyncNoHealthyEndpoint",
             "NegsyncEndpointsRefused",
             "NegsyncOrphans",
         }

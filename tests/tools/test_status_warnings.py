@@ -6,6 +6,7 @@ import re
 import pytest
 
 from negsync.model import keys
+from negsync.plan.endpoints import health, serving
 from negsync.sandbox import manifests
 from tests.harness.scenes import FULL, exposing, hold
 from tests.support import gated
@@ -223,3 +224,18 @@ def test_a_namespace_that_has_opted_out_is_not_reported(world, pods):
         assert about_pods(world, readiness_gates=True) == {}
     finally:
         label(None)
+
+
+def test_a_tenant_with_no_credentials_sees_an_outage(web, monkeypatch):
+    monkeypatch.setattr(serving, "OUTAGE_AFTER", 2.0)
+    monkeypatch.setattr(health, "OUTAGE_AFTER", 2.0)
+    web.by_hand.create_backend_service("lb", shows_health=True, initial_health="UNHEALTHY")
+    web.by_hand.put_backend("lb", A, "web")
+    controller = web.start()
+    eventually(lambda: web.cluster.condition("web", keys.SERVING)["status"] == "Unknown")
+    eventually(lambda: web.cluster.condition("web", keys.SERVING)["status"] == "False", timeout=60)
+    controller.stop()
+    result = status(web, "-n", web.namespace, compute_endpoint=NO_CREDENTIALS)
+    (problem,) = result.json["services"][0]["problems"]
+    assert (problem["reason"], result.code) == ("NoHealthyEndpoint", 1)
+    assert "port 80 gets no traffic" in problem["message"]

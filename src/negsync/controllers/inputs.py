@@ -75,13 +75,16 @@ class Inputs:
         *,
         changed: bool = False,
         awaited: Mapping[Endpoint, float] | None = None,
+        watched_negs: int = 0,
     ) -> list[ServiceInput]:
         """One input for each project in which the Service may have NEGs, with that of its class first."""
         own = self.config.class_of(service)
         configs = [*filter(None, [own]), *former_classes(self.config, self.caches, service, memory.status)]
         refusal = "" if own else self.config.why_no_class(service)
         return [
-            self._in_project(config, service, memory, now, changed, awaited or {}, config is not own, refusal)
+            self._in_project(
+                config, service, memory, now, changed, awaited or {}, watched_negs, config is not own, refusal
+            )
             for config in configs or [self.config.default_class(service.key.namespace)]
         ]
 
@@ -93,6 +96,7 @@ class Inputs:
         now: float,
         changed: bool,
         awaited: Mapping[Endpoint, float],
+        watched_negs: int,
         moved: bool,
         class_refusal: str,
     ) -> ServiceInput:
@@ -128,6 +132,7 @@ class Inputs:
             has_ipv4_slices=bool(snapshot.slices),
             address_owners={ip: self.watcher.owners_of(ip) for ip in unlisted_ips(memory.tables.values())},
             awaited=awaited,
+            watched_negs=watched_negs,
             others=others,
             wall=self._clock.wall(),
             without_room=frozenset() if moved else self.quota.without_room(service, observed, memory),

@@ -80,7 +80,7 @@ class Manager:
         triggers = Triggers(inputs, services, clock)
         patcher = Patcher(patching, services.add, term)
         reporter = Reporter(
-            settings,
+            config,
             patches,
             patcher,
             events,

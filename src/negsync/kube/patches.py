@@ -28,9 +28,12 @@ class Patches:
         raw = self._client.request("PATCH", path, body={"metadata": metadata}, content_type=MERGE_PATCH)
         return decode_service(raw, service.reads_gke)
 
-    def synced(self, service: Service, condition: Condition | None) -> Service:
-        entry = _entry(keys.SYNCED, condition) if condition else {"type": keys.SYNCED, "$patch": "delete"}
-        body = {"metadata": {"resourceVersion": service.version}, "status": {"conditions": [entry]}}
+    def conditions(self, service: Service, synced: Condition | None, serving: Condition | None) -> Service:
+        entries = [
+            _entry(type, condition) if condition else {"type": type, "$patch": "delete"}
+            for type, condition in ((keys.SYNCED, synced), (keys.SERVING, serving))
+        ]
+        body = {"metadata": {"resourceVersion": service.version}, "status": {"conditions": entries}}
         path = SERVICES.path_of(service.key) + "/status"
         raw = self._client.request("PATCH", path, body=body, content_type=STRATEGIC_PATCH)
         return decode_service(raw, service.reads_gke)
@@ -71,7 +74,7 @@ class Patches:
 def _entry(type: str, condition: Condition) -> dict[str, str]:
     return {
         "type": type,
-        "status": str(condition.holds),
+        "status": "Unknown" if condition.unknown else str(condition.holds),
         "reason": str(condition.reason),
         "message": condition.message,
         "lastTransitionTime": f"{datetime.fromtimestamp(condition.since, UTC):%Y-%m-%dT%H:%M:%SZ}",

@@ -55,6 +55,8 @@ class Condition(Struct, frozen=True, gc=False):
     message: str = ""
     # Unix time of the last transition, or 0 if the object does not say.
     since: float = 0.0
+    # Its status is neither True nor False.
+    unknown: bool = False
 
 
 class ServicePort(Struct, frozen=True, gc=False):
@@ -81,6 +83,7 @@ class Service(_Derivable, frozen=True):
     ipv4: bool = True
     local_traffic: bool = False
     synced: Condition | None = None
+    serving: Condition | None = None
     # Whether it was decoded under `--read-gke-annotations`.
     reads_gke: bool = False
 

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     NEG_IN_USE = "NegInUse"
     LEFT_BEHIND = "LeftBehind"
     NO_ENDPOINTS = "NoEndpoints"
+    NO_HEALTHY_ENDPOINT = "NoHealthyEndpoint"
     CAPACITY_RESTORED = "CapacityRestored"
     BACKENDS_RESTORED = "BackendsRestored"
     WRITE_CONFLICT = "WriteConflict"

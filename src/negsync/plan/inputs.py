@@ -57,6 +57,8 @@ class ServiceInput(Context):
     address_owners: Mapping[str, Mapping[Key, Readiness] | None] = field(default_factory=dict)
     # The endpoints of the pods that wait at their readiness gate, each with when its wait began.
     awaited: Mapping[Endpoint, float] = field(default_factory=dict)
+    # How many NEGs of all Services share the routine health readings. It is raised while gates need reads.
+    watched_negs: int = 0
     others: OtherServices
     # Unix time, to compare with the Service's deletion timestamp.
     wall: float

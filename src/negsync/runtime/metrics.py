@@ -52,6 +52,9 @@ class Metrics:
         self.service_synced = sampled(
             "negsync_service_synced", "The Synced condition, 1 or 0, with its reason.", [*service, "reason"]
         )
+        self.serving = sampled(
+            "negsync_serving", "Whether the port has a HEALTHY endpoint, 1 or 0.", [*service, "port"]
+        )
         self.service_warnings = sampled(
             "negsync_service_warnings",
             "A Service's present problems, including those that leave Synced True.",

@@ -150,6 +150,12 @@ class ClusterView:
             unsafe = []
         return [*unsafe, *unmanaged_gates(service, self.watcher, self.config)]
 
+    def outages(self, service: Service) -> Iterator[Problem]:
+        """What the Serving condition says, for someone who cannot read the health."""
+        serving = service.serving
+        if self.cloud.gaps and serving and serving.reason == Reason.NO_HEALTHY_ENDPOINT:
+            yield Problem(Reason.NO_HEALTHY_ENDPOINT, f"the controller reports: {serving.message}")
+
     def reported(self, service: Service) -> Problem | None:
         """What the controller says on the Service, where this view could not have found it."""
         synced = service.synced

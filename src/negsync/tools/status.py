@@ -154,6 +154,7 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
         problems = [each for each in problems if each.reason in _OF_THE_SERVICE]
     if reported := view.reported(service):
         problems = [*(each for each in problems if each.reason is not Reason.HANDOVER_STALLED), reported]
+    problems += view.outages(service)
     synced = service.synced.reason if service.synced else ""
     return ServiceStatus(str(service.key), negs, problems, list(plan.notices), synced)
 

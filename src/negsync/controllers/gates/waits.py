@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from negsync.controllers.gates.decision import Wait, decide
 from negsync.model.cloud import Endpoint
 from negsync.model.objects import Key
+from negsync.plan.endpoints.serving import negs_to_watch
 from negsync.plan.endpoints.table import Table
+
+# About how many times a minute the NEG of a waiting pod is read.
+_READS_OF_A_WAIT = 10
 
 
 class Waits:
@@ -15,8 +19,15 @@ class Waits:
         self._wake_pod = wake_pod
         self._lock = threading.Lock()
         self._tables: dict[Key, Sequence[Table]] = {}
+        # How many NEGs in those tables have their health read as a routine.
+        self._watched_negs = 0
         self._by_pod: dict[Key, Sequence[Wait]] = {}
         self._by_service: dict[Key, dict[tuple[Key, Wait], None]] = {}
+
+    @property
+    def watched_negs(self) -> int:
+        """How many NEGs' worth of reads the routine readings must be paced for. Waiting pods go first."""
+        return self._watched_negs + min(len(self._by_pod) * _READS_OF_A_WAIT, self._watched_negs * 3)
 
     def tables(self, service: Key) -> Sequence[Table]:
         """A port has one table for each project in which it has NEGs."""
@@ -46,6 +57,7 @@ class Waits:
     def publish(self, service: Key, tables: Sequence[Table], now: float) -> None:
         with self._lock:
             before, waits = self.tables(service), list(self._by_service.get(service, ()))
+            self._watched_negs += _count_watched(tables) - _count_watched(before)
             if tables:
                 self._tables[service] = tables
             else:
@@ -54,3 +66,7 @@ class Waits:
             old, new = (decide([(wait, each)], now) for each in (before, tables))
             if old != new:
                 self._wake_pod(pod)
+
+
+def _count_watched(tables: Sequence[Table]) -> int:
+    return sum(len(negs_to_watch(table)) for table in tables)

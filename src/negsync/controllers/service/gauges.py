@@ -7,9 +7,11 @@ from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.inventory import Inventory
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.record import Record
+from negsync.controllers.service.serving import serving_by_port
 from negsync.model.cloud import Verb
 from negsync.model.objects import Key
 from negsync.model.problems import Reason
+from negsync.plan.endpoints.table import Serving
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics, Samples
 
@@ -32,6 +34,12 @@ def export_services(
     def synced() -> Samples:
         conditions = ((key, record.condition or record.service.synced) for key, record in each_record())
         return (((*key, each.reason), each.holds) for key, each in conditions if each)
+
+    def serving() -> Samples:
+        for key, record in each_record():
+            for port, verdict in serving_by_port(record, inputs.config.cluster_id).items():
+                if verdict in (Serving.YES, Serving.NO):
+                    yield (*key, str(port)), verdict is Serving.YES
 
     def warnings() -> Samples:
         found = ((*key, each.reason) for key, record in each_record() for each in record.announced)
@@ -70,6 +78,7 @@ def export_services(
         metrics.class_up: classes,
         metrics.out_of_sync: out_of_sync,
         metrics.service_synced: synced,
+        metrics.serving: serving,
         metrics.service_warnings: warnings,
         metrics.unpatched: unpatched,
         metrics.endpoints: endpoints,

@@ -65,6 +65,7 @@ class Reconciler:
             now,
             changed=bool(record.changed_at),
             awaited=self._waits.awaited(key),
+            watched_negs=self._waits.watched_negs,
         )
         plan = plan_projects(inputs)
         self._announce(key, record.memory, plan.memory, now)

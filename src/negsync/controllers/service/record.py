@@ -21,7 +21,7 @@ class Record:
     superseded: tuple[str, ...] = ()
     # The first is for the status annotations, together with whether the finalizer is on.
     metadata_patches: PatchState[tuple[Status, bool]] = field(default_factory=PatchState)
-    condition_patches: PatchState[Condition | None] = field(default_factory=PatchState)
+    condition_patches: PatchState[tuple[Condition | None, ...]] = field(default_factory=PatchState)
     # Whether a patch is under way, and once it has ended, what the next reconcile does with its result.
     patching: bool = False
     patch_outcome: Callable[[], None] | None = None

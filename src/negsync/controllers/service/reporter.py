@@ -1,4 +1,4 @@
-"""Tells a Service about its plan: the finalizer, the status annotations, the Synced condition and Events."""
+"""Tells a Service about its plan: the finalizer, the status annotations, the conditions and Events."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,11 +7,12 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from negsync.annotations.status import Status, read_status
-from negsync.config.settings import Settings
+from negsync.config.cluster import ClusterConfig
 from negsync.controllers.service.assessment import assess
 from negsync.controllers.service.patch_state import PatchState
 from negsync.controllers.service.patcher import Patcher
 from negsync.controllers.service.record import Record
+from negsync.controllers.service.serving import serving_condition
 from negsync.controllers.service.summaries import Summaries
 from negsync.kube.events import Events
 from negsync.kube.patches import Patches
@@ -36,7 +37,7 @@ _DENIED_FIRST_RETRY = 600.0
 class Reporter:
     def __init__(
         self,
-        settings: Settings,
+        config: ClusterConfig,
         patches: Patches,
         patcher: Patcher,
         events: Events,
@@ -45,7 +46,8 @@ class Reporter:
         clock: Clock,
     ) -> None:
         """`stalled` returns the zones of a project whose drift checks have stopped."""
-        self._settings = settings
+        self._settings = config.settings
+        self._cluster_id = config.cluster_id
         self._patches = patches
         self._patcher = patcher
         self._events = events
@@ -58,7 +60,7 @@ class Reporter:
         """Returns when to report again, even if nothing happens."""
         again = NEVER if record.patching else self._store_metadata(record, plan)
         review_at = self._assess(record, plan)
-        retry_at = NEVER if record.patching else self._store_condition(record)
+        retry_at = NEVER if record.patching else self._store_conditions(record, plan)
         return min(again, review_at, retry_at)
 
     def write_succeeded(self, record: Record, write: Write) -> None:
@@ -120,22 +122,30 @@ class Reporter:
             self._events.record(service, "NegsReleased", f"no longer keeping {some(before - after)}")
         return patched
 
-    def _store_condition(self, record: Record) -> float:
+    def _store_conditions(self, record: Record, plan: Plan) -> float:
         """Returns when to try again."""
-        service, state, wanted = record.service, record.condition_patches, record.condition
-        stored, now = service.synced, self._clock.now()
-        if _same(stored, wanted) or (service.deleted and keys.FINALIZER not in service.finalizers):
+        service, state, now = record.service, record.condition_patches, self._clock.now()
+        synced = record.condition
+        serving = synced and serving_condition(record, plan, self._cluster_id)
+        stored, wanted = _timeless(service.synced, service.serving), _timeless(synced, serving)
+        if stored == wanted or (service.deleted and keys.FINALIZER not in service.finalizers):
             state.found(wanted)
             return NEVER
-        if not _same(stored, state.accepted):
+        if state.accepted and stored != state.accepted:
             state.found_undone(now)
         if now < (due_at := state.due_at(service.version)):
             return due_at
-        since = stored.since if stored and wanted and stored.holds == wanted.holds else self._clock.wall()
-        request = partial(self._patches.synced, service, wanted and replace(wanted, since=since))
+        dated = self._dated(synced, service.synced), self._dated(serving, service.serving)
+        request = partial(self._patches.conditions, service, *dated)
         outcome = partial(self._patch_ended, record, service, state, wanted)
         self._patcher.send(record, request, outcome, optional=True)
         return NEVER
+
+    def _dated(self, wanted: Condition | None, stored: Condition | None) -> Condition | None:
+        """The time of a condition changes only with its status."""
+        if wanted and stored and (wanted.holds, wanted.unknown) == (stored.holds, stored.unknown):
+            return replace(wanted, since=stored.since)
+        return wanted and replace(wanted, since=self._clock.wall())
 
     def _patch_ended(
         self, record: Record, sent: Service, state: PatchState[V], wanted: V, result: Service | KubeError
@@ -174,8 +184,8 @@ def _clean_status(service: Service) -> Status | None:
     return None if stored.changes_to(service) else stored
 
 
-def _same(one: Condition | None, other: Condition | None) -> bool:
-    return (one and replace(one, since=0.0)) == (other and replace(other, since=0.0))
+def _timeless(*conditions: Condition | None) -> tuple[Condition | None, ...]:
+    return tuple(each and replace(each, since=0.0) for each in conditions)
 
 
 def _is_stored(record: Record, problem: Problem) -> bool:
@@ -184,5 +194,5 @@ def _is_stored(record: Record, problem: Problem) -> bool:
     if stored is None or stored.holds:
         return False
     # A message that was shortened may have lost this problem's text.
-    shortened = len(stored.message) == MAX_MESSAGE and _same(stored, record.condition)
+    shortened = len(stored.message) == MAX_MESSAGE and _timeless(stored) == _timeless(record.condition)
     return printable(problem.message) in stored.message or (shortened and not isinstance(problem, Notice))

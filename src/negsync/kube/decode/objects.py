@@ -63,6 +63,7 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
         ipv4="IPv4" in (spec.ip_families or ["IPv4"]),
         local_traffic=spec.external_traffic_policy == "Local",
         synced=wire.status.condition(keys.SYNCED),
+        serving=wire.status.condition(keys.SERVING),
         reads_gke=reads_gke,
     )
 

@@ -74,7 +74,8 @@ class _Status(Wire):
     def condition(self, type: str) -> Condition | None:
         for each in self.conditions or ():
             if each.type == type:
-                return Condition(each.status == "True", intern(each.reason), intern(each.message), each.since)
+                holds, unknown = each.status == "True", each.status == "Unknown"
+                return Condition(holds, intern(each.reason), intern(each.message), each.since, unknown)
         return None
 
 

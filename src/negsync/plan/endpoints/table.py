@@ -59,6 +59,14 @@ class Cause(StrEnum):
     RELEASED = "Released"
 
 
+class Serving(Enum):
+    """Whether a port has a HEALTHY endpoint."""
+
+    YES = auto()
+    NO = auto()
+    NOT_SHOWN = auto()
+
+
 class Hold(Struct, frozen=True):
     """A reason to keep an endpoint attached. The times are seconds from when its policy began to apply."""
 
@@ -159,6 +167,10 @@ class Table:
     by_health: Set[str] = frozenset()
     # How long after its attach a new endpoint is expected to be HEALTHY, going by the port's earlier ones.
     warm_up: float | None = None
+    # None while a new leader has yet to find out.
+    serving: Serving | None = None
+    # Since when no endpoint is known to be HEALTHY, in a port that shows health or did so before.
+    unhealthy_since: float = NEVER
 
     def row(self, neg: NegRef, address: Endpoint) -> Row | None:
         return self.negs[neg].row(address) if neg in self.negs else None

@@ -190,7 +190,7 @@ class ClusterCleanup:
                 changes = {} if status is None else status.changes_to(service)
                 service = patches.metadata(service, changes, finalizer=False)
                 if service.synced:
-                    patches.synced(service, None)
+                    patches.conditions(service, None, None)
                 return
             except KubeError as error:
                 if error.status == 404:

@@ -107,7 +107,7 @@ class ServiceView:
         # The controller can see what this user cannot.
         if view.cloud.gaps and not problems and synced and not synced.holds and synced.reason in list(Reason):
             problems.append(Problem(Reason(synced.reason), f"the controller reports: {synced.message}"))
-        return ServiceFindings(str(service.key), problems, notices)
+        return ServiceFindings(str(service.key), [*problems, *view.outages(service)], notices)
 
     def _port(self, port: ServicePort) -> PortView:
         entries_at, addresses_of = defaultdict(list), defaultdict(list)

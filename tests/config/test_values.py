@@ -1,6 +1,7 @@
 import pytest
 
-from negsync.config.values import address_grants, duration, grants, name_grants
+from negsync.config.grants import address_grants, grants, name_grants
+from negsync.config.values import duration
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The `classes` setting. A class is a place for NEGs: a project, a network, zones and an identity."""
+"""The `classes` setting. A class says where NEGs go: a project, a network, zones and an identity."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """The settings, with what had to be looked up: which cluster, which project, which zones.
 
-The top-level settings and each class have a `ClusterConfig` of their own. The first leads to the others.
+The top-level settings have a `ClusterConfig`, whose `classes` holds another one for each class.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from negsync.config.classes import NegClass
+from negsync.config.grants import Grants
 from negsync.config.settings import Settings
-from negsync.config.values import Grants
 from negsync.model import keys
 from negsync.model.cloud import NegRef, link_path
 from negsync.model.objects import Service
@@ -41,7 +41,7 @@ class ClusterConfig:
 
     @cached_property
     def classes(self) -> Mapping[str, "ClusterConfig"]:
-        """By name. The top-level settings come first."""
+        """Each class by its name. The top-level settings come first, under the empty name."""
         return {"": self} | {each.name: self._of_class(each) for each in self.settings.classes}
 
     def _of_class(self, neg_class: NegClass) -> "ClusterConfig":
@@ -58,7 +58,7 @@ class ClusterConfig:
         return found
 
     def of_project(self, project: str) -> "ClusterConfig":
-        """For what is done once for a whole project: its first class, with the zones of them all."""
+        """The project's first class with the zones of all its classes, for work on the whole project."""
         classes = self.projects[project]
         return replace(classes[0], zones=tuple(sorted({zone for each in classes for zone in each.zones})))
 
@@ -101,7 +101,7 @@ class ClusterConfig:
 
     @cached_property
     def allow_adopt(self) -> Grants:
-        """Only `lint` may lack the cluster ID, and then takes any."""
+        """Only `lint` may lack the cluster ID. For it, `{cluster}` matches any ID."""
         return self.settings.allow_adopt.in_cluster(self.cluster_id or "*")
 
     @cached_property
@@ -122,7 +122,7 @@ class ClusterConfig:
         return zone if zone and zone in self.zones else self.default_zone(earlier)
 
     def default_zone(self, earlier: Sequence[str] = ()) -> str:
-        """A Service keeps to its `earlier` zones, because a zone that was added may be no backend yet."""
+        """A Service keeps to its `earlier` zones, because the NEG in a new zone may not be a backend yet."""
         choices = (self.settings.default_neg_zone, *earlier, *self.zones)
         return next(zone for zone in choices if zone in self.zones)
 

@@ -1,7 +1,9 @@
 """Reads YAML and JSON as people save them, and refuses what would exhaust the process."""
 
 import os
+import re
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +16,15 @@ _MAX_DEPTH = 100
 _MAX_ALIASED_NODES = 100_000
 
 # The C parser is ten times as fast, and unlike the Python one it takes tabs in JSON.
-Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER = yaml.CSafeLoader
+# What a line that does not parse may look like, and the mistake that it then probably has.
+_COMMON_MISTAKES = (
+    (r"^\s*```", "this is neither YAML nor JSON; remove the Markdown fence"),
+    (r"^\s*(//|/\*)", "JSON and YAML have no such comments; remove it"),
+    (r"""^\s*\{\{(?!\s*["'])""", "this is a template; render it first"),
+    (r"^ *\u00a0|:\u00a0", "there is a no-break space; retype it as a plain one"),
+    (r"^ *\t+[\w-]", "indent with spaces, not tabs"),
+)
 
 
 class DocumentError(NegsyncError):
@@ -22,11 +32,6 @@ class DocumentError(NegsyncError):
         super().__init__(f"line {line}: {cause}" if line else cause)
         self.cause = cause
         self.line = line
-
-
-class _TextReader(yaml.reader.Reader):
-    def check_printable(self, data: str) -> None:
-        """JSON allows characters that YAML does not. The caller escapes them before the text is parsed."""
 
 
 def read_text(path: str) -> str:
@@ -44,10 +49,9 @@ def read_text(path: str) -> str:
     if b"\0\0" in data[:4]:
         raise DocumentError("is UTF-32 or binary data; save it as UTF-8")
     try:
-        # PyYAML picks the encoding by the byte-order mark. It keeps the mark, and appends a NUL.
-        return str(_TextReader(data).prefix(len(data) + 1)).removeprefix("\ufeff").removesuffix("\0")
-    except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
+        return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise DocumentError("is not UTF-8 text; save it as UTF-8", line) from None
 
 
@@ -56,19 +60,16 @@ def compose(
 ) -> list[yaml.Node]:
     """The documents that are not empty, as nodes, which keep each value's spelling and line."""
     try:
-        _check_size(yaml.parse(text, Loader), max_depth, max_nodes, aliases)
-        return [node for node in yaml.compose_all(text, Loader) if not is_null(node)]
+        _check_size(yaml.parse(text, _LOADER), max_depth, max_nodes, aliases)
+        return [node for node in yaml.compose_all(text, _LOADER) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
+        # The parser puts the end of the text on a line after the last.
+        lines = text.splitlines()[: error.problem_mark.line + 1] if error.problem_mark else []
         # The parser reads ahead, so it can meet its own, higher limit before ours is checked.
         if "nesting depth" in str(error.problem):
-            raise _too_deep(max_depth, mark.line + 1 if mark else None) from None
+            raise _too_deep(max_depth, len(lines)) from None
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        if mark is None:
-            raise DocumentError(cause) from None
-        # The parser puts the end of the text on a line after the last.
-        lines = text.splitlines()[: mark.line + 1] or [""]
-        raise DocumentError(cause + _advice(lines[-1]), len(lines)) from None
+        raise _common_mistake(lines) or DocumentError(cause, len(lines)) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise DocumentError(str(error).splitlines()[0]) from None
 
@@ -81,18 +82,18 @@ def line_of(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _advice(line: str) -> str:
-    """The parser does not say which character it stumbled on, and some cannot be seen."""
-    if line.lstrip(" ").startswith("\t"):
-        return "; indent with spaces, not tabs"
-    if line.lstrip().startswith("```"):
-        return "; remove the Markdown fence"
-    return ""
+def _common_mistake(lines: list[str]) -> DocumentError | None:
+    """The parser only says what it expected, and often a line or two after the mistake."""
+    for number in range(len(lines), max(0, len(lines) - 3), -1):
+        for pattern, cause in _COMMON_MISTAKES:
+            if re.search(pattern, lines[number - 1]):
+                return DocumentError(cause, number)
+    return None
 
 
 @dataclass(slots=True)
 class _Size:
-    """What a node would come to with its aliases expanded."""
+    """How large a node would be with its aliases expanded."""
 
     nodes: int = 1
     characters: int = 0
@@ -109,7 +110,7 @@ def _check_size(events: Iterator[yaml.Event], max_depth: int, max_nodes: int, al
     """Measures what aliases and merge keys would expand to, without expanding them."""
     aliased, written = _Size(nodes=0), 0
     anchored: dict[str | None, _Size] = {}
-    # The lists and maps that have begun and not ended, below one that stands for the file.
+    # The lists and maps that have begun and not yet ended. The first entry stands for the whole file.
     parents = [_Size()]
     for event in events:
         if isinstance(event, yaml.CollectionEndEvent):

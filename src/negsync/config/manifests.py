@@ -14,8 +14,7 @@ from negsync.model.errors import NegsyncError
 
 FieldPath = tuple[str | int, ...]
 
-# No field that negsync reads is deeper than this.
-# Keeping the paths of deeper ones would take too much memory.
+# No field that negsync reads is deeper than this, and the paths of deeper ones would take too much memory.
 _LONGEST_PATH = 16
 
 _MERGE, _TEXT = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
@@ -31,13 +30,6 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 _JSON_SPACE = re.compile(r"[ \t\r\n]*")
 # What JSON allows in a string and YAML does not: surrogate pairs, controls and line separators.
 _JSON_ONLY = re.compile(r"\\\\|(?:\\u[dD][89a-fA-F]..){2}|[\x7f-\x9f\u2028\u2029\ufeff]")
-_SLIPS = (
-    (r"^\s*```", "this is a Markdown fence; remove it"),
-    (r"^\s*(//|/\*)", "JSON and YAML have no such comments; remove it"),
-    (r"^\s*\{\{", "this is a template; render it first"),
-    (r"^ *\u00a0|:\u00a0", "there is a no-break space; retype it as a plain one"),
-    (r"^ *\t+[\w-]", "YAML cannot be indented with tabs; use spaces"),
-)
 
 
 class ManifestError(NegsyncError):
@@ -49,7 +41,7 @@ class ManifestError(NegsyncError):
 @dataclass(frozen=True)
 class Manifest:
     file: str
-    # As JSON would hold it. Its values may have types that Kubernetes would refuse.
+    # The object as JSON would hold it. Its values may have types that Kubernetes would refuse.
     body: dict[str, Any]
     lines: dict[FieldPath, int]
     # Keys that were given twice. As in kubectl, the last one counts.
@@ -117,23 +109,12 @@ def _documents(text: str) -> Iterator[tuple[yaml.Node, int]]:
         try:
             yield from ((document, offset) for document in compose(piece))
         except DocumentError as error:
-            line, cause = _likely_cause(piece, error.line or 1) or (error.line or 1, error.cause)
-            raise DocumentError(cause, offset + line) from None
+            raise DocumentError(error.cause, offset + (error.line or 1)) from None
         offset += piece.count("\n")
 
 
-def _likely_cause(text: str, line: int) -> tuple[int, str] | None:
-    """The parser names what it expected, and often a line or two late."""
-    lines = text.split("\n", line)[:line]
-    for number in range(len(lines), max(0, len(lines) - 3), -1):
-        for pattern, cause in _SLIPS:
-            if re.search(pattern, lines[number - 1]):
-                return number, cause
-    return None
-
-
 def _json_pieces(text: str) -> list[str]:
-    """JSON objects one after another, as jq prints them, each as valid YAML. Empty for any other text."""
+    """Splits a series of JSON values, as jq prints them, into valid YAML texts. Other text gives none."""
     decoder, pieces, start = json.JSONDecoder(), [], 0
     while (space := _JSON_SPACE.match(text, start)) and space.end() < len(text):
         if text[space.end()] not in "{[":
@@ -182,8 +163,8 @@ class _Reader:
     def value(self, node: yaml.Node, path: FieldPath) -> Any:
         if isinstance(node, yaml.MappingNode):
             return {
-                key: self._field(value, (*path, key), place)
-                for key, (place, value) in self.entries(node, path).items()
+                key: self._field(value, (*path, key), key_node)
+                for key, (key_node, value) in self.entries(node, path).items()
             }
         if isinstance(node, yaml.SequenceNode):
             return [self._field(item, (*path, index), item) for index, item in enumerate(node.value)]
@@ -207,9 +188,10 @@ class _Reader:
             own[key.value] = (key, value)
         return merged | own
 
-    def _field(self, node: yaml.Node, path: FieldPath, place: yaml.Node) -> Any:
+    def _field(self, node: yaml.Node, path: FieldPath, start: yaml.Node) -> Any:
+        """`start` is the node whose line the field has: its key, or the item of a list."""
         if len(path) <= _LONGEST_PATH:
-            self.lines[path] = self._offset + line_of(place)
+            self.lines[path] = self._offset + line_of(start)
         return self.value(node, path)
 
 

@@ -1,4 +1,4 @@
-"""Settings declared once, as fields, and read from flags, then the environment, then a file."""
+"""Each setting is declared once, as a field. A flag overrides the environment, which overrides a file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields

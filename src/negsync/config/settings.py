@@ -6,8 +6,8 @@ from functools import partial
 
 from negsync.config import values
 from negsync.config.classes import NegClass, parse_classes
+from negsync.config.grants import NO_GRANT, AddressGrants, Grants, address_grants, grants, name_grants
 from negsync.config.options import option
-from negsync.config.values import Grants
 from negsync.model.address_map import AddressMap
 from negsync.model.errors import NegsyncError
 from negsync.model.selector import Selector
@@ -150,17 +150,17 @@ class Settings(ProcessSettings, _CloudSettings):
     )
     service_selector: Selector = option("SELECTOR", _selector, "", "Serve only Services with these labels.")
     allow_adopt: Grants = option(
-        "NAMESPACE=NAME,...", values.grants, "", "Globs of unmarked NEGs that may be borrowed."
+        "NAMESPACE=NAME,...", grants, "", "Globs of unmarked NEGs that may be borrowed."
     )
     allow_backend_service: Grants = option(
-        "NAMESPACE=NAME,...", values.grants, "", "Globs of backend services that may be joined."
+        "NAMESPACE=NAME,...", grants, "", "Globs of backend services that may be joined."
     )
     allow_neg_name: Grants = option(
         "NAMESPACE=NAME,...",
-        values.name_grants,
+        name_grants,
         "",
         "Globs of the NEG names that may be chosen. Default: any.",
-        empty=values.NO_GRANT,
+        empty=NO_GRANT,
     )
     max_negs_per_namespace: int | None = option(
         "N",
@@ -169,12 +169,12 @@ class Settings(ProcessSettings, _CloudSettings):
         "The most NEG names that a namespace may have. Default: no limit.",
         empty=None,
     )
-    allow_address_range: values.AddressGrants = option(
+    allow_address_range: AddressGrants = option(
         "NAMESPACE=CIDR,...",
-        values.address_grants,
+        address_grants,
         "",
         "The addresses that may be attached. Default: any.",
-        empty=values.NO_GRANT,
+        empty=NO_GRANT,
     )
     read_gke_annotations: bool = option(
         "BOOL", values.boolean, "false", "Also serve Services that carry GKE's and Autoneg's annotations."

@@ -15,7 +15,7 @@ _MAX_CHARACTERS = 256 << 10
 
 
 def read_settings_file(path: str, known: Mapping[str, str | None]) -> dict[str, tuple[str, str]]:
-    """Returns each setting's text and its place in the file, by flag name.
+    """Returns each setting's text and where it is in the file, by flag name.
 
     `known` has the text that an empty value stands for in each setting, or None if it may not be empty.
     """

@@ -4,10 +4,7 @@ import difflib
 import ipaddress
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
-from socket import inet_aton
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -21,42 +18,7 @@ V = TypeVar("V")
 _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "f", "0", "no", "off"), False
 )
-NO_GRANT = "*="
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-
-
-@dataclass(frozen=True)
-class Grants:
-    """Pairs of a namespace glob and a name glob. In the latter, `{namespace}` stands for the namespace.
-
-    A pair with an empty name glob grants nothing. It is kept because any pair turns a limit on.
-    """
-
-    pairs: tuple[tuple[str, str], ...] = ()
-
-    def in_cluster(self, cluster_id: str) -> "Grants":
-        return Grants(tuple((space, glob.replace("{cluster}", cluster_id)) for space, glob in self.pairs))
-
-    def globs_for(self, namespace: str) -> list[str]:
-        globs = (glob for space, glob in self.pairs if glob and fnmatchcase(namespace, space))
-        return [glob.replace("{namespace}", namespace) for glob in globs]
-
-    def cover(self, namespace: str, name: str) -> bool:
-        return any(fnmatchcase(name, glob) for glob in self.globs_for(namespace))
-
-
-@dataclass(frozen=True)
-class AddressGrants:
-    """Pairs of a namespace glob and an address range. As in `Grants`, a pair may grant nothing."""
-
-    pairs: tuple[tuple[str, ipaddress.IPv4Network | None], ...] = ()
-
-    def uncovered(self, namespace: str, ips: Iterable[str]) -> set[str]:
-        """A Service may have thousands of addresses, so they are compared as plain numbers."""
-        granted = (cidr for space, cidr in self.pairs if cidr and fnmatchcase(namespace, space))
-        ranges = [range(int(cidr[0]), int(cidr[-1]) + 1) for cidr in granted]
-        numbers = {ip: int.from_bytes(inet_aton(ip)) for ip in ips}
-        return {ip for ip, number in numbers.items() if not any(number in each for each in ranges)}
 
 
 def how_to_add(entry: str, flag: str) -> str:
@@ -112,7 +74,7 @@ def duration(text: str) -> float:
         seconds: float | None = durationpy.from_str(text).total_seconds()
     except ValueError as error:
         seconds = float("inf") if isinstance(error.__cause__, OverflowError) else None
-    # The library reads `mm` as months, but a user who types it has mistyped minutes.
+    # The library reads `mm` as months, but whoever types that means minutes.
     if seconds is None or text.startswith("-") or "mm" in text:
         raise ValueError(f"{text!r} is not a duration such as 500ms, 30s or 5m")
     if seconds > 365 * 86400:
@@ -166,7 +128,7 @@ network = matching(
 def list_of(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     def parse_list(text: str) -> tuple[str, ...]:
         items = [item.strip() for item in re.split("[,\n]", text) if item.strip()]
-        # `$A,$B` with neither variable set must not pass for a setting that was left out.
+        # `$A,$B` with neither variable set gives a lone comma, which must not read as an empty setting.
         if text.strip() and not items:
             raise ValueError(f"{text!r} has no entry")
         return tuple(dict.fromkeys(map(parse, items)))
@@ -174,7 +136,7 @@ def list_of(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     return parse_list
 
 
-def _pairs(text: str, example: str, *, empty_values: bool = False) -> list[tuple[str, str]]:
+def pairs_of(text: str, example: str, *, empty_values: bool = False) -> list[tuple[str, str]]:
     pairs = []
     for item in list_of(str)(text):
         match = re.fullmatch(r"([^=\s]+)\s*=\s*([^=\s]*)", item)
@@ -187,7 +149,7 @@ def _pairs(text: str, example: str, *, empty_values: bool = False) -> list[tuple
 def mapping(example: str, parse: Callable[[str], str]) -> Callable[[str], dict[str, str]]:
     def parse_mapping(text: str) -> dict[str, str]:
         result: dict[str, str] = {}
-        for key, value in _pairs(text, example):
+        for key, value in pairs_of(text, example):
             if result.setdefault(key, parse(value)) != value:
                 raise ValueError(f"{key} is mapped twice")
         return result
@@ -198,37 +160,8 @@ def mapping(example: str, parse: Callable[[str], str]) -> Callable[[str], dict[s
 zone_mapping = mapping("us-east-1a=us-east4-a", zone)
 
 
-def grants(text: str) -> Grants:
-    return Grants(tuple(_pairs(text, "shop=web-*", empty_values=True)))
-
-
-def name_grants(text: str) -> Grants:
-    """Refuses an entry that can match nothing, because every name would then be refused."""
-    parsed = grants(text)
-    for space, glob in parsed.pairs:
-        if not re.fullmatch(r"[-a-z0-9*?!\[\]]+", space + re.sub(r"\{(namespace|cluster)\}", "", glob)):
-            rule = "use lower-case globs, and {namespace} or {cluster} only after the ="
-            raise ValueError(f"{f'{space}={glob}'!r} can match no name; {rule}")
-    return parsed
-
-
-def address_grants(text: str) -> AddressGrants:
-    pairs = _pairs(text, "shop=10.0.0.0/16", empty_values=True)
-    return AddressGrants(tuple((space, _address_range(cidr) if cidr else None) for space, cidr in pairs))
-
-
-def _address_range(text: str) -> ipaddress.IPv4Network:
-    try:
-        written = ipaddress.IPv4Interface(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not an IPv4 range such as 10.0.0.0/16") from None
-    if written.ip != written.network.network_address:
-        raise ValueError(f"{text!r} does not start its range; write {written.network}, or {written.ip}/32")
-    return written.network
-
-
 def address_map(text: str) -> AddressMap:
-    return AddressMap.of(_pairs(text, "10.244.0.0/16=100.64.0.0/16"))
+    return AddressMap.of(pairs_of(text, "10.244.0.0/16=100.64.0.0/16"))
 
 
 def bind_address(text: str) -> tuple[str, int] | None:

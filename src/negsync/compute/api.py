@@ -37,12 +37,10 @@ _MOST_PAGES = 500
 # A page may be empty, and then its token may be the one that it was asked for with.
 _MOST_TOKEN_REPEATS = 10
 _METHODS = {"create": "insert", "patch": "patchBackendService"}
-# Without this, one zone or region that is down fails a list of the whole project.
-_PARTIAL_SUCCESS = {"returnPartialSuccess": "true"}
 
 
 class WithdrawnError(Exception):
-    """A write was given up because its guard said no. `sent` tells whether an earlier attempt had left."""
+    """A write was given up because it is no longer allowed. `sent` is True if an earlier attempt was made."""
 
     def __init__(self, sent: bool) -> None:
         self.sent = sent
@@ -71,28 +69,27 @@ class Compute:
 
     def list_all_negs(self) -> tuple[list[Neg], bool]:
         """The zonal NEGs of the whole project, and whether every zone answered."""
-        path = "aggregated/networkEndpointGroups"
-        pages = list(self._pages("aggregatedList", wire.AggregatedPage, "GET", path, _PARTIAL_SUCCESS))
-        return [neg for page in pages for neg in page.negs()], not any(
-            page.unknown_scopes() for page in pages
-        )
+        scopes, unknown = self._aggregated("aggregatedList", "aggregated/networkEndpointGroups")
+        negs = [
+            neg.in_zone(scope.removeprefix("zones/"))
+            for scope, found in scopes
+            if scope.startswith("zones/")
+            for neg in found.network_endpoint_groups
+        ]
+        return negs, not unknown
 
     def list_backends(self) -> tuple[dict[BackendServiceRef, tuple[Backend, ...]], list[str]]:
         """The entries of the project's backend services, and the scopes that did not answer.
 
         Nothing is known of the backend services in those scopes, so a NEG may be in one that is not listed.
         """
-        path = "aggregated/backendServices"
-        pages = list(
-            self._pages("listBackendServices", wire.BackendServicePage, "GET", path, _PARTIAL_SUCCESS)
-        )
+        scopes, unknown = self._aggregated("listBackendServices", "aggregated/backendServices")
         listed: dict[BackendServiceRef, tuple[Backend, ...]] = {
             BackendServiceRef(service.name, scope.partition("/")[2]): service.backends
-            for page in pages
-            for scope, found in page.items.items()
+            for scope, found in scopes
             for service in found.backend_services
         }
-        return listed, sorted({scope for page in pages for scope in page.unknown_scopes()})
+        return listed, unknown
 
     def list_zones(self, region: str) -> list[str]:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
@@ -101,9 +98,8 @@ class Compute:
     def list_subnets(self, network: str) -> tuple[list[wire.Subnet], bool]:
         """The subnets of every network in that network's project, and whether every region answered."""
         path = network.partition("/global/")[0] + "/aggregated/subnetworks"
-        pages = list(self._pages("listSubnetworks", wire.SubnetPage, "GET", path, _PARTIAL_SUCCESS))
-        subnets = [each for page in pages for scope in page.items.values() for each in scope.subnetworks]
-        return subnets, not any(page.unknown_scopes() for page in pages)
+        scopes, unknown = self._aggregated("listSubnetworks", path)
+        return [subnet for _, found in scopes for subnet in found.subnetworks], not unknown
 
     def get_routing_mode(self, network: str) -> str | None:
         found = self._find("getNetwork", wire.WireNetwork, network)
@@ -161,7 +157,7 @@ class Compute:
         try:
             return self._call(_METHODS.get(write.verb, write.verb), "write", path_of(write.resource), attempt)
         except CloudError as error:
-            # A retry that is turned away at the door does not show that the first attempt failed.
+            # Google refused the retry without reading it, so the first attempt may still have been applied.
             if unanswered and error.fault in (Fault.THROTTLED, Fault.DENIED, Fault.BUSY):
                 raise unanswered from error
             raise
@@ -187,6 +183,13 @@ class Compute:
             if error.fault is Fault.NOT_FOUND:
                 return None
             raise
+
+    def _aggregated(self, method: str, path: str) -> tuple[list[tuple[str, wire.Scope]], list[str]]:
+        """Each scope's name and contents, and the names of the scopes that did not answer."""
+        # Without this parameter, one zone or region that is down fails a list of the whole project.
+        pages = list(self._pages(method, wire.AggregatedPage, "GET", path, {"returnPartialSuccess": "true"}))
+        scopes = [scope for page in pages for scope in page.items.items()]
+        return scopes, sorted({scope for page in pages for scope in page.unknown_scopes()})
 
     def _pages(
         self,
@@ -228,7 +231,7 @@ class Compute:
             return result
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_passing),
+            retry=tenacity.retry_if_exception(_is_transient),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
             wait=lambda state: (
                 Backoff(state.attempt_number - 1).failed(self._clock, 1.0, 0.1).left(self._clock)
@@ -244,7 +247,7 @@ def may_use_negs_of(scope: str, zone: str) -> bool:
     return not scope.startswith("regions/") or scope == f"regions/{zone.rpartition('-')[0]}"
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     return isinstance(error, TokenRefusedError) or (
         isinstance(error, CloudError) and error.fault is Fault.UNAVAILABLE
     )

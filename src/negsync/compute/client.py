@@ -90,7 +90,7 @@ class ComputeClient:
         return ComputeClient(self.transport, project, credentials)
 
     def authorize(self) -> None:
-        """Separate from the calls, so that a slow token exchange comes before the Lease is checked."""
+        """This is a separate step, so that a slow token exchange comes before the Lease is checked."""
         if self._credentials:
             self._credentials.refresh()
 

@@ -26,7 +26,7 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TOKEN_TIMEOUT = 15
 # The library renews a token some minutes early. Until it nearly expires, renewals are this far apart.
 _EARLY_REFRESH_GAP = 30.0
-_NEARLY_OVER = 10.0
+_EXPIRY_MARGIN = 10.0
 # A memory address in an error would make each failure's text, and so the Service's condition, differ.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -35,7 +35,7 @@ class _TokenSession(requests.Session):
     def __init__(self) -> None:
         super().__init__()
         self.mount("https://", GoogleAdapter())
-        # The last request got no reply, a 429 or a 5xx. For some credentials, the library's error hides that.
+        # Whether the last request got no reply, a 429 or a 5xx. The library's error does not always say.
         self.met_outage = False
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -136,15 +136,15 @@ class Credentials:
 
     def _usable(self) -> bool:
         token, expiry = self._source.token, self._source.expiry
-        nearly_over = expiry and expiry.replace(tzinfo=UTC).timestamp() < self._clock.wall() + _NEARLY_OVER
-        return bool(token and not nearly_over and not self._refused)
+        expiring = expiry and expiry.replace(tzinfo=UTC).timestamp() < self._clock.wall() + _EXPIRY_MARGIN
+        return bool(token and not expiring and not self._refused)
 
     def _exchange(self) -> None:
         self._session.met_outage = False
         try:
             self._source.refresh(self._request)
         except Exception as error:
-            # The later arguments are whole replies.
+            # Only the error's first argument is quoted, because the others are whole replies.
             cause = redact(_ADDRESS.sub("", str(error.args[0] if error.args else error)))
             fault = Fault.UNAVAILABLE if self._session.met_outage or _is_transient(error) else Fault.DENIED
             self._failure = fault, f"cannot get a Google access token: {cause}"
@@ -163,7 +163,7 @@ def _is_transient(error: Exception) -> bool:
         return not any(word in str(error) for word in ("invalid_", "unauthorized_", "access_denied"))
     if isinstance(error, google.auth.exceptions.GoogleAuthError):
         return isinstance(error, google.auth.exceptions.TransportError) or error.retryable
-    # The library tripped over a reply that was not a token server's.
+    # The library failed on a reply that did not come from a token server.
     return True
 
 

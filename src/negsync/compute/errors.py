@@ -42,11 +42,11 @@ _TOKEN = re.compile(r"(?:ya29\.|eyJ|\b1//)[-\w.]+|[-\w.+=]{100,}")
 
 
 class CredentialsError(CloudError):
-    """No good access token could be had, which says nothing about any permission."""
+    """No valid access token could be obtained. That says nothing about any permission."""
 
 
 class TokenRefusedError(CredentialsError):
-    """Worth one more try, with a new token."""
+    """Google answered 401, so the call is worth another try with a new token."""
 
 
 class ResourceThrottledError(CloudError):
@@ -68,7 +68,7 @@ def error_from_reply(status: int, body: bytes) -> CloudError:
     try:
         error = msgspec.json.decode(body, type=ErrorReply).error
     except msgspec.DecodeError:
-        # Something on the way answered, so even a 404 says nothing about the resource.
+        # A proxy answered in Google's place, so even a 404 says nothing about the resource.
         fault = Fault.THROTTLED if status == 429 else Fault.UNAVAILABLE
         return CloudError(fault, f"the Compute API answered {status}, and not in JSON")
     return classify(status, (detail.reason for detail in error.errors), error.message)

@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from google.auth.credentials import AnonymousCredentials
@@ -34,7 +34,7 @@ def _defer_import(package: str) -> None:
     sys.modules[package] = module
     parent, _, child = package.rpartition(".")
     setattr(sys.modules[parent], child, module)
-    # The clients ask the package for this one.
+    # The clients read this module from the package, which would otherwise finish the import.
     importlib.import_module(f"{package}.gapic_version")
 
 
@@ -48,6 +48,8 @@ from google.cloud.compute_v1.services.region_operations import RegionOperationsC
 from google.cloud.compute_v1.services.zone_operations import ZoneOperationsClient
 from google.cloud.compute_v1.types import compute
 
+R = TypeVar("R")
+
 
 class Sdk:
     """The clients know no project and no credentials, so all projects can share them."""
@@ -60,7 +62,7 @@ class Sdk:
 
     def get_neg(self, project: str, ref: NegRef, timeout: float) -> wire.WireNeg:
         request = {"project": project, "zone": ref.zone, "network_endpoint_group": ref.name}
-        return msgspec.convert(MessageToDict(_call(self._negs.get, request, timeout)), wire.WireNeg)
+        return _call(wire.WireNeg, self._negs.get, request, timeout)
 
     def get_operation(
         self, project: str, resource: Resource, name: str, wait: bool, timeout: float
@@ -72,7 +74,7 @@ class Sdk:
         else:
             client, scope = self._global_operations, {}
         request = {"project": project, "operation": name, **scope}
-        return _operation(client.wait if wait else client.get, request, timeout)
+        return _call(wire.WireOperation, client.wait if wait else client.get, request, timeout)
 
     def prepare(
         self, project: str, write: Create | Delete | Change, request_id: str, timeout: float
@@ -104,7 +106,7 @@ class Sdk:
             body = getattr(message, f"network_endpoint_groups_{write.verb}_endpoints_request_resource")
             for ip, port in sorted(write.endpoints):
                 body.network_endpoints.add(ip_address=ip, port=port)
-        return partial(_operation, method, request, timeout)
+        return partial(_call, wire.WireOperation, method, request, timeout)
 
 
 def _client(kind: Any, session: Session) -> Any:
@@ -115,17 +117,10 @@ def _client(kind: Any, session: Session) -> Any:
     return client
 
 
-def _call(method: Callable[..., Any], request: object, timeout: float) -> Any:
-    """Returns the reply's underlying protobuf message."""
+def _call(reply_type: type[R], method: Callable[..., Any], request: object, timeout: float) -> R:
+    """Returns the reply in the same form as a call that does not go through the SDK."""
     try:
         reply = method(request, retry=None, timeout=timeout)
     except ParseError as error:
         raise msgspec.DecodeError(str(error)) from error
-    return type(reply).pb(reply)
-
-
-def _operation(method: Callable[..., Any], request: object, timeout: float) -> wire.WireOperation:
-    reply = _call(method, request, timeout)
-    status = "DONE" if reply.status == compute.Operation.Status.DONE else ""
-    error = msgspec.convert(MessageToDict(reply.error), wire.Error) if reply.HasField("error") else None
-    return wire.WireOperation(reply.name, status, reply.http_error_status_code, error)
+    return msgspec.convert(MessageToDict(type(reply).pb(reply)), reply_type)

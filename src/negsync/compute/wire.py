@@ -1,7 +1,7 @@
 """Reads the Compute API's replies that are taken as raw JSON."""
 
 from sys import intern
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -24,24 +24,11 @@ class _Listing(_Wire):
         return self.warning is not None and self.warning.code == "UNREACHABLE"
 
 
-S = TypeVar("S", bound=_Listing)
-
-
 class Page(_Listing):
     next_page_token: str = ""
 
     def unknown_scopes(self) -> set[str]:
         return set()
-
-
-class _AggregatedPage(Page, Generic[S]):
-    # By "global", "regions/R" or "zones/Z".
-    items: dict[str, S] = {}
-    unreachables: list[str] = []
-
-    def unknown_scopes(self) -> set[str]:
-        """Google has two ways to say that a scope did not answer, and need not use both."""
-        return {*self.unreachables, *(scope for scope, found in self.items.items() if found.is_unreachable)}
 
 
 class WireNeg(_Wire):
@@ -67,20 +54,6 @@ class WireNeg(_Wire):
 
 class NegPage(Page):
     items: list[WireNeg] = []
-
-
-class _Scope(_Listing):
-    network_endpoint_groups: list[WireNeg] = []
-
-
-class AggregatedPage(_AggregatedPage[_Scope]):
-    def negs(self) -> list[Neg]:
-        return [
-            neg.in_zone(scope.removeprefix("zones/"))
-            for scope, found in self.items.items()
-            if scope.startswith("zones/")
-            for neg in found.network_endpoint_groups
-        ]
 
 
 class _NetworkEndpoint(_Wire):
@@ -149,13 +122,6 @@ class Subnet(_Range):
         return [each.ip_cidr_range for each in (self, *self.secondary_ip_ranges) if each.ip_cidr_range]
 
 
-class _SubnetScope(_Listing):
-    subnetworks: list[Subnet] = []
-
-
-SubnetPage = _AggregatedPage[_SubnetScope]
-
-
 class Quota(_Wire):
     metric: str = ""
     limit: float = 0.0
@@ -184,11 +150,22 @@ class _ListedBackendService(_Named):
     backends: tuple[dict[str, Any], ...] = ()
 
 
-class _BackendServiceScope(_Listing):
+class Scope(_Listing):
+    """One zone, one region or the global scope in an aggregated list. Only the listed kind is filled in."""
+
+    network_endpoint_groups: list[WireNeg] = []
+    subnetworks: list[Subnet] = []
     backend_services: list[_ListedBackendService] = []
 
 
-BackendServicePage = _AggregatedPage[_BackendServiceScope]
+class AggregatedPage(Page):
+    # By "global", "regions/R" or "zones/Z".
+    items: dict[str, Scope] = {}
+    unreachables: list[str] = []
+
+    def unknown_scopes(self) -> set[str]:
+        """Google has two ways to say that a scope did not answer, and need not use both."""
+        return {*self.unreachables, *(scope for scope, found in self.items.items() if found.is_unreachable)}
 
 
 class _ErrorDetail(_Wire):

@@ -1,7 +1,7 @@
 """Kubernetes requests as raw JSON, with a deadline on every call.
 
-A request is sent again only if the API server turned it away: once with fresh credentials after a 401, and
-after the wait that a 429 or a Retry-After asks for.
+A request is sent again only if the API server did not carry it out: once with fresh credentials after a 401,
+and after the wait that a 429 or a Retry-After asks for.
 """
 
 import copy
@@ -34,7 +34,7 @@ V = TypeVar("V")
 _CONNECT_TIMEOUT = 5.0
 # How long one call goes on trying while it is throttled.
 _LONGEST_RETRY_WAIT = 30.0
-# A page is held whole, more than once, while it is read. That sets the process's peak memory.
+# Several copies of a page are in memory while it is read, so its size sets the process's peak memory.
 _PAGE_SIZE = 100
 # Credentials that arrive expired, as when clocks disagree, are still used for this long.
 _LEAST_LIFETIME = 10.0
@@ -152,7 +152,7 @@ class KubeClient:
         give_up = time.monotonic() + min(timeout, self._longest_retry_wait)
         with self._transport_errors():
             while True:
-                self._wait_for_turn((method, path), give_up)
+                self._wait_out_throttling((method, path), give_up)
                 connection = self._shared[0]
                 if time.time() >= connection.expires:
                     connection = self._reload(connection)
@@ -174,7 +174,7 @@ class KubeClient:
                 *whole, pending = (pending + chunk).split(b"\n")
                 yield from filter(None, whole)
 
-    def _wait_for_turn(self, target: Target, give_up: float) -> None:
+    def _wait_out_throttling(self, target: Target, give_up: float) -> None:
         delay, status = self._throttle.delay(target)
         if delay and (time.monotonic() + delay > give_up or self._stop.wait(delay)):
             raise KubeError(

@@ -1,4 +1,4 @@
-"""Finds the cluster and its credentials: the flag, KUBECONFIG, the pod's own, then the home folder's."""
+"""Finds the cluster and its credentials in --kubeconfig, KUBECONFIG, the pod or ~/.kube, in that order."""
 
 import os
 from pathlib import Path

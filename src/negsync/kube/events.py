@@ -1,7 +1,8 @@
 """Records Events on Services, in the background.
 
-Repeats are folded. Each Service has one rate limit for Warnings and another for Normal Events. Each namespace
-has its own backlog, in which Warnings go first. Namespaces take turns, and none gets more than one thread.
+A repeat only raises the count of the first Event. Each Service has one rate limit for Warnings and another
+for Normal Events. Each namespace has its own backlog, in which Warnings go first. Namespaces take turns, and
+none gets more than one thread.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ _BURST = 25
 _SECONDS_PER_EVENT = 60.0
 _MAX_BACKLOG = 2000
 _MAX_HISTORIES = 4000
-# With a second thread, a namespace whose requests hang does not hold up the others.
+# With a second thread, a namespace whose requests hang does not block the others.
 _THREADS = 2
 # The API server counts a message's length in bytes.
 _MAX_MESSAGE_BYTES = 1024
@@ -54,19 +55,16 @@ class Events:
         self._clock = clock
         self._own_namespace = own_namespace
         self._lock = threading.Lock()
-        # By namespace, then by type. A namespace that is here is either in `_turns` or held by one thread.
+        # By namespace, then by type. Each namespace is either in `_waiting` or being posted by one thread.
         self._backlogs: dict[str, dict[str, deque[_Event]]] = {}
-        self._turns: deque[str] = deque()
+        self._waiting: deque[str] = deque()
         self._threads = 0
         self._histories: OrderedDict[tuple[Key, str], _History] = OrderedDict()
 
     def record(self, service: Service, reason: str, message: str, *, warning: bool = False) -> None:
-        """Never blocks or fails: the log line stands in for an Event that is dropped."""
-        type, namespace, message = (
-            "Warning" if warning else "Normal",
-            service.key.namespace,
-            printable(message),
-        )
+        """This never blocks or fails. An Event that is dropped is still in the log."""
+        type = "Warning" if warning else "Normal"
+        namespace, message = service.key.namespace, printable(message)
         report = log.warning if warning else log.info
         report("Event", service=str(service.key), reason=str(reason), detail=message)
         with self._lock:
@@ -76,7 +74,7 @@ class Events:
             history.tokens -= 1
             if namespace not in self._backlogs:
                 self._backlogs[namespace] = {each: deque(maxlen=_MAX_BACKLOG) for each in _TYPES}
-                self._turns.append(namespace)
+                self._waiting.append(namespace)
                 if self._threads < _THREADS:
                     self._threads += 1
                     self._scheduler.spawn(self._post_backlogs)
@@ -96,19 +94,19 @@ class Events:
             if after:
                 namespace = after.service.key.namespace
                 if any(self._backlogs[namespace].values()):
-                    self._turns.append(namespace)
+                    self._waiting.append(namespace)
                 else:
                     del self._backlogs[namespace]
-            if not self._turns:
+            if not self._waiting:
                 self._threads -= 1
                 return None
-            return next(filter(None, self._backlogs[self._turns.popleft()].values())).popleft()
+            return next(filter(None, self._backlogs[self._waiting.popleft()].values())).popleft()
 
     def _post(self, service: Service, type: str, reason: str, message: str, history: _History) -> None:
         now = datetime.fromtimestamp(self._clock.wall(), UTC)
         identity = (service.uid + reason, message)
         path, count = history.posted.pop(identity, ("", 0))
-        if not path or not self._fold(path, count + 1, now):
+        if not path or not self._count_repeat(path, count + 1, now):
             path, count = self._create(service, type, reason, message, now), 0
         history.posted[identity] = (path, count + 1)
         if len(history.posted) > _BURST:
@@ -124,7 +122,7 @@ class Events:
         history.refilled = now
         return history
 
-    def _fold(self, path: str, count: int, now: datetime) -> bool:
+    def _count_repeat(self, path: str, count: int, now: datetime) -> bool:
         patch = {"count": count, "lastTimestamp": f"{now:%Y-%m-%dT%H:%M:%SZ}"}
         with suppress_status(404):
             self._client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
@@ -133,10 +131,9 @@ class Events:
 
     def _create(self, service: Service, type: str, reason: str, message: str, now: datetime) -> str:
         namespace, name = service.key
-        event_name = f"{name}.{_suffix(service, reason, message)[:16]}"
         subject = {"apiVersion": "v1", "kind": "Service", "namespace": namespace, "name": name}
         body: dict[str, Any] = {
-            "metadata": {"name": event_name},
+            "metadata": {"name": f"{name}.{_suffix(service, reason, message)[:16]}"},
             "involvedObject": {**subject, "uid": service.uid},
             "type": type,
             "reason": reason,
@@ -147,21 +144,24 @@ class Events:
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), f"{now:%Y-%m-%dT%H:%M:%SZ}"),
         }
         try:
-            self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", body=body)
+            return self._store(namespace, body)
         except KubeError as error:
-            if error.status == 409:
-                return f"/api/v1/namespaces/{namespace}/events/{event_name}"
             if error.status not in (403, 404):
                 raise
-            # A namespace that is being deleted takes no Event. With these fields, our own namespace can.
-            namespace = self._own_namespace
-            body |= {
-                "eventTime": f"{now:%Y-%m-%dT%H:%M:%S.%fZ}",
-                "action": reason,
-                "reportingInstance": "negsync",
-            }
-            self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", body=body)
-        return f"/api/v1/namespaces/{namespace}/events/{event_name}"
+        # A namespace that is being deleted takes no Event. With these fields, our own namespace can.
+        body |= {
+            "eventTime": f"{now:%Y-%m-%dT%H:%M:%S.%fZ}",
+            "action": reason,
+            "reportingInstance": "negsync",
+        }
+        return self._store(self._own_namespace, body)
+
+    def _store(self, namespace: str, body: dict[str, Any]) -> str:
+        """Returns the Event's path. A 409 means that another leader has stored the same Event."""
+        path = f"/api/v1/namespaces/{namespace}/events"
+        with suppress_status(409):
+            self._client.request("POST", path, body=body)
+        return f"{path}/{body['metadata']['name']}"
 
 
 def _suffix(service: Service, reason: str, message: str) -> str:

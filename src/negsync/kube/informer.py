@@ -23,7 +23,7 @@ from negsync.runtime.logs import log
 from negsync.runtime.store import Store, T
 
 _BACKOFF_CAP = 10.0
-# Longer than any request's deadline.
+# This is longer than any request's deadline.
 _STUCK_MARGIN = 120.0
 
 
@@ -38,7 +38,7 @@ class _Failure(msgspec.Struct):
 
 
 class _Identity(msgspec.Struct, rename={"version": "resourceVersion"}):
-    """Only what can be read of any object, however odd the rest of it is."""
+    """The fields that can be read of any object, even one whose other fields cannot be decoded."""
 
     namespace: str = ""
     name: str = ""
@@ -156,6 +156,7 @@ class Informer(Generic[T]):
             lasted = self._clock.now() - opened >= min(self._timeout / 2, 5)
             if lasted:
                 self._backoff = Backoff()
+        # A server that ends every watch at once must not be asked in a tight loop.
         if not lasted:
             self._pause()
         return version

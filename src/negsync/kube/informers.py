@@ -61,6 +61,8 @@ class Informers:
         return next(filter(None, (informer.trouble() for informer in self._running)), None)
 
     def ages(self) -> list[tuple[list[str], float]]:
-        """The oldest watch of each resource."""
-        ages = sorted((informer.age(), informer.kind.plural) for informer in self._running)
-        return [([plural], age) for plural, age in {plural: age for age, plural in ages}.items()]
+        """The age of each resource's oldest watch, as samples for a gauge."""
+        ages: dict[str, float] = {}
+        for informer in self._running:
+            ages[informer.kind.plural] = max(informer.age(), ages.get(informer.kind.plural, 0.0))
+        return [([plural], age) for plural, age in ages.items()]

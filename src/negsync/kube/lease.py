@@ -84,7 +84,7 @@ class Elector:
         self.key = key
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.term: Term | None = None
-        # Attempts have their own schedule, and a wait inside one would hold up the handover at shutdown.
+        # Attempts have their own schedule, and a wait inside one would delay the release at shutdown.
         self._client = client.without_waiting()
         self._clock = clock
         self._timings = timings
@@ -95,7 +95,7 @@ class Elector:
         self._attempted = 0.0
 
     def attempt(self) -> None:
-        """Takes or renews the Lease if it may. Afterwards `term` is the latest term, held or not."""
+        """Takes or renews the Lease if it may. Afterwards `term` is the latest term, which may have ended."""
         self._attempted = started = self._clock.now()
         lease = read_lease(self._client, self.key, self._timeout)
         spec = (lease or {}).get("spec") or {}
@@ -115,7 +115,7 @@ class Elector:
             self.term = Term(self._clock, until)
 
     def next_attempt_in(self) -> float:
-        """No jitter, and no later than the other holder's expiry: both bound the time to take over."""
+        """To bound the time of a takeover, there is no jitter, and no wait past the holder's expiry."""
         now = self._clock.now()
         regular = self._attempted + self._timings.retry
         return max(0.0, (min(regular, self._expires) if self._expires > now else regular) - now)

@@ -1,4 +1,4 @@
-"""Remembers which requests the API server has asked us to hold back, and until when."""
+"""Remembers which requests the API server has asked negsync not to repeat, and until when."""
 
 import threading
 import time
@@ -18,7 +18,8 @@ class Throttle:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._held: dict[Target, tuple[float, int]] = {}
+        # When each wait ends, and the HTTP status that asked for it.
+        self._waits: dict[Target, tuple[float, int]] = {}
 
     def note(self, target: Target, response: urllib3.BaseHTTPResponse) -> bool:
         """Whether the response asks for a retry. As in client-go, a 5xx does if it has a Retry-After."""
@@ -28,12 +29,12 @@ class Throttle:
         seconds = min(max(float(header) if header.isdecimal() else 0, _SHORTEST_WAIT), _LONGEST_WAIT)
         now = time.monotonic()
         with self._lock:
-            self._held = {each: held for each, held in self._held.items() if held[0] > now}
-            self._held[target] = (now + seconds, response.status)
+            self._waits = {each: wait for each, wait in self._waits.items() if wait[0] > now}
+            self._waits[target] = (now + seconds, response.status)
         return True
 
     def delay(self, target: Target) -> tuple[float, int]:
         """The seconds until that request may be sent, and the HTTP status that asked for the wait."""
         with self._lock:
-            until, status = self._held.get(target, (0.0, 0))
+            until, status = self._waits.get(target, (0.0, 0))
         return max(0.0, until - time.monotonic()), status

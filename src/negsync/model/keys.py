@@ -25,6 +25,8 @@ INJECT = PREFIX + "inject"
 # Marks the dry runs with which `doctor` tests the webhook.
 PROBE = PREFIX + "probe"
 
+LINKERD_OPAQUE_PORTS = "config.linkerd.io/opaque-ports"
+
 GKE_NEG = "cloud.google.com/neg"
 GKE_NEG_STATUS = "cloud.google.com/neg-status"
 AUTONEG = "controller.autoneg.dev/neg"

@@ -17,8 +17,8 @@ _OVER_CAPACITY = "endpoints.kubernetes.io/over-capacity"
 
 class Endpoints(Struct, frozen=True):
     key: Key
-    # Never empty, so that a Service with no endpoints differs from one whose endpoints are not known.
-    # They have no zones: only the Nodes know those.
+    # There is always a slice, so that a Service with no endpoints differs from one whose endpoints are not
+    # known. The slices have no zones, because only the Nodes know those.
     slices: tuple[Slice, ...]
 
 
@@ -88,7 +88,7 @@ def _endpoint(address: _Address, ready: bool) -> SliceEndpoint:
 
 
 def _slice_name(service: str, family: str, ports: tuple[SlicePort, ...]) -> str:
-    """The same in every process: the names of reflected slices are made from it."""
+    """The name must be the same in every process, because the names of reflected slices are made from it."""
     text = ",".join(f"{each.name}:{each.port}/{each.protocol}/{each.app_protocol or ''}" for each in ports)
     return f"{service}-{family.lower()}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 

@@ -1,6 +1,6 @@
 """Turns the API server's JSON into trimmed objects."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from datetime import datetime
 from functools import lru_cache
 from sys import intern
@@ -48,6 +48,7 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
         for each in spec.ports or ()
         if each.port is not None
     )
+    kept = {*keys.SERVICE_ANNOTATIONS, *keys.GKE_ANNOTATIONS, *misspelt_among(meta.annotations or ())}
     return Service(
         key=meta.key,
         uid=meta.uid,
@@ -55,7 +56,7 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
         created=_unix(meta.creation_timestamp),
         deleted=_unix(meta.deletion_timestamp) if meta.deletion_timestamp else None,
         labels=_shared_map(meta.labels),
-        annotations=_service_annotations(meta.annotations or {}),
+        annotations=_shared_map(meta.annotations, only=kept),
         finalizers=meta.finalizers or (),
         selector=_shared_map(spec.selector),
         type=intern(spec.type),
@@ -66,11 +67,6 @@ def decode_service(raw: Raw, reads_gke: bool = False) -> Service:
         serving=wire.status.condition(keys.SERVING),
         reads_gke=reads_gke,
     )
-
-
-def _service_annotations(annotations: dict[str, str]) -> Mapping[str, str]:
-    kept = {*keys.SERVICE_ANNOTATIONS, *keys.GKE_ANNOTATIONS, *misspelt_among(annotations)}
-    return _canonical_map(tuple(item for item in annotations.items() if item[0] in kept))
 
 
 def decode_slice(raw: Raw, *, with_metadata: bool = False) -> Slice:
@@ -103,7 +99,7 @@ def decode_pod(raw: Raw) -> Pod:
         key=meta.key,
         uid=meta.uid,
         labels=_shared_map(meta.labels),
-        annotations=_shared_map(meta.annotations, ("config.linkerd.io/opaque-ports",)),
+        annotations=_shared_map(meta.annotations, only={keys.LINKERD_OPAQUE_PORTS}),
         owner=intern(_owner_of(meta)),
         phase=intern(status.phase),
         terminating=meta.deletion_timestamp is not None,
@@ -114,9 +110,9 @@ def decode_pod(raw: Raw) -> Pod:
         hostname=spec.hostname,
         subdomain=intern(spec.subdomain),
         ports=_shared(spec.ports()),
-        ready=status.condition("Ready") or _NOT_YET,
-        containers_ready=status.condition("ContainersReady") or _NOT_YET,
-        gate=(status.condition(keys.GATE) or _NOT_YET) if keys.GATE in gates else None,
+        ready=status.condition("Ready") or _FALSE,
+        containers_ready=status.condition("ContainersReady") or _FALSE,
+        gate=(status.condition(keys.GATE) or _FALSE) if keys.GATE in gates else None,
         other_closed_gates=_not_true(wire, gates - {keys.GATE}),
         pre_stop=any(each.lifecycle and each.lifecycle.pre_stop for each in spec.containers or ()),
     )
@@ -130,14 +126,14 @@ def decode_node(raw: Raw) -> Node:
         key=wire.metadata.key,
         zone=intern(labels.get("topology.kubernetes.io/zone", "")),
         internal_ip=next((address for address in internal if ":" not in address), ""),
-        ready=(wire.status.condition("Ready") or _NOT_YET).holds,
+        ready=(wire.status.condition("Ready") or _FALSE).holds,
         terminating=wire.metadata.deletion_timestamp is not None,
         labels={intern(key): intern(value) for key, value in labels.items()},
         taints=_shared(each.key for each in wire.spec.taints or ()),
     )
 
 
-_NOT_YET = Condition(False)
+_FALSE = Condition(False)
 _NO_CONDITIONS = WireConditions()
 
 
@@ -158,7 +154,7 @@ def _endpoint(wire: WireEndpoint) -> SliceEndpoint:
 
 
 def _not_true(pod: WirePod, conditions: Iterable[str]) -> tuple[str, ...]:
-    return _shared(name for name in sorted(conditions) if not (pod.status.condition(name) or _NOT_YET).holds)
+    return _shared(name for name in sorted(conditions) if not (pod.status.condition(name) or _FALSE).holds)
 
 
 def _owner_of(meta: Meta) -> str:
@@ -182,8 +178,8 @@ def _shared(items: Iterable[V]) -> tuple[V, ...]:
     return shared
 
 
-def _shared_map(values: dict[str, str] | None, prefixes: tuple[str, ...] = ("",)) -> Mapping[str, str]:
-    return _canonical_map(tuple(item for item in (values or {}).items() if item[0].startswith(prefixes)))
+def _shared_map(values: dict[str, str] | None, only: Set[str] | None = None) -> Mapping[str, str]:
+    return _canonical_map(tuple(item for item in (values or {}).items() if only is None or item[0] in only))
 
 
 @lru_cache(maxsize=1024)

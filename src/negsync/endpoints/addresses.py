@@ -73,10 +73,10 @@ class SliceView:
 
     # By Kubernetes zone.
     ready: Mapping[str, Mapping[Endpoint, SliceEndpoint]]
-    # Those that are unready or terminating.
+    # The addresses that are unready or terminating.
     others: Mapping[Endpoint, SliceEndpoint]
     skipped: tuple[str, ...] = ()
-    # The unready or terminating entries that `others` leaves out, because another there has their address.
+    # The entries that `others` leaves out, because an entry with higher precedence has the same address.
     displaced: Sequence[tuple[Endpoint, SliceEndpoint]] = ()
 
     @classmethod
@@ -88,10 +88,10 @@ class SliceView:
         displaced = []
         for address, entry in entries:
             into = ready.setdefault(entry.zone, {}) if readiness_of(entry) is Readiness.READY else others
-            if (rival := into.get(address)) is None:
+            if (existing := into.get(address)) is None:
                 into[address] = entry
                 continue
-            into[address], loser = sorted((rival, entry), key=precedence)
+            into[address], loser = sorted((existing, entry), key=precedence)
             if into is others:
                 displaced.append((address, loser))
         return cls(ready, others, tuple(skipped), tuple(displaced))
@@ -126,7 +126,7 @@ def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Membe
 
 
 def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> set[Endpoint]:
-    """Those of the addresses that are listed in both, but for different pods."""
+    """The addresses that `before` and `after` both list, but for different pods."""
     old = {key: view for key, view in before.items() if view is not after.get(key)}
     new = {key: view for key, view in after.items() if view is not before.get(key)}
     were = find_members(old, addresses)

@@ -84,11 +84,11 @@ class LegacySlices(Store[Slice]):
                 zones.setdefault(name, "")
         slices = []
         for slice in source.slices:
-            placed = tuple(
+            zoned = tuple(
                 replace(each, zone=zones[each.node]) for each in slice.endpoints if each.node in zones
             )
-            partial = slice.partial or len(placed) < len(slice.endpoints)
-            slices.append(replace(slice, endpoints=placed, partial=partial))
+            partial = slice.partial or len(zoned) < len(slice.endpoints)
+            slices.append(replace(slice, endpoints=zoned, partial=partial))
         return slices
 
 

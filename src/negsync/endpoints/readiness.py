@@ -35,7 +35,7 @@ def readiness_of(endpoint: SliceEndpoint) -> Readiness:
 
 
 def precedence(endpoint: SliceEndpoint) -> tuple[int, str]:
-    """Of the entries that list one address, the lowest has it. The pod's name only breaks a tie.
+    """If several entries list one address, the one that sorts first counts. The pod's name only breaks a tie.
 
     A new pod can get the address of a terminating one, and slices list the two in any order.
     """
@@ -54,7 +54,7 @@ def is_ready(pod: Pod) -> bool:
 def readiness_of_pod(pod: Pod) -> Readiness:
     """What an EndpointSlice would say of the pod."""
     ready = pod.phase == "Running" and pod.ready.holds
-    return readiness_of(SliceEndpoint(pod.ips, ready=ready, terminating=bool(pod.terminating)))
+    return readiness_of(SliceEndpoint(pod.ips, ready=ready, terminating=pod.terminating))
 
 
 def waits_at_gate(pod: Pod) -> bool:
@@ -62,7 +62,7 @@ def waits_at_gate(pod: Pod) -> bool:
 
 
 def is_starting(pod: Pod) -> bool:
-    """Whether a pod that its slice calls unready is only held back by negsync's gate, or just was."""
+    """Whether a pod that its slice calls unready only waits for negsync's gate, or just did."""
     if pod.gate is None or pod.terminating or is_finished(pod):
         return False
     if not pod.containers_ready.holds or pod.other_closed_gates:

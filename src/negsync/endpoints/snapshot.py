@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from negsync.endpoints.addresses import SliceView, by_address, members, view_of
+from negsync.endpoints.addresses import SliceView, by_address, members, usable_ip, view_of
 from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import Readiness, is_starting, readiness_of
 from negsync.model.address_map import AddressMap
@@ -22,7 +22,7 @@ class PortEndpoints:
     starting: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
     # Terminating pods, and Nodes that are about to be removed, that still answer.
     serving: set[Endpoint] = field(default_factory=set)
-    # Not known to be ready, and not known not to be: neither added nor removed.
+    # Addresses that may or may not be ready. They are neither attached nor detached.
     doubtful: set[Endpoint] = field(default_factory=set)
     # The ready addresses that belong to another namespace's pod. They are known only where pods are watched.
     foreign: set[Endpoint] = field(default_factory=set)
@@ -33,7 +33,7 @@ class PortEndpoints:
     has_pods: bool = False
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.
     unknown: str | None = None
-    # Readiness gates are on and the Pods cannot be read, so every unready pod is doubtful.
+    # Whether readiness gates are on while the Pods cannot be read, so that every unready pod is doubtful.
     gates_unknown: bool = False
     # Why the Service cannot use its target.
     unusable: str | None = None
@@ -43,7 +43,7 @@ class PortEndpoints:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A snapshot of the pods' own addresses. `targets` has the snapshots of node ports and host ports."""
+    """A snapshot of the pods' own addresses. Its subclasses are for node ports and host ports."""
 
     service: Service
     # The Service's IPv4 slices.
@@ -102,6 +102,14 @@ class Snapshot:
     def pods_synced(self) -> bool:
         return self.pods is not None and self.pods.synced(self.service.key.namespace)
 
+    def _endpoint(self, ip: str, port: int, skipped: list[str]) -> Endpoint | None:
+        """The address as the load balancer sees it. If it is unusable, `skipped` gets the reason."""
+        try:
+            return Endpoint(self.address_map.translate(usable_ip(ip)), port)
+        except ValueError as error:
+            skipped.append(f"{ip} ({error})")
+            return None
+
     def _foreign(self, addresses: Iterable[Endpoint]) -> Iterator[Endpoint]:
         if self.pods is None:
             return
@@ -113,7 +121,7 @@ class Snapshot:
                 yield address
 
     def _former_port_names(self, slice: Slice) -> list[str]:
-        """Ports that the slice has and the Service lacks: one of the two has yet to catch up."""
+        """The ports that the slice has and the Service lacks, because one of the two is out of date."""
         current = {each.name for each in self.service.ports}
         return [each.name for each in slice.ports if each.name not in current]
 

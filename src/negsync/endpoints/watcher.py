@@ -7,11 +7,12 @@ from functools import cached_property
 from msgspec import structs
 
 from negsync.endpoints.addresses import by_address, by_service, pods_by_ip
+from negsync.endpoints.host_ports import HostPortSnapshot
+from negsync.endpoints.node_ports import NodePortSnapshot, RecentFailures
 from negsync.endpoints.nodes import node_selector_of, why_left_out
 from negsync.endpoints.readiness import Readiness, readiness_of, readiness_of_pod
 from negsync.endpoints.snapshot import Snapshot
 from negsync.endpoints.sources import Sources
-from negsync.endpoints.targets import HostPortSnapshot, NodePortSnapshot, RecentFailures
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.model.objects import Key, Node, Pod, Service, Slice
@@ -132,28 +133,28 @@ class Watcher:
 
         return stop
 
-    def _tell(self, changed: Iterable[Key | None]) -> None:
+    def _notify(self, changed: Iterable[Key | None]) -> None:
         for key in changed:
             for subscriber in self.subscribers:
                 subscriber(key)
 
     def _on_synced(self) -> None:
-        self._tell([None])
+        self._notify([None])
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
         if old is None or new is None or _routing(old) != _routing(new):
-            self._tell({each.key for each in (old, new) if each})
+            self._notify({each.key for each in (old, new) if each})
 
     def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
-        self._tell({key for each in (old, new) if each for key in by_service(each)})
+        self._notify({key for each in (old, new) if each for key in by_service(each)})
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        # Each waiting pod is told why it waits. If that woke its Service, the cost would be quadratic.
+        # negsync writes a reason to each closed gate. Reconciling the Service for each would be quadratic.
         if only_explained(old, new):
             return
         # Until the pod is seen with its address, that address may count as another namespace's.
         readdressed = self._gates and (old and old.ips) != (new and new.ips)
-        self._tell(
+        self._notify(
             {
                 service.key
                 for pod in (old, new)
@@ -165,7 +166,7 @@ class Watcher:
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         self._failures.observe(old, new)
-        self._tell(
+        self._notify(
             service.key
             for service in self.services.lookup(_has_target, True)
             if _node_routing(old, service) != _node_routing(new, service)
@@ -173,6 +174,7 @@ class Watcher:
 
 
 def _routing(service: Service) -> object:
+    """The fields of a Service that its snapshot depends on."""
     return service.uid, service.type, service.ports, service.selector, service.ipv4, service.local_traffic
 
 

@@ -62,20 +62,22 @@ class Cluster:
     def subscribe(self, service: str, port: int | str, hostname: str | None = None) -> Subscription[Update]:
         """The ready addresses of a port, by number or name, of the Service `namespace/name`."""
         port = _port_number(port) if str(port).isdecimal() or isinstance(port, int) else port
-        return self._kept(PortSubscription(self._watcher, self._key(service), port, hostname, self._details))
+        return self._register(
+            PortSubscription(self._watcher, self._key(service), port, hostname, self._details)
+        )
 
     def subscribe_to_address(self, ip: str, port: int) -> Subscription[Update]:
         """That one address, for as long as the pod behind it is running and ready."""
         endpoint = Endpoint(str(values.checked(ip_address, ip)), _port_number(port))
         self._load_pods()
-        return self._kept(AddressSubscription(self._watcher, endpoint, self._details))
+        return self._register(AddressSubscription(self._watcher, endpoint, self._details))
 
     def subscribe_to_pod(self, host: str, port: int, service: str | None = None) -> Subscription[PodUpdate]:
         """The pod behind an IP and port, or with `service` the pod that has the hostname `host` in it."""
         key = self._key(service) if service else None
         host, port = host if key else str(values.checked(ip_address, host)), _port_number(port)
         self._load_pods()
-        return self._kept(PodSubscription(self._watcher, host, port, key))
+        return self._register(PodSubscription(self._watcher, host, port, key))
 
     def close(self) -> None:
         """Closes its subscriptions too."""
@@ -89,7 +91,7 @@ class Cluster:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _kept(self, subscription: Subscription[U]) -> Subscription[U]:
+    def _register(self, subscription: Subscription[U]) -> Subscription[U]:
         self._subscriptions.add(subscription)
         return subscription
 

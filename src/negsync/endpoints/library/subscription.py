@@ -1,4 +1,4 @@
-"""What a subscriber holds, and the updates that it gets."""
+"""The base class of subscriptions, and the updates that they yield."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ U = TypeVar("U")
 
 
 class Subscription(ABC, Generic[U]):
-    """For one reader. Updates are worked out when it asks, so a slow reader gets fewer and delays no one."""
+    """It has one reader. Updates are worked out on request, so a slow reader gets fewer and delays no one."""
 
     def __init__(self) -> None:
         self._changed = threading.Event()
@@ -94,7 +94,7 @@ class AddressStream(Subscription[Update]):
     def __init__(self) -> None:
         super().__init__()
         self._published: dict[Endpoint, Address] = {}
-        self._said_empty: Update | None = None
+        self._published_empty: Update | None = None
 
     def _publish(self, now: dict[Endpoint, Address], if_empty: Update) -> list[Update]:
         before, self._published = self._published, now
@@ -106,7 +106,7 @@ class AddressStream(Subscription[Update]):
             if update.addresses
         ]
         empty = None if now else if_empty
-        if empty and empty != self._said_empty:
+        if empty and empty != self._published_empty:
             updates.append(empty)
-        self._said_empty = empty
+        self._published_empty = empty
         return updates

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from negsync.annotations.ignored import ignored_annotations
 from negsync.config.cluster import EXCLUDED
+from negsync.endpoints.node_ports import NodePortSnapshot
 from negsync.endpoints.nodes import LeftOut, node_selector_of
 from negsync.endpoints.readiness import Readiness, is_finished, is_starting, readiness_of, waits_at_gate
-from negsync.endpoints.targets import NodePortSnapshot
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
 from negsync.model.cloud import Endpoint

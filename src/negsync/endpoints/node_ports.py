@@ -1,18 +1,17 @@
-"""Snapshots for clusters whose pods cannot be reached directly: node ports and host ports."""
+"""The snapshot of a Service whose NEGs hold its Nodes' addresses and its node ports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 
-from negsync.endpoints.addresses import SliceView, members, usable_ip
+from negsync.endpoints.addresses import SliceView
 from negsync.endpoints.nodes import LeftOut, why_left_out
 from negsync.endpoints.readiness import Readiness, readiness_of
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
-from negsync.model.objects import Key, Node, ServicePort, Slice, SliceEndpoint, SlicePort
+from negsync.model.objects import Key, Node, ServicePort, SliceEndpoint
 from negsync.model.selector import Selector
 from negsync.runtime.clock import Clock
 
@@ -75,7 +74,7 @@ class NodePortSnapshot(Snapshot):
                 into = found.doubtful
             else:
                 continue
-            if address := _address(self, node.internal_ip, port.node_port, found):
+            if address := self._endpoint(node.internal_ip, port.node_port, found.skipped):
                 into.add(address)
         found.listed = self._listed(port, found.serving)
         found.why_empty = self._why_empty() if none_eligible else None
@@ -87,11 +86,11 @@ class NodePortSnapshot(Snapshot):
         return {
             address: (node.key.name, self.left_out[node.key.name])
             for node in nodes
-            if (address := _address(self, node.internal_ip, port.node_port, PortEndpoints()))
+            if (address := self._endpoint(node.internal_ip, port.node_port, []))
         }
 
     def _listed(self, port: ServicePort, serving: Set[Endpoint]) -> dict[Key | None, SliceView]:
-        """Describes each Node as a slice would describe a pod, under the slice of its local pods, if any."""
+        """Lists each Node as a slice lists a pod. With local traffic, it goes under the slice of its pods."""
         local = self.slices if self.service.local_traffic else ()
         slice_of = {entry.node: slice.key for slice in local for entry in slice.endpoints}
         zones = {node.key.name: node.zone for node in self.nodes}
@@ -102,7 +101,12 @@ class NodePortSnapshot(Snapshot):
             unready = cause is LeftOut.NOT_READY or (cause is LeftOut.NO_READY_POD and name in slice_of)
             if cause is None or leaving or unready:
                 entry = SliceEndpoint(
-                    (), cause is None, not unready or leaving, leaving, zones[name], node=name
+                    (),
+                    ready=cause is None,
+                    serving=not unready or leaving,
+                    terminating=leaving,
+                    zone=zones[name],
+                    node=name,
                 )
                 entries[slice_of.get(name)].append((address, entry))
         return {key: SliceView.of(each) for key, each in entries.items()}
@@ -149,87 +153,3 @@ class NodePortSnapshot(Snapshot):
             for each in slice.endpoints:
                 states[each.node].add(readiness_of(each))
         return states
-
-
-@dataclass(frozen=True)
-class HostPortSnapshot(Snapshot):
-    @property
-    def unknown(self) -> str | None:
-        if not self.pods_synced:
-            return (
-                "the Pods cannot be read; negsync needs the permission to list and watch pods,"
-                " which the chart grants with targets.hostPort=true"
-            )
-        return super().unknown
-
-    def port(self, port: ServicePort | None) -> PortEndpoints:
-        found = PortEndpoints(unknown=self.unknown)
-        pod_side = Snapshot.port(self, port)
-        ready = set[Endpoint]().union(*pod_side.ready.values())
-        attachable = ready.union(*pod_side.starting.values())
-        for each, address, endpoint in self._members_of_every_port():
-            # A terminating pod's address may be attachable because a pod on another Node has it now.
-            of_port = port is not None and each.name == port.name
-            wanted = of_port and address in attachable and not endpoint.terminating
-            host = self._host_side(address, endpoint, each.protocol, found if wanted else PortEndpoints())
-            if host is None:
-                continue
-            if wanted:
-                (found.ready if address in ready else found.starting)[endpoint.zone].add(host)
-            elif address in pod_side.serving:
-                found.serving.add(host)
-            elif address in pod_side.doubtful:
-                found.doubtful.add(host)
-        found.listed, found.has_pods = self._listed(pod_side, port), pod_side.has_pods
-        if port and found.skipped and not (found.unknown or found.ready or found.starting):
-            found.unusable = (
-                f"no ready pod has a hostPort for port {port.port}; set one on the container port"
-            )
-        return found
-
-    def members(self, port: ServicePort) -> Iterator[tuple[Endpoint, SliceEndpoint, Slice]]:
-        for address, endpoint, slice in Snapshot.members(self, port):
-            if host := self._host_side(address, endpoint, port.protocol, PortEndpoints()):
-                yield host, endpoint, slice
-
-    def _listed(self, pod_side: PortEndpoints, port: ServicePort | None) -> dict[Key | None, SliceView]:
-        def on_hosts(view: SliceView) -> Iterator[tuple[Endpoint, SliceEndpoint]]:
-            groups = (each.items() for each in (*view.ready.values(), view.others))
-            for address, entry in chain(*groups, view.displaced):
-                if port and (host := self._host_side(address, entry, port.protocol, PortEndpoints())):
-                    yield host, entry
-
-        return {key: SliceView.of(on_hosts(view)) for key, view in pod_side.listed.items()}
-
-    def _members_of_every_port(self) -> Iterator[tuple[SlicePort, Endpoint, SliceEndpoint]]:
-        for slice in self.slices:
-            for port in slice.ports:
-                yield from ((port, *member) for member in members(slice, port.name, self.address_map, []))
-
-    def _host_side(
-        self, address: Endpoint, endpoint: SliceEndpoint, protocol: str, found: PortEndpoints
-    ) -> Endpoint | None:
-        pod = self.pod_of(endpoint)
-        if pod is None:
-            # A pod that is named but not cached has just come or gone, and an event will follow.
-            if not endpoint.pod:
-                found.skipped.append(f"{address.ip} (not a pod)")
-            return None
-        declared = (
-            each for each in pod.ports if (each.container_port, each.protocol) == (address.port, protocol)
-        )
-        host_port = (
-            address.port if pod.host_network else max((each.host_port for each in declared), default=0)
-        )
-        if not host_port:
-            found.skipped.append(f"pod {endpoint.pod} (no hostPort for {address.port})")
-            return None
-        return _address(self, pod.host_ip, host_port, found)
-
-
-def _address(snapshot: Snapshot, ip: str, port: int, found: PortEndpoints) -> Endpoint | None:
-    try:
-        return Endpoint(snapshot.address_map.translate(usable_ip(ip)), port)
-    except ValueError as error:
-        found.skipped.append(f"{ip} ({error})")
-        return None

@@ -37,7 +37,7 @@ _REGION = re.compile(r"[a-z]+(-[a-z]+)+[0-9]+")
 
 
 class Autoneg(NamedTuple):
-    """What else Autoneg's own annotation depends on."""
+    """The facts about a Service that the defaults of Autoneg's annotation depend on."""
 
     service_name: str
     # The text of the Service's sync annotation.

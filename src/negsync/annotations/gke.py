@@ -7,7 +7,7 @@ from negsync.model import keys
 from negsync.model.objects import Service
 from negsync.model.problems import Problem, Reason
 
-# Stored in place of a copy of GKE's status key, while negsync has a status but has not written that key.
+# The copy of GKE's status key has this value while negsync has a status, but has not written that key.
 _NOT_WRITTEN = "{}"
 
 FOREIGN_STATUS = (
@@ -52,9 +52,7 @@ def refusals(service: Service) -> Iterator[tuple[str, Problem]]:
 
 
 def status_for_gke(service: Service, own: Mapping[str, str | None]) -> dict[str, str | None]:
-    """What GKE's status key and negsync's copy of it should hold,
-    given negsync's `own` status annotations.
-    """
+    """What GKE's status key and negsync's copy of it should hold, given negsync's `own` status."""
     wanted = any(own.values()) and (service.reads_gke or _stand_ins(service))
     if has_foreign_status(service):
         return {keys.GKE_STATUS_COPY: _NOT_WRITTEN if wanted else None}

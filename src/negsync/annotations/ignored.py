@@ -25,12 +25,12 @@ def ignored_annotations(service: Service, settings: Settings | None = None) -> l
     """Only the controller passes `settings`, because a command cannot be sure which features it runs with."""
     if not service.annotations or service.deleted:
         return []
-    # A managed Service hears of unknown keys under negsync's prefix from its plan.
+    # For a managed Service, the planner reports the unknown keys under negsync's prefix.
     managed = is_managed(service)
     typed = (key for key in service.annotations if not (managed and key.startswith(keys.PREFIX)))
     misspelt = list(filter(None, (misspelling(key, service.reads_gke) for key in typed)))
     unread = list(_unread(service))
-    # Either of those would explain why the Service asks for no NEG.
+    # A misspelt or unread annotation already explains why the Service asks for no NEG.
     messages = misspelt or ([] if unread else list(_without_neg(service)))
     messages += _without_feature(service, settings) if settings else ()
     return [Notice(Reason.ANNOTATION_IGNORED, message) for message in (*messages, *unread)]

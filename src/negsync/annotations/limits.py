@@ -1,4 +1,4 @@
-"""The limits for tenants, as far as a Service object alone tells. The planner and `lint` share these."""
+"""The limits for tenants that can be checked on a Service alone. The planner and `lint` share them."""
 
 from negsync.annotations.names import generated_name
 from negsync.annotations.spec import read_spec

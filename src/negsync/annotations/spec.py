@@ -52,7 +52,8 @@ class ServiceSpec:
     # The length of the preStop sleep that the webhook adds to pods. None leaves it to `--prestop-seconds`.
     prestop_seconds: int | None = None
     backends: BackendAnnotation = field(default_factory=BackendAnnotation)
-    # An annotation that is not read, but may be meant to name the backend services. No NEG then leaves one.
+    # The key of an annotation that is not read, but may be meant to name the backend services. While there is
+    # one, no NEG is removed from a backend service.
     unread_backends: str | None = None
     # What is wrong, each with the annotation's key.
     errors: tuple[tuple[str, str], ...] = ()
@@ -75,7 +76,7 @@ class ServiceSpec:
 
 
 def read_spec(service: Service, cluster_id: str = "") -> ServiceSpec:
-    """Whoever needs the NEG names, or whether they are valid, must give the `cluster_id`."""
+    """A caller that needs the NEG names, or to know that they are valid, must pass the `cluster_id`."""
     # Most Services do not depend on the ID, and keep one spec for all callers.
     needs_id = CLUSTER in service.annotations.get(service.key_for(keys.NEG), "")
     return _read_spec(service, cluster_id if needs_id else "")
@@ -157,10 +158,11 @@ def _wanted_names(service: Service, cluster_id: str) -> Set[str]:
 
 
 def wants(service: Service, name: str, cluster_id: str) -> bool:
-    """For a NEG that is marked for this Service. A Service that cannot say what it wants keeps them all.
+    """Whether a NEG that is marked for this Service must be kept.
 
-    So does a protected Service, which may have lost its status, but not one that it had released before.
-    The same goes for a Service that asks for NEGs only in GKE's annotation, while that is not read.
+    A Service that is paused, or whose annotation is in error, keeps every NEG. A protected Service may have
+    lost its status, so it keeps every NEG but those that it was already releasing. So does a Service that
+    asks for NEGs only in GKE's annotation, while that is not read.
     """
     spec = read_spec(service, cluster_id)
     unread = service.key_for(keys.NEG) not in service.annotations and asks_gke_for_negs(service)
@@ -172,7 +174,7 @@ def wants(service: Service, name: str, cluster_id: str) -> bool:
 
 def _read_neg_annotation(service: Service, cluster_id: str) -> ServiceSpec:
     key, refused = service.key_for(keys.NEG), dict(refusals(service))
-    # A slip in the key must no more release the NEGs than a slip in the value.
+    # A typo in the annotation's key must not release the NEGs, just as one in its value does not.
     if (typed := _in_place_of(service, keys.NEG)) and is_managed(service):
         message = f"{misspelling(typed, service.reads_gke)} Correct it, or to release the NEGs, remove it"
         refused[key] = Problem(Reason.INVALID_ANNOTATION, message)

@@ -35,7 +35,7 @@ class Binding(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    # The NEG name of each port, and the zones in which they exist. Other tools read these two.
+    # The NEG name of each port, and the zones in which they exist. Other tools read these two fields.
     names: Mapping[int, str] = field(default_factory=dict)
     zones: tuple[str, ...] = ()
     joined: frozenset[BackendServiceRef] = frozenset()
@@ -43,19 +43,19 @@ class Status:
     unlisted: Mapping[NegRef, int] = field(default_factory=dict)
     # By NEG name. An active name that is in `names` needs no stored entry, so usually none is stored.
     bindings: Mapping[str, Binding] = field(default_factory=dict)
-    # For each name of the Go controller's, the UID of the cluster that found its own endpoints there.
-    # The UID makes a copy of the Service worthless in another cluster.
+    # For each NEG name that the Go controller made, the UID of the cluster whose endpoints were found there.
+    # The UID keeps a copy of the Service in another cluster from claiming the NEG.
     claims: Mapping[str, str] = field(default_factory=dict)
     # The zone of the endpoints whose own zone is not mapped, once it is no longer the first NEG zone.
     default_zone: str = ""
-    # The project that all of the above is about. Formats 1 and 2 did not record it.
+    # The project that the fields above are about. It is empty in a status that an earlier release wrote.
     project: str = ""
-    # The same for each other project in which the Service has NEGs, because it is moving between them.
+    # The status in each other project that has NEGs of the Service, while it moves between projects.
     others: Mapping[str, "Status"] = field(default_factory=dict)
 
     @classmethod
     def combined(cls, by_project: Mapping[str, "Status"], listed_first: Sequence[str]) -> "Status":
-        """The reverse of `of`. The annotations that other tools read show the first project with names."""
+        """Joins the parts that `of` returns. Other tools see the first project that has NEG names."""
         statuses = {project: status for project, status in by_project.items() if status}
         choices = [project for project in (*listed_first, *statuses) if project in statuses]
         if not choices:
@@ -82,9 +82,9 @@ class Status:
         return bool(self.names or self.joined or self.unlisted or self.bindings or self.others)
 
     def over(self, stored: "Status") -> "Status":
-        """This remembered status, plus whatever only the stored one has."""
+        """Merges this status, which is in memory, with the one on the Service. This one wins a conflict."""
         extra = {port: name for port, name in stored.names.items() if name not in self.names.values()}
-        # A release starts only once it is stored, so a remembered one does not overrule the Service.
+        # A release starts only once it is stored, so one that is only in memory does not win.
         in_use = {name: each for name, each in self.bindings.items() if each.phase is not Phase.RELEASING}
         return Status(
             {**extra, **self.names},
@@ -193,7 +193,7 @@ def _projects(text: str) -> tuple[str, dict[str, Status]]:
 
 
 def _bindings(names: Mapping[int, str], unlisted: Mapping[NegRef, int], text: str) -> dict[str, Binding]:
-    """Format 1 stored no phase. There, every name on record is one that is kept in sync."""
+    """A name with no stored phase is kept in sync, because the first release stored no phases."""
     found = {ref.name: Binding(ref.name, port, Phase.REPLACED) for ref, port in unlisted.items()}
     found |= {name: Binding(name, port, Phase.ACTIVE) for port, name in names.items()}
     with suppress(*_UNREADABLE):

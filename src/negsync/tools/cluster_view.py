@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from negsync.annotations.protections import unmanaged_gates, unsafe_rollouts
+from negsync.annotations.unprotected_pods import unmanaged_gates, unsafe_rollouts
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings

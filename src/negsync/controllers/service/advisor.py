@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from negsync.annotations.ignored import ignored_annotations
-from negsync.annotations.protections import unsafe_rollouts
+from negsync.annotations.unprotected_pods import unsafe_rollouts
 from negsync.config.cluster import ClusterConfig
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.events import Events

@@ -81,7 +81,7 @@ class Link:
 
 @pytest.fixture
 def link(control_plane, new_cluster, monkeypatch):
-    monkeypatch.setattr("negsync.controllers.reflect.reflector._HOLD_SECONDS", 0.1)
+    monkeypatch.setattr("negsync.controllers.reflect.reflector._KEEP_SECONDS", 0.1)
     with ExitStack() as stack:
         yield Link(stack, control_plane, new_cluster(), new_cluster())
 

@@ -42,7 +42,7 @@ class MountedCertificate:
             # OpenSSL does not say which of the two files it could not open.
             for file in self._files:
                 file.open("rb").close()
-            # With no password given, OpenSSL would ask the terminal for that of an encrypted key.
+            # Without this argument, OpenSSL would ask the terminal for an encrypted key's password.
             context.load_cert_chain(*self._files, password=b"")
         except ssl.SSLError as error:
             cause = f"{self._files[0]} and {self._files[1]} are not a PEM certificate and its unencrypted key"

@@ -5,7 +5,7 @@ certificate that is in the Secret. A renewal has three steps, and the API server
 serves throughout:
 
 1. The new certificate goes into the Secret, and is added to each webhook's `caBundle`.
-2. A replica starts to serve it one round after it has seen it there, by when every API server has too.
+2. A replica starts to serve it one round after seeing it there. By then every API server has seen it too.
 3. An hour later, the other certificates leave the `caBundle`.
 """
 
@@ -85,7 +85,7 @@ class Issuer:
             finished.set()
 
     def sync(self) -> None:
-        """One round. A `KubeError` with the status 409 means that another replica wrote first."""
+        """Runs one round. A `KubeError` with the status 409 means that another replica wrote first."""
         now = datetime.fromtimestamp(self._clock.wall(), UTC)
         # These are read before the Secret, so they hold no certificate newer than the one found there.
         configurations = self._read_configurations()
@@ -124,7 +124,7 @@ class Issuer:
                 backoff, delay, self._unready = Backoff(), _ROUND_SECONDS, None
 
     def _read_configurations(self) -> dict[str, _Configuration]:
-        """Those that exist, by path."""
+        """The webhook configurations that exist, by path."""
         found = {}
         for kind in ("mutating", "validating"):
             path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{self._configuration}"
@@ -137,7 +137,7 @@ class Issuer:
         secret = self._kube.read(path, msgspec.json.Decoder(_Secret).decode)
         data = secret.data or {}
         pair = KeyPair(data.get("tls.crt", b""), data.get("tls.key", b""))
-        if not pair.is_fit(hosts, now):
+        if not pair.is_usable(hosts, now):
             pair = KeyPair.issue(hosts, now)
             data = {"tls.crt": pair.certificate, "tls.key": pair.key}
             self._patch(path, secret.metadata, data={name: _base64(pem) for name, pem in data.items()})

@@ -49,7 +49,7 @@ class KeyPair:
             key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
         )
 
-    def is_fit(self, hosts: Collection[str], now: datetime) -> bool:
+    def is_usable(self, hosts: Collection[str], now: datetime) -> bool:
         """Whether it can be served for these hosts, and is not due for renewal."""
         try:
             self.context()
@@ -69,6 +69,6 @@ class KeyPair:
         with open(os.memfd_create("webhook-key"), "wb") as file:
             file.write(self.certificate + b"\n" + self.key)
             file.flush()
-            # With no password given, OpenSSL would ask the terminal for that of an encrypted key.
+            # Without this argument, OpenSSL would ask the terminal for an encrypted key's password.
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
         return context

@@ -21,7 +21,7 @@ class Request(Wire):
     uid: str
     operation: str
     resource: Resource
-    # It goes into a URL, and anyone who can reach the webhook can send it.
+    # The namespace goes into a URL, and anyone who can reach the webhook can choose it.
     namespace: Annotated[str, msgspec.Meta(pattern=r"\A[-a-z0-9]{0,63}\Z")] = ""
     sub_resource: str = ""
     dry_run: bool = False

@@ -43,7 +43,7 @@ class Hub:
         return (
             slices.is_reflection(slice)
             and slice.labels.get(slices.SOURCE_CLUSTER) == self._settings.cluster_id
-            and self._settings.serves(slices.origin(slice))
+            and self._settings.serves(slices.source_namespace(slice))
         )
 
     def read(self, key: Key) -> Slice | None:

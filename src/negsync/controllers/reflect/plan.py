@@ -1,4 +1,4 @@
-"""Decides what one hub Service gets from this source, and what each source Service is told."""
+"""Decides what one hub Service gets from this source, and which Event each source Service gets."""
 
 from dataclasses import dataclass, field, replace
 
@@ -28,9 +28,9 @@ class Plan:
     hub: Service | None
     stored: list[Slice]
     wanted: list[Slice] = field(default_factory=list)
-    # The source namespaces that are reflected, by whether all their endpoints are known. If they are not,
-    # none of their slices may be deleted.
+    # The reflected source namespaces whose endpoints are all known.
     known: set[str] = field(default_factory=set)
+    # The other reflected source namespaces. None of their slices may be deleted.
     unknown: set[str] = field(default_factory=set)
 
     def add(self, source: Service) -> Notice:
@@ -41,7 +41,7 @@ class Plan:
             else ("InvalidAnnotation", f'{keys.REFLECT} must be "true" or "false"')
         )
         # A typo starts nothing, and stops nothing that is being reflected.
-        if typo and not any(slices.origin(each) == namespace for each in self.stored):
+        if typo and not any(slices.source_namespace(each) == namespace for each in self.stored):
             return typo
         if source.type == "ExternalName":
             return "UnsupportedService", "an ExternalName Service has no endpoints to reflect"
@@ -66,7 +66,7 @@ class Plan:
         """Adds the source's slices to `wanted`. If endpoints may be missing, returns the reason."""
         snapshot = self.watcher.snapshot(source)
         own = [each for each in self.watcher.slices_of(source.key) if not slices.is_reflection(each)]
-        # The snapshot has only IPv4 slices, and counts reflections.
+        # The snapshot's own slices leave out IPv6 and include reflections, so they are replaced.
         unknown = replace(snapshot, slices=tuple(own)).unknown
         for each in own:
             self.wanted += slices.reflect(each, hub, self.stored, self.settings, keep=bool(unknown))

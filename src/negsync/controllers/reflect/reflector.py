@@ -19,7 +19,7 @@ from negsync.runtime.workqueue import WorkQueue
 
 _CACHE_LAG_SECONDS = 1.0
 # How long the ready endpoints of a deleted source slice stay, in case other slices are about to list them.
-_HOLD_SECONDS = 5.0
+_KEEP_SECONDS = 5.0
 
 
 @dataclass
@@ -31,10 +31,10 @@ class Reflector:
     term: Term
     queue: WorkQueue[Key]
     clock: Clock
-    # When each held endpoint may leave the hub, by the key of its hub Service.
+    # When each endpoint of a deleted source slice may leave the hub, by the key of its hub Service.
     _deadlines: dict[Key, dict[Listing, float]] = field(default_factory=dict)
     # The last Event of each source Service, by the key of its hub Service and then by its own UID.
-    _told: dict[Key, dict[str, Notice]] = field(default_factory=dict)
+    _reported: dict[Key, dict[str, Notice]] = field(default_factory=dict)
 
     def subscribe_to_changes(self) -> list[Callable[[], None]]:
         """Queues everything, and from then on whatever changes. Returns the unsubscribe functions."""
@@ -50,14 +50,14 @@ class Reflector:
     def reconcile(self, key: Key) -> float | None:
         namespaces = self._source_namespaces(key)
         stored = self.hub.slices_of(key)
-        if not self._is_readable({*namespaces, *(slices.origin(each) for each in stored)}):
+        if not self._is_readable({*namespaces, *(slices.source_namespace(each) for each in stored)}):
             return None
         found = (self.watcher.services.get(Key(namespace, key.name)) for namespace in namespaces)
         sources = [each for each in found if each and asks(each)]
         if not self.hub.synced(key.namespace):
             if failure := self.hub.failure():
                 notice = ("HubUnreachable", f"changes are not reflected: {failure}")
-                self._tell(key, sources, {each.key: notice for each in sources})
+                self._report(key, sources, {each.key: notice for each in sources})
             return None
 
         plan = Plan(self.settings, self.watcher, key, self.hub.services.get(key), stored)
@@ -67,39 +67,39 @@ class Reflector:
         except NegsyncError as error:
             if isinstance(error, KubeError) and error.status == 409:
                 return _CACHE_LAG_SECONDS
-            self._tell(key, sources, dict.fromkeys(notices, ("ReflectFailed", str(error))))
+            self._report(key, sources, dict.fromkeys(notices, ("ReflectFailed", str(error))))
             raise
-        self._tell(key, sources, notices)
+        self._report(key, sources, notices)
         return again
 
     def remind(self) -> None:
         """Reports unresolved problems again, because Events expire."""
-        for key, told in list(self._told.items()):
-            if any(reason != REFLECTED for reason, _ in told.values()):
-                self._told.pop(key, None)
+        for key, reported in list(self._reported.items()):
+            if any(reason != REFLECTED for reason, _ in reported.values()):
+                self._reported.pop(key, None)
                 self.queue.add(key, urgent=False)
 
     def _write(self, plan: Plan) -> float | None:
-        """Returns the seconds until the next held endpoint is due to leave."""
+        """Returns the seconds until the next endpoint of a deleted source slice is due to leave."""
         writes, now = Writes(self.hub, self.term, plan), self.clock.now()
-        deadlines = dict.fromkeys(writes.vanished_with_their_slice(), now + _HOLD_SECONDS)
+        deadlines = dict.fromkeys(writes.vanished_with_their_slice(), now + _KEEP_SECONDS)
         earlier = self._deadlines.pop(plan.key, {})
         deadlines |= {each: earlier[each] for each in writes.vanished() if each in earlier}
         if deadlines:
             self._deadlines[plan.key] = deadlines
-        held = {each: deadline - now for each, deadline in deadlines.items() if deadline > now}
-        writes.run(held.keys())
-        return min(held.values(), default=None)
+        kept = {each: deadline - now for each, deadline in deadlines.items() if deadline > now}
+        writes.run(kept.keys())
+        return min(kept.values(), default=None)
 
-    def _tell(self, key: Key, sources: list[Service], notices: dict[Key, Notice]) -> None:
+    def _report(self, key: Key, sources: list[Service], notices: dict[Key, Notice]) -> None:
         if not self.term.held():
             return
-        before = self._told.pop(key, {})
+        before = self._reported.pop(key, {})
         for source in sources:
             reason, message = notice = notices[source.key]
             if before.get(source.uid) != notice:
                 self.events.record(source, reason, message, warning=reason != REFLECTED)
-            self._told.setdefault(key, {})[source.uid] = notice
+            self._reported.setdefault(key, {})[source.uid] = notice
 
     def _is_readable(self, namespaces: Iterable[str]) -> bool:
         stores = (self.watcher.services, self.watcher.slices)

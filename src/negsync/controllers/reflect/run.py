@@ -23,7 +23,7 @@ from negsync.runtime.scheduler import ThreadScheduler, repeat
 from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
 
-# Half of an Event's usual life.
+# An Event usually expires after twice this time.
 _REMINDER_SECONDS = 1800.0
 
 

@@ -1,4 +1,4 @@
-"""Works out a hub Service's reflected slices from the source's. Pure; hubs store the form written here."""
+"""Works out a hub Service's slices from the source's. Hubs store these names and labels, so they stay."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -35,14 +35,15 @@ def is_reflection(slice: Slice) -> bool:
     return slice.labels.get(MANAGED_BY) == MANAGER
 
 
-def origin(reflection: Slice) -> str:
+def source_namespace(reflection: Slice) -> str:
     """The namespace of the source slice that `reflection` was copied from."""
     return reflection.labels.get(SOURCE_NAMESPACE, "")
 
 
 def source_of(reflection: Slice) -> tuple[str, str, str]:
     """The namespace, name and address type of the source slice that `reflection` was copied from."""
-    return origin(reflection), reflection.annotations.get(SOURCE_SLICE, ""), reflection.address_type
+    name = reflection.annotations.get(SOURCE_SLICE, "")
+    return source_namespace(reflection), name, reflection.address_type
 
 
 def reflect(
@@ -52,11 +53,11 @@ def reflect(
     if source.partial and not source.endpoints:
         return []
     identity = (source.key.namespace, source.key.name, source.address_type)
-    mine = [each for each in stored if source_of(each) == identity]
+    copies = [each for each in stored if source_of(each) == identity]
     pending = _translated(source, settings)
     # An endpoint stays in the slice that it is in: between the two writes of a move, the hub could miss it.
     parts: dict[str, list[SliceEndpoint]] = {}
-    for each in sorted(mine, key=lambda each: each.key):
+    for each in sorted(copies, key=lambda each: each.key):
         current = (pending.pop(old.addresses, old if keep else None) for old in each.endpoints)
         parts[each.key.name] = [endpoint for endpoint in current if endpoint]
     waiting, index = list(pending.values()), 0
@@ -102,7 +103,7 @@ def manifest(slice: Slice, hub: Service) -> dict[str, Any]:
             "name": slice.key.name,
             "labels": dict(slice.labels),
             "annotations": dict(slice.annotations),
-            # So that the slices go with the Service even if their source never comes back.
+            # The owner makes Kubernetes delete the slices with the Service, even if no reflector is running.
             "ownerReferences": [
                 {"apiVersion": "v1", "kind": "Service", "name": hub.key.name, "uid": hub.uid}
             ],
@@ -165,7 +166,7 @@ def _template(source: Slice, hub: Service, cluster_id: str) -> Slice:
 
 
 def _name(source: Slice, hub: Service, cluster_id: str, index: int) -> str:
-    """At most 63 characters, which suits whatever puts a slice's name in a label."""
+    """The name has at most 63 characters, because other programs may put it in a label."""
     return f"{hub.key.name[:29]}-{cluster_id[:16]}-{_hash(cluster_id, source.key, hub.key.name, index)}"
 
 

@@ -50,7 +50,7 @@ class Writes:
         # The slices that were written or read in this reconcile. The cache may be wrong about the others.
         self._fresh: set[Key] = set()
         self._failures: list[NegsyncError] = []
-        # What no write may hide.
+        # The listings that no write may remove from the hub.
         self._needed = set[Listing]().union(*self._goal.values())
         listed = {each.address for each in self._needed}
         # Ready endpoints that a source has stopped listing altogether, by their slice in the hub.
@@ -59,7 +59,7 @@ class Writes:
                 x for x in self._shown[each.key] if x.state is Readiness.READY and x.address not in listed
             }
             for each in plan.stored
-            if slices.origin(each) in plan.known
+            if slices.source_namespace(each) in plan.known
         }
 
     def vanished(self) -> set[Listing]:
@@ -70,16 +70,16 @@ class Writes:
         deleted = (key for key in self._vanished if slices.source_of(self._stored[key]) not in sources)
         return set[Listing]().union(*(self._vanished[key] for key in deleted))
 
-    def run(self, held: Set[Listing]) -> None:
-        """`held` stays in the hub although the source lacks it. A failed write is raised after the rest."""
-        self._needed |= held
+    def run(self, kept: Set[Listing]) -> None:
+        """`kept` stays in the hub although the source lacks it. A failure is raised after the last write."""
+        self._needed |= kept
         changed = [each for each in self._plan.wanted if not self._is_current(each)]
         adding = [each for each in changed if not self._goal[each.key] <= self._shown.get(each.key, set())]
         removing = [each for each in changed if self._goal[each.key] <= self._shown.get(each.key, set())]
         self._put_all(sorted(adding, key=lambda each: bool(self._dropped(each.key))))
         self._put_all(removing)
         for stale in self._stored.values():
-            if stale.key not in self._goal and slices.origin(stale) not in self._plan.unknown:
+            if stale.key not in self._goal and slices.source_namespace(stale) not in self._plan.unknown:
                 self._delete(stale)
         if self._failures:
             raise self._failures[0]
@@ -91,7 +91,7 @@ class Writes:
         while pending:
             wanted = next((each for each in pending if not self._would_hide(each.key)), pending[0])
             pending.remove(wanted)
-            # No order will do if two slices swap endpoints, or if a slice has to drop a held endpoint.
+            # No order will do if two slices swap endpoints, or if a slice has to drop a kept endpoint.
             if (hidden := self._would_hide(wanted.key)) and not self._failures:
                 copy = slices.temporary_copy(self._stored[wanted.key], {each.address for each in hidden})
                 self._goal[copy.key] = _listings(copy)
@@ -131,7 +131,7 @@ class Writes:
             self._failures.append(error)
             # A write that got no answer may have been made.
             self._shown[key] = self._shown.get(key, set()) & goal
-            # What could not be added may be the replacement of what has vanished.
+            # An endpoint that could not be added may be replacing one that has vanished, so those stay.
             if any(each.state is Readiness.READY for each in goal.difference(*self._shown.values())):
                 self._needed |= self.vanished()
         else:
@@ -142,7 +142,7 @@ class Writes:
         return self._shown.get(key, set()) - self._goal.get(key, set())
 
     def _would_hide(self, key: Key) -> set[Listing]:
-        """What is needed, and would be in no slice once this slice is written or deleted."""
+        """The needed listings that would be in no slice once this slice is written or deleted."""
         hidden = self._dropped(key) & self._needed
         for other, shown in self._shown.items():
             if other != key and not hidden.isdisjoint(shown):
@@ -151,7 +151,7 @@ class Writes:
         return hidden
 
     def _confirm(self, key: Key) -> None:
-        """A write fails if its own slice has changed, but nothing checks the slices that it relies on."""
+        """Reads a slice that a write relies on, because the API server checks only the written one."""
         if key not in self._fresh:
             live = self._hub.read(key)
             if live is None or live.version != self._stored[key].version:

@@ -1,6 +1,7 @@
 """Kubernetes objects, trimmed to the fields that negsync uses. They are never changed once stored."""
 
-from collections.abc import Callable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
@@ -181,6 +182,31 @@ class Pod(Struct, frozen=True, gc=False):
     other_closed_gates: tuple[str, ...] = ()
     # Whether any of its containers has a preStop hook.
     pre_stop: bool = False
+
+
+class PackedLabels(Mapping[str, str]):
+    """A Node's labels, in about a quarter of the memory of a dictionary.
+
+    A Node can have hundreds of labels. No two Nodes have equal ones, but those of a pool share their keys.
+    """
+
+    __slots__ = ("_keys", "_values")
+
+    def __init__(self, sorted_keys: tuple[str, ...], values: tuple[str, ...]) -> None:
+        self._keys = sorted_keys
+        self._values = values
+
+    def __getitem__(self, key: str) -> str:
+        index = bisect_left(self._keys, key)
+        if index == len(self._keys) or self._keys[index] != key:
+            raise KeyError(key)
+        return self._values[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 class Node(Struct, frozen=True, gc=False):

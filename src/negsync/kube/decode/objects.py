@@ -22,6 +22,7 @@ from negsync.model import keys
 from negsync.model.objects import (
     Condition,
     Node,
+    PackedLabels,
     Pod,
     Service,
     ServicePort,
@@ -121,6 +122,7 @@ def decode_pod(raw: Raw) -> Pod:
 def decode_node(raw: Raw) -> Node:
     wire = msgspec.json.decode(raw, type=WireNode)
     labels = wire.metadata.labels or {}
+    label_keys = _shared(map(intern, sorted(labels)))
     internal = (each.address for each in wire.status.addresses or () if each.type == "InternalIP")
     return Node(
         key=wire.metadata.key,
@@ -128,7 +130,7 @@ def decode_node(raw: Raw) -> Node:
         internal_ip=next((address for address in internal if ":" not in address), ""),
         ready=(wire.status.condition("Ready") or _FALSE).holds,
         terminating=wire.metadata.deletion_timestamp is not None,
-        labels={intern(key): intern(value) for key, value in labels.items()},
+        labels=PackedLabels(label_keys, tuple(intern(labels[key]) for key in label_keys)),
         taints=_shared(each.key for each in wire.spec.taints or ()),
     )
 

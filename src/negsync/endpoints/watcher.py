@@ -1,6 +1,5 @@
 """Takes snapshots of Services, and says whose snapshot may have changed."""
 
-import threading
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
@@ -33,8 +32,7 @@ class Watcher:
         self._address_map = address_map
         self._gates = gates
         self._failures = RecentFailures(clock or Clock())
-        self._lock = threading.Lock()
-        self.subscribers: tuple[Subscriber, ...] = ()
+        self.subscribers: dict[object, Subscriber] = {}
         self.services.subscribe(self._on_service, self._on_synced)
         self.slices.subscribe(self._on_slice, self._on_synced)
         self._gated_pods = self.pods if gates else None
@@ -124,18 +122,17 @@ class Watcher:
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """`subscriber` is called on an informer's thread, and must not block. Returns a function to stop."""
-        with self._lock:
-            self.subscribers += (subscriber,)
+        token = object()
+        self.subscribers[token] = subscriber
 
         def stop() -> None:
-            with self._lock:
-                self.subscribers = tuple(each for each in self.subscribers if each is not subscriber)
+            self.subscribers.pop(token, None)
 
         return stop
 
     def _notify(self, changed: Iterable[Key | None]) -> None:
         for key in changed:
-            for subscriber in self.subscribers:
+            for subscriber in self.subscribers.copy().values():
                 subscriber(key)
 
     def _on_synced(self) -> None:

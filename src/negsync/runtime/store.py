@@ -33,8 +33,7 @@ class Store(Generic[T]):
         self._indexes: dict[Indexer[T], dict[Hashable, dict[Key, T]]] = {}
         # A scope is absent until its first list, and False while its watch is broken.
         self._synced: dict[str, bool] = {}
-        self._handlers: tuple[Handler[T], ...] = ()
-        self._sync_handlers: tuple[Callable[[], None], ...] = ()
+        self._subscribers: dict[object, tuple[Handler[T], Callable[[], None]]] = {}
 
     @property
     def loaded(self) -> bool:
@@ -67,20 +66,17 @@ class Store(Generic[T]):
             return list(self._indexes[indexer].get(value, {}).values())
 
     def subscribe(
-        self, handler: Handler[T], on_synced: Callable[[], None] | None = None
+        self, handler: Handler[T], on_synced: Callable[[], None] = lambda: None
     ) -> Callable[[], None]:
         """`handler` gets the old and the new object. Returns the function that unsubscribes.
 
         `on_synced` is called after each list, and when a watch breaks.
         """
-        with self._lock:
-            self._handlers += (handler,)
-            self._sync_handlers += (on_synced,) if on_synced else ()
+        token = object()
+        self._subscribers[token] = (handler, on_synced)
 
         def unsubscribe() -> None:
-            with self._lock:
-                self._handlers = tuple(each for each in self._handlers if each is not handler)
-                self._sync_handlers = tuple(each for each in self._sync_handlers if each is not on_synced)
+            self._subscribers.pop(token, None)
 
         return unsubscribe
 
@@ -140,12 +136,12 @@ class Store(Generic[T]):
 
     def _notify(self, changes: list[tuple[T | None, T | None]]) -> None:
         for old, new in changes:
-            for handler in self._handlers:
+            for handler, _ in self._subscribers.copy().values():
                 _call(handler, old, new)
 
     def _notify_synced(self) -> None:
-        for handler in self._sync_handlers:
-            _call(handler)
+        for _, on_synced in self._subscribers.copy().values():
+            _call(on_synced)
 
 
 def _call(handler: Callable[..., None], *arguments: object) -> None:

@@ -7,6 +7,7 @@ from negsync.sandbox.emulator import ErrorKind, HttpError
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import OTHER_UID, SETTLE, delete_and_wait, exposing, on_8080, warning
 from tests.harness.site import Site
+from tests.harness.site import joining as joining_each
 
 GREEN_POD = "10.1.0.1"
 BLUE, GREEN = on_8080(POD_A, POD_B), on_8080(GREEN_POD)
@@ -148,6 +149,49 @@ def test_an_endpoint_that_has_only_just_been_attached_is_not_relied_on(blue):
     assert blue.serving() == GREEN
 
 
+@pytest.mark.parametrize("shows_health", [False], ids=["hidden"])
+def test_a_backend_that_has_only_just_joined_is_not_relied_on(blue):
+    blue.by_hand.create_neg(A, "theirs", endpoints=GREEN)
+    blue.by_hand.set_answering(GREEN_POD, [8080])
+    drain(blue, "annotation")
+    blue.run(19)
+    blue.by_hand.put_backend("lb", A, "theirs")
+    blue.run(40)
+    assert blue.serving() == GREEN
+
+
+@pytest.mark.parametrize("shows_health", [False], ids=["hidden"])
+@pytest.mark.parametrize("gap", [4.5, 6])
+def test_a_drain_that_is_applied_together_with_green_loses_nothing(blue, gap):
+    blue.world.timeline.later(gap, lambda: drain(blue, "setting"))
+    start_green(blue)
+    blue.run(30)
+    assert blue.serving() == GREEN
+
+
+@with_health
+def test_a_last_backend_follows_the_setting_down_and_up(blue):
+    drain(blue, "annotation")
+    for percent in (50, 100):
+        blue.start(capacity=percent)
+        blue.run(30)
+        assert (capacities(blue), reason(blue)) == ([percent / 100] * 2, "LastBackend")
+
+
+@with_health
+def test_pods_that_keep_changing_cause_no_more_reads_of_the_other_backends(blue):
+    for number in range(48):
+        blue.by_hand.create_neg(A, f"theirs-{number}")
+        blue.by_hand.put_backend("lb", A, f"theirs-{number}")
+    drain(blue, "setting")
+    blue.run(30)
+    blue.world.cloud.clear_requests()
+    for number in range(10):
+        blue.pod(f"new-{number}", f"10.0.5.{number + 1}")
+        blue.run(2)
+    assert len(blue.world.cloud.requests("listEndpoints")) < 2 * 48
+
+
 @with_health
 def test_blue_looks_again_within_30_seconds_and_reads_little_meanwhile(blue):
     start_green(blue, answers=False)
@@ -270,10 +314,69 @@ def test_a_ceiling_is_not_taken_for_the_drain_that_ends_a_rename(blue, percent):
     assert blue.serving() == BLUE | GREEN
 
 
+def wipe(site, restart=False):
+    """Removes every backend, as Terraform does. After a restart, no leader has seen them go."""
+    site.by_hand.set_backends("lb", [])
+    if restart:
+        site.start()
+    site.world.advance(120)
+
+
 @with_health
-def test_backends_that_terraform_wiped_come_back_with_a_warning(blue):
-    blue.by_hand.set_backends("lb", [])
-    blue.world.advance(120)
+@either_way
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_last_backend_that_was_wiped_comes_back_with_its_capacity(blue, way, restart):
+    start_green(blue, answers=False)
+    drain(blue, way)
+    blue.run(60)
+    wipe(blue, restart)
+    assert (capacities(blue), blue.serving(), reason(blue)) == ([1, 1], BLUE, "LastBackend")
+    blue.by_hand.set_answering(GREEN_POD, [8080])
+    blue.world.advance(40)
+    assert blue.serving() == GREEN
+
+
+@with_health
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_drained_backend_that_was_wiped_gets_no_request(blue, restart):
+    start_green(blue)
+    drain(blue, "setting")
+    blue.run(60)
+    blue.world.cloud.clear_requests()
+    wipe(blue, restart)
+    assert (capacities(blue), blue.serving()) == ([0, 0], GREEN)
+    assert len(blue.world.cloud.requests(PATCH)) == 2
+
+
+@with_health
+def test_a_wiped_backend_gets_back_what_it_was_given_by_hand(blue):
+    blue.edit(joining(initial_capacity=0))
+    blue.by_hand.put_backend("lb", A, "web", capacityScaler=0.3)
+    blue.start(capacity=50)
+    blue.run(60)
+    wipe(blue)
+    assert capacities(blue) == [0.3, 0.5]
+    blue.start(capacity=100)
+    blue.world.advance(20)
+    assert capacities(blue) == [0.3, 1]
+
+
+@with_health
+def test_a_join_that_an_earlier_leader_was_refused_is_no_restoration(blue):
+    blue.create_load_balancer("lb2")
+    blue.world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), method=PATCH)
+    blue.edit(joining_each("lb", "lb2"))
+    blue.run(30)
+    blue.world.cloud.faults.clear()
+    blue.start()
+    blue.run(30)
+    assert blue.backends("lb2") and "BackendsRestored" not in warnings(blue)
+
+
+@with_health
+@pytest.mark.parametrize("restart", [False, True])
+def test_backends_that_terraform_wiped_come_back_with_a_warning(blue, restart):
+    wipe(blue, restart)
     assert (blue.serving(), reason(blue)) == (BLUE, "Synced")
     (event,) = blue.cluster.events("web", reason="BackendsRestored", type="Warning")
     assert "ignore_changes" in event["message"]

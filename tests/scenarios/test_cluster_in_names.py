@@ -30,3 +30,9 @@ def test_a_name_that_is_invalid_once_filled_in_is_shown_and_releases_nothing(wor
     assert "'7up-web', from '{cluster}-web'," in world.wait_for_reason("InvalidAnnotation")["message"]
     world.advance(A_LONG_WHILE)
     assert world.ips() == FULL
+
+
+def test_a_name_that_lacks_its_quotes_gets_that_advice(world):
+    world.start()
+    world.web(annotation="{exposed_ports: {80: {name: web-{cluster}}}}")
+    assert "{cluster} in quotes" in world.wait_for_reason("InvalidAnnotation")["message"]

@@ -84,11 +84,11 @@ def test_a_markers_text_stays_text(shared):
 
 
 @contextmanager
-def terminal(command):
+def terminal(command, lines=40):
     """Runs the command at 80 columns with no color. Yields a function that reads until some text shows."""
     ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, 80, 0, 0))
-    env = {**os.environ, "TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "80"}
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", lines, 80, 0, 0))
+    env = {**os.environ, "TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "80", "LINES": str(lines)}
     with subprocess.Popen(command, stdout=theirs, env=env) as process, open(ours, "rb", 0) as screen:
         os.close(theirs)
 
@@ -113,6 +113,12 @@ def test_watch_redraws_in_place_within_80_columns_and_outlasts_an_error(shared):
         assert ERASE_LINE in read_until("Trying again")
         shared.by_hand.put_backend("lb", C, "theirs", capacityScaler=0)
         read_until("100% ██████████")
+
+
+def test_watch_says_how_many_lines_do_not_fit_in_the_window(shared):
+    with terminal(command_line(shared, "traffic", "lb", "--watch"), lines=6) as read_until:
+        shown = read_until("leave out --watch.").splitlines()
+    assert len(shown) == 6 and "5 more lines; enlarge the window" in shown[-1]
 
 
 def test_status_watch_redraws_in_place_and_splits_no_address(world):

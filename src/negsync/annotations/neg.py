@@ -1,5 +1,6 @@
 """The `hybrid-neg` annotation: which ports get a NEG, and under which names."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -31,7 +32,9 @@ def parse_neg_annotation(text: str, cluster_id: str = "") -> NegAnnotation:
     try:
         return _parse(text, cluster_id)
     except AnnotationError as error:
-        return NegAnnotation(error=str(error))
+        unquoted = re.search(r":\s*[-\w]*\{cluster\}", text)
+        advice = f"; put a name with {CLUSTER} in quotes" if unquoted else ""
+        return NegAnnotation(error=f"{error}{advice}")
 
 
 def _parse(text: str, cluster_id: str) -> NegAnnotation:

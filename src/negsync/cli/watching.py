@@ -1,6 +1,7 @@
 """`--watch`: checks again and again, and shows what has changed."""
 
 import io
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -63,9 +64,15 @@ def _redraw(checks: Iterator[tuple[R, str]], show: Callable[[R], None]) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    with Live(console=console(), auto_refresh=False) as live:
+    screen = console()
+    with Live(console=screen, auto_refresh=False) as live:
         for found, error in checks:
             with redirect_stdout(_Frame()) as frame, redirect_stderr(frame):
                 note(error or time.strftime("Checked at %H:%M:%S"))
                 show(found)
-            live.update(Text.from_ansi(frame.getvalue().rstrip("\n")), refresh=True)
+            lines = list(Text.from_ansi(frame.getvalue().rstrip("\n")).wrap(screen, screen.width))
+            height = shutil.get_terminal_size().lines
+            if len(lines) > height:
+                cut = f"{len(lines) - height + 1} more lines; enlarge the window, or leave out --watch."
+                lines[height - 1 :] = [Text(cut, "bold")]
+            live.update(Text("\n").join(lines), refresh=True)

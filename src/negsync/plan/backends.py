@@ -7,6 +7,7 @@ NEGs should `Join`, `Drain` and `Leave`, and `plan_backends` makes that one PATC
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from negsync.annotations.backends import Membership
@@ -30,7 +31,19 @@ from negsync.plan.capacity import is_draining, own_capacity, with_capacity
 from negsync.plan.inputs import Context
 from negsync.plan.last_backend import may_go_to_zero
 from negsync.plan.observed import BackendState
-from negsync.plan.result import Difference, Drain, Intent, Item, Join, Leave, NegPlan, Read, Role, Step
+from negsync.plan.result import (
+    Difference,
+    Drain,
+    Intent,
+    Item,
+    Join,
+    KnownEntries,
+    Leave,
+    NegPlan,
+    Read,
+    Role,
+    Step,
+)
 
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
 
@@ -42,6 +55,8 @@ class Edits:
     joins: dict[NegRef, Join] = field(default_factory=dict)
     # The NEGs that the Service uses, even if its annotation cannot say where they belong.
     in_use: set[NegRef] = field(default_factory=set)
+    # The joins that put back an entry which something else has removed, with what is known of that entry.
+    removed: Mapping[NegRef, Backend] = field(default_factory=dict)
     drains: set[NegRef] = field(default_factory=set)
     leaves: set[NegRef] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
@@ -168,10 +183,16 @@ def that_can_be_left(
 
 
 def plan_backends(
-    context: Context, owner: Key, views: Sequence[BackendView], items: Sequence[Item]
+    context: Context,
+    owner: Key,
+    views: Sequence[BackendView],
+    items: Sequence[Item],
+    known: KnownEntries = MappingProxyType({}),
 ) -> Iterator[Item]:
     for view in views:
         state, edits = view.state, view.edits(items)
+        missing = edits.joins.keys() - view.negs.keys()
+        edits.removed = {neg: known[state.ref, neg] for neg in missing if (state.ref, neg) in known}
         yield from refresh_backend_service(context, state)
         if state.service is not None:
             yield from (*edits.problems, *_report_entries(view, edits), *_patch(context, owner, view, edits))
@@ -199,30 +220,25 @@ def joined(
     )
 
 
-def established(
-    views: Sequence[BackendView], items: Sequence[Item], before: Set[tuple[BackendServiceRef, NegRef]]
-) -> frozenset[tuple[BackendServiceRef, NegRef]]:
-    """The backends that are asked for, and that negsync has now or had `before`."""
-    asked = ((view, neg) for view in views for neg in view.edits(items).joins)
-    return frozenset(
-        (view.state.ref, neg) for view, neg in asked if neg in view.ours or (view.state.ref, neg) in before
-    )
-
-
-def report_removed(
-    views: Sequence[BackendView], entries: Set[tuple[BackendServiceRef, NegRef]]
-) -> Iterator[Notice]:
-    for view in (each for each in views if each.state.service):
-        if names := {neg.name for ref, neg in entries if ref == view.state.ref and neg not in view.negs}:
-            yield Notice(
-                Reason.BACKENDS_RESTORED,
-                f"something removed NEG {some(names)} from {view.state.ref}, and negsync puts it back; if"
-                " Terraform manages that backend service, give it lifecycle { ignore_changes = [backend] }",
-            )
+def established(views: Sequence[BackendView], items: Sequence[Item], known: KnownEntries) -> KnownEntries:
+    """The entries that are asked for, each as it is now, or else as it was last known."""
+    entries = dict(known) | {
+        (view.state.ref, neg): {"description": entry["description"], "capacityScaler": capacity_of(entry)}
+        for view in views
+        for neg, entry in view.ours.items()
+    }
+    asked = ((view.state.ref, neg) for view in views for neg in view.edits(items).joins)
+    return {key: entries[key] for key in asked if key in entries}
 
 
 def _report_entries(view: BackendView, edits: Edits) -> Iterator[Notice]:
     ref, restored = view.state.ref, dict[tuple[str, float, float], list[str]]()
+    if names := {neg.name for neg in edits.removed}:
+        yield Notice(
+            Reason.BACKENDS_RESTORED,
+            f"something removed NEG {some(names)} from {ref}, and negsync puts it back; if"
+            " Terraform manages that backend service, give it lifecycle { ignore_changes = [backend] }",
+        )
     for neg in sorted(edits.joins.keys() & view.negs.keys()):
         entry, membership = view.negs[neg], edits.joins[neg].membership
         now = own_capacity(entry)
@@ -246,18 +262,21 @@ def _patch(context: Context, owner: Key, view: BackendView, edits: Edits) -> Ite
     state, config = view.state, context.config
     assert state.service is not None
     new = {
-        neg: _new(config, owner, edits.joins[neg]) for neg in sorted(edits.joins.keys() - view.negs.keys())
+        neg: {**_new(config, owner, edits.joins[neg]), **edits.removed.get(neg, {})}
+        for neg in sorted(edits.joins.keys() - view.negs.keys())
     }
+    # An entry that is put back does not join anew, and so it may not start at 0 if it had some capacity.
+    had = {**view.ours, **{neg: new[neg] for neg, entry in edits.removed.items() if entry}}
     staying = {
         neg: entry for neg, entry in view.ours.items() if neg in edits.joins or neg not in edits.leaves
     }
     wanted = {neg: _wanted(config, edits, neg, entry) for neg, entry in (staying | new).items()}
     zeroed = {neg for neg, entry in wanted.items() if not capacity_of(entry) and not is_draining(entry)}
-    if lowered := {neg for neg in zeroed & view.ours.keys() if capacity_of(view.ours[neg])}:
+    if lowered := {neg for neg in zeroed & had.keys() if capacity_of(had[neg])}:
         allowed, items = may_go_to_zero(context, state, lowered, _others(config, view, edits, wanted))
         yield from items
         if not allowed:
-            wanted |= _held_back(view, edits, {neg: wanted[neg] for neg in zeroed}, lowered)
+            wanted |= _held_back(config, had, edits, {neg: wanted[neg] for neg in zeroed}, lowered)
     if wanted != view.ours:
         # By the link of each entry's group. None removes the entry.
         changes = {entry["group"]: wanted.get(neg) for neg, entry in view.ours.items()}
@@ -294,18 +313,23 @@ def _others(
 
 
 def _held_back(
-    view: BackendView, edits: Edits, zeroed: Mapping[NegRef, Backend], lowered: Set[NegRef]
+    config: ClusterConfig,
+    had: Mapping[NegRef, Backend],
+    edits: Edits,
+    zeroed: Mapping[NegRef, Backend],
+    lowered: Set[NegRef],
 ) -> Iterator[tuple[NegRef, Backend]]:
-    """Gives the `lowered` entries the capacity that they have now.
+    """Gives the `lowered` entries their own capacity, or under `--capacity 0` the one that they `had`.
 
     A NEG that joins beside them gets it too, because their endpoints may be about to move there.
     """
     by_membership = {edits.joins[neg].membership: neg for neg in sorted(lowered & edits.joins.keys())}
     for neg, entry in zeroed.items():
-        joining = neg in edits.joins and (neg not in view.ours or view.is_draining(neg))
+        joining = neg in edits.joins and (neg not in had or is_draining(had[neg]))
         model = by_membership.get(edits.joins[neg].membership) if joining else neg
         if model and model in lowered:
-            yield neg, with_capacity(entry, own_capacity(view.ours[model]), capacity_of(view.ours[model]))
+            ceiling = config.settings.capacity or capacity_of(had[model])
+            yield neg, with_capacity(entry, own_capacity(had[model]), ceiling)
 
 
 def _new(config: ClusterConfig, owner: Key, join: Join) -> Backend:

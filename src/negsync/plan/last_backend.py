@@ -31,20 +31,30 @@ def may_go_to_zero(
     working = [state for state in readable if state.ref in others and _has_endpoint(state, by_health)]
     items: list[Item] = []
     if not by_health:
-        settle = context.config.settings.gate_settle
-        items += (Requeue(at) for each in working if (at := each.filled_at + settle) > context.now)
+        settled = {state.ref: _settled_at(context, service, state) for state in working}
+        items += (Requeue(at) for at in settled.values() if at > context.now)
         all_read = all(state.health_at > context.now - 2 * _RECHECK for state in readable)
-        working = [state for state in working if all_read and state.filled_at + settle <= context.now]
+        working = [state for state in working if all_read and settled[state.ref] <= context.now]
     if working:
         latest = max(working, key=lambda state: state.health_at)
         # The reading is renewed until the PATCH has been applied, so a PATCH that waits is never out of date.
         items += (Difference(service.ref, {Verb.PATCH}), *_look_again(context, latest, _FRESH))
         return context.now < latest.health_at + _FRESH, items
     # Whoever lowers a capacity has often just raised another, so a change does not wait for the next look.
-    period = _FRESH if context.changed else _RECHECK
-    for state in (service, *(states if peers and not by_health else peers)):
-        items += _look_again(context, state, period)
+    items += _look_again(context, service, _FRESH if context.changed else _RECHECK)
+    for state in states if peers and not by_health else peers:
+        items += _look_again(context, state, _RECHECK)
     return False, [*items, _last_backend(service, lowered, peers)]
+
+
+def _settled_at(context: Context, service: BackendState, peer: NegState) -> float:
+    """When the load balancer can be assumed to have checked the endpoints of a NEG that shows no health."""
+    settled = peer.filled_at + context.config.settings.gate_settle
+    # A command's clock stands still before its reads, and it shows what follows the short wait below.
+    if context.now < peer.health_at:
+        return settled
+    # What negsync sees for the first time may have only just arrived.
+    return max(settled, peer.first_listed_at + _FRESH, service.joined_at[peer.ref] + _FRESH)
 
 
 def _has_endpoint(state: NegState, healthy: bool) -> bool:

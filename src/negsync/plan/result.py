@@ -127,6 +127,10 @@ class NegPlan(Struct, frozen=True):
 Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave | Table
 
 
+# Of each entry in a backend service, the marker and the capacity, as far as they are known.
+KnownEntries = Mapping[tuple[BackendServiceRef, NegRef], Backend]
+
+
 @dataclass(frozen=True, slots=True)
 class Memory:
     """What one plan hands to the next. It carries a Service over a wiped status, and may be lost."""
@@ -136,8 +140,8 @@ class Memory:
     owned: Set[str] = frozenset()
     # By port. A port that is being released keeps its last table, so that the audit log can name its pods.
     tables: Mapping[int, Table] = field(default_factory=dict)
-    # The backends that the Service asks for and has had, so that it can tell when one has been removed.
-    backends: Set[tuple[BackendServiceRef, NegRef]] = frozenset()
+    # The entries that the Service asks for and has had, to put back any that is removed. None at first.
+    backends: KnownEntries | None = None
     # The last target that was not in error.
     target: str | None = None
     # When the finalizer's timeout began, once the Service is being deleted.

@@ -19,7 +19,6 @@ from negsync.plan.backends import (
     established,
     joined,
     plan_backends,
-    report_removed,
     that_can_be_left,
     view_backends,
 )
@@ -38,7 +37,7 @@ from negsync.plan.observed import NEVER
 from negsync.plan.ownership import NegOwnership, resolve_ownership
 from negsync.plan.port import plan_port
 from negsync.plan.read_only import plan_read_only
-from negsync.plan.result import Flag, Intent, Item, Memory, NegPlan, Plan, Requeue, Role, Step
+from negsync.plan.result import Flag, Intent, Item, KnownEntries, Memory, NegPlan, Plan, Requeue, Role, Step
 from negsync.plan.status import Bound, claims, next_status
 
 # Even if the finalizer's time ran out while negsync was down, the release gets this long.
@@ -90,16 +89,31 @@ def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
     items += (*refusals, *_plan_ports(given, bound, memberships, backends, exclusive=not refusals))
     releases, finished = _plan_releases(given, bound, backends, items)
     items += releases
-    items += plan_backends(given, given.service.key, backends, tuple(items))
+    known = _recorded_entries(given) if given.memory.backends is None else given.memory.backends
+    items += plan_backends(given, given.service.key, backends, tuple(items), known)
 
     written = [(binding, owner) for binding, owner in bound if binding.name not in finished]
     memory = _remember(given, bound, written, backends, items)
-    items += report_removed(backends, memory.backends)
     undecided = recovering or any(owner.undecided for _, owner in written)
     items += [Flag.UNDECIDED] * (undecided or not given.others.synced)
     unsure = undecided or Flag.INCOMPLETE in items
+    # A plan that has yet to see the NEGs asks for no entry, and must not forget any.
+    memory = replace(memory, backends={**(known if unsure else {}), **established(backends, items, known)})
     needed = memory.owned or memory.status.joined or Flag.RELEASE_PENDING in releases
     return _hold_until_recorded(given, bound, items), memory, bool(needed or (given.has_finalizer and unsure))
+
+
+def _recorded_entries(given: ServiceInput) -> KnownEntries:
+    """What the Service tells a new leader of its entries.
+
+    The status names a backend service even before it is joined, so only the condition shows that it was.
+    """
+    status, synced = given.stored_status, given.service.synced
+    held = synced is not None and synced.reason == Reason.LAST_BACKEND
+    if not (held or (synced and synced.holds)):
+        return {}
+    negs = [NegRef(zone, name) for zone in status.zones for name in status.names.values()]
+    return {(ref, neg): {"capacityScaler": 1.0} if held else {} for ref in status.joined for neg in negs}
 
 
 def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
@@ -231,8 +245,7 @@ def _remember(
         for port, table in given.memory.tables.items()
         if table.negs and all(ref.name in releasing for ref in table.negs)
     }
-    entries = established(backends, items, given.memory.backends)
-    return replace(given.memory, status=status, owned=owned, tables=tables, backends=entries)
+    return replace(given.memory, status=status, owned=owned, tables=tables)
 
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:

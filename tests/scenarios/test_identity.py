@@ -198,6 +198,13 @@ def test_own_negs_in_a_former_network_are_released(world, how):
     world.wait_for_ips({}, timeout=A_LONG_WHILE)
 
 
+def test_own_negs_in_a_former_network_follow_their_endpoints(world):
+    correct_the_network(world)
+    world.cluster.put_slice("web", [(POD_A, A)])
+    world.wait_for_ips({A: {POD_A}, B: set()})
+    assert world.cluster.condition()["reason"] == "Conflict"
+
+
 def test_a_rename_moves_a_service_to_the_new_network(world):
     correct_the_network(world)
     hold(world)

@@ -136,12 +136,11 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
         return Conflict(owner, anothers=True)
     if neg.type != HYBRID:
         return Conflict(f"is of type {neg.type}, not {HYBRID}; choose another name")
-    marked = read_marker(neg.description) is not None
-    # Our own NEG in a former network cannot stay a port's NEG, but it is still ours to replace or release.
-    if not config.is_network(neg.network) and not given.moved and (not marked or _is_to_stay(given, neg.ref)):
-        return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
-    if marked:
+    # Our own NEG may be carrying traffic in whatever network it is, so it is never left with dead endpoints.
+    if read_marker(neg.description):
         return Access.OWNED
+    if not config.is_network(neg.network) and not given.moved:
+        return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
     if go_service(neg):
         # The Go controller's annotations name no cluster, so it takes a second sign that the NEG is ours.
         # A status and a --cluster-id can both be copied to another cluster, but a cluster's UID cannot.
@@ -151,17 +150,6 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
         grant = how_to_add(f"{service.key.namespace}={name}", "--allow-adopt")
         return Conflict(f"was not made by negsync; choose another name, or to lend it, {grant}")
     return Access.BORROWED if given.others.loaded else Access.UNDECIDED
-
-
-def _is_to_stay(given: ServiceInput, ref: NegRef) -> bool:
-    """Whether the Service wants the name in that zone, and is not renaming it."""
-    name = ref.name
-    binding = given.status.bindings.get(name)
-    successor = given.spec.ports.get(binding.port) if binding else None
-    renamed = successor is not None and name not in given.spec.ports.values()
-    return (
-        ref.zone in given.config.zones and not renamed and wants(given.service, name, given.config.cluster_id)
-    )
 
 
 def _access_by_contents(

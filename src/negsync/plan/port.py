@@ -38,6 +38,9 @@ def plan_port(given: ServiceInput, port: Port, backends: Sequence[BackendView]) 
         yield from retire(given, owner, None, backends, port.number in given.moved_ports)
     if port.active is None:
         return
+    if misplaced := _report_other_network(given, port.active):
+        yield misplaced
+        return
     if port.valid and not source.unusable:
         yield from _create(given, port, port.active)
     yield from switch_over(endpoints, table, port, port.active, backends)
@@ -82,6 +85,16 @@ def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:
         if replaced:
             fix = "as a former name, it counts until its owner deletes it, or negsync may write it"
         yield Problem(Reason.CONFLICT, f"NEG {owner.name} in {zones} {cause}; {fix}")
+
+
+def _report_other_network(given: ServiceInput, active: NegOwnership) -> Problem | None:
+    """A NEG cannot change its network, and its name cannot be used twice in a zone."""
+    config = given.config
+    negs = (state.neg for zone, state in active.held.items() if zone in config.zones and state.neg)
+    if networks := {neg.network for neg in negs if not config.is_network(neg.network)}:
+        cause = f"NEG {active.name} is in {some(networks)}, not {config.network}, and is kept in step there"
+        return Problem(Reason.CONFLICT, f"{cause}; check --network or the class, or choose another name")
+    return None
 
 
 def _create(given: ServiceInput, port: Port, owner: NegOwnership) -> Iterator[Item]:

@@ -32,7 +32,7 @@ test: install
 test-fast: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST_TESTS) $(ARGS)
 
-# Writes to a real project, so only one that is named on the command line counts. See docs/install.md.
+# Writes to a real project, so only one that is named on the command line counts. See tests/live/__main__.py.
 test-live: install
 	$(if $(filter command line,$(origin PROJECT)),,$(error name a project: make test-live PROJECT=ID))
 	$(BIN)/python -m tests.live --project '$(PROJECT)' $(ARGS)
@@ -41,6 +41,7 @@ soak: install
 	$(BIN)/python -m tests.simulation --histories 10000 --jobs 2
 	$(BIN)/python -m tests.soak.processes
 
+# Nothing else should be running.
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -142,6 +142,11 @@ def test_a_yaml_example_loads(text, tmp_path):
     load_example(text, tmp_path)
 
 
+@pytest.mark.parametrize("path", sorted((ROOT / "deploy/gitops").iterdir()), ids=lambda path: path.name)
+def test_a_gitops_example_loads(path, tmp_path):
+    load_manifests(path.read_text(), tmp_path)
+
+
 @pytest.mark.parametrize("text", examples("json"))
 def test_a_json_example_parses(text):
     assert json.loads(text)

@@ -1,3 +1,6 @@
+# A tag such as v0.2.0 builds the image, and packages the chart as the artifact `chart`. If the variable
+# IMAGE_REGISTRY is set, the image is pushed as REGISTRY/OWNER/REPOSITORY:0.2.0. A registry other than GitHub's
+# also needs the secrets REGISTRY_USERNAME and REGISTRY_PASSWORD.
 name: Release
 
 on:

@@ -79,7 +79,7 @@ groups:
         annotations:
           summary: Port {{ $labels.port }} of {{ $labels.namespace }}/{{ $labels.service }} has no healthy endpoint
           description: Run `negsync explain svc/{{ $labels.namespace }}/{{ $labels.service }}`.
-          runbook: docs/runbook.md#negsyncnohealthyendpoint
+          runbook_url: docs/runbook.md#negsyncnohealthyendpoint
 
       # Other controllers export leader_election_master_status too, so negsync's own series picks the targets.
       # It is looked for in the past, because replicas that have all gone export nothing. `by`, because a

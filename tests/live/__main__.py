@@ -1,4 +1,12 @@
-"""`make test-live`: the emulator's behaviour tests and the probes, against the real Compute API."""
+"""`make test-live`: the emulator's behaviour tests and the probes, against the real Compute API.
+
+    make test-live PROJECT=my-project ARGS='--zone us-east4-a --network default'
+
+It uses your default credentials, and prints the answers to the questions that Google's documentation leaves
+open. It creates and deletes NEGs named `negsync-test-*`, names any that it could not delete, and refuses to
+run in CI. To test draining, add `--backend-service NAME`. That must be a global HTTP backend service with a
+health check, no backends, and a drain of 60 s. The test adds a NEG to it, and takes it out again.
+"""
 
 import os
 import sys

@@ -1,4 +1,6 @@
 # Lets negsync's ServiceAccount call the Compute API with no key, through workload identity federation.
+# It reads ../../iam, so copy both. First enable the compute, iam, sts and cloudresourcemanager APIs, and for
+# impersonation iamcredentials.
 
 terraform {
   required_version = ">= 1.5"

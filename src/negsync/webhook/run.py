@@ -51,6 +51,7 @@ def serve(
             stack.enter_context(issuer.running(process))
             certificate = issuer.current
         stack.enter_context(Server(certificate, admission.routes()).listening(address))
+        process.readiness.remove("webhook")
         log.info("Serving the webhook", address="{}:{}".format(*address))
         yield
 

@@ -184,6 +184,12 @@ def test_a_second_call_only_adds_the_sleep_to_an_injected_container(version):
     assert (spec["readinessGates"], spec["terminationGracePeriodSeconds"]) == ([GATE], 90)
 
 
+def test_a_second_call_lengthens_a_grace_period_that_another_webhook_has_cut_below_the_sleep():
+    once = admitted(pod(), service(SLEEPS))
+    once["spec"]["terminationGracePeriodSeconds"] = 20
+    assert admitted(once, service(SLEEPS))["spec"]["terminationGracePeriodSeconds"] == 80
+
+
 @pytest.mark.parametrize(
     ("version", "spec", "hook"),
     [

@@ -76,8 +76,6 @@ def _sleep_hook(written: _PodSpec, seconds: int, version: tuple[int, int]) -> di
 def _add_sleep(written: _PodSpec, seconds: int, hook: dict[str, Any]) -> Iterator[Operation]:
     """Native sidecars get no sleep, because Kubernetes stops them only after these containers."""
     hooks = [each.lifecycle.pre_stop if each.lifecycle else None for each in written.containers]
-    if all(hooks):
-        return
     for index, container in enumerate(written.containers):
         path = f"/spec/containers/{index}/lifecycle"
         if container.lifecycle is None:
@@ -85,10 +83,12 @@ def _add_sleep(written: _PodSpec, seconds: int, hook: dict[str, Any]) -> Iterato
         elif not container.lifecycle.pre_stop:
             yield _add(f"{path}/preStop", hook)
     # The sleep counts against the grace period, and the application still needs the time that it had. If a
-    # container has this very sleep already, the grace period was lengthened when that one was added.
+    # container has this very sleep already, the grace period was lengthened when that one was added. Another
+    # webhook may have cut it since, and the API server refuses a pod whose sleep is the longer.
     grace = written.termination_grace_period_seconds
-    lengthened = grace if hook in hooks and grace >= seconds else max(grace, 0) + seconds
-    yield _add("/spec/terminationGracePeriodSeconds", lengthened)
+    lacks_time = grace < seconds if hook in hooks else not all(hooks)
+    if lacks_time:
+        yield _add("/spec/terminationGracePeriodSeconds", max(grace, 0) + seconds)
 
 
 def _add(path: str, value: object) -> Operation:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
@@ -61,9 +62,14 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     click.echo(json.dumps(value, indent=None if one_line else 2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """On a terminal, long cells wrap. In a pipe a row is one line, and an empty cell is a dash."""
-    cells = [[_cell(each) for each in row] for row in rows]
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], **shown: bool) -> None:
+    """On a terminal, long cells wrap. In a pipe a row is one line, and an empty cell is a dash.
+
+    `shown` says of some columns, by their headers in lower case, whether to print them.
+    """
+    kept = [shown.get(each.lower(), True) for each in headers]
+    headers = list(compress(headers, kept))
+    cells = [[_cell(each) for each in compress(row, kept)] for row in rows]
     if sys.stdout.isatty():
         _print_for_terminal(headers, cells)
         return
@@ -73,9 +79,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def print_writes(writes: Sequence["PlannedWrite"]) -> None:
+def print_writes(writes: Sequence["PlannedWrite"], with_project: bool) -> None:
     if writes:
-        print_table(["SERVICE", "WRITE", "RESOURCE", "DETAIL"], map(_write_row, writes))
+        headers = ["SERVICE", "PROJECT", "WRITE", "RESOURCE", "DETAIL"]
+        print_table(headers, map(_write_row, writes), project=with_project)
 
 
 def _write_row(write: "PlannedWrite") -> list[Cell]:
@@ -87,7 +94,7 @@ def _write_row(write: "PlannedWrite") -> list[Cell]:
         write.remark,
     ]
     verb = Colored(write.verb, _VERB_COLORS.get(write.verb, "yellow"))
-    return [write.service, verb, write.resource, "; ".join(filter(None, details))]
+    return [write.service, write.project, verb, write.resource, "; ".join(filter(None, details))]
 
 
 def _cell(cell: Cell) -> Colored:

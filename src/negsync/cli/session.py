@@ -36,7 +36,8 @@ class Session:
     namespace: str
 
     def announce(self, project: str, cluster: str) -> None:
-        where = f"context {self.kube.context}, project {project or 'unknown'}, cluster {cluster or 'unknown'}"
+        projects = f"project {project or 'unknown'}" + (" and the classes" if self.settings.classes else "")
+        where = f"context {self.kube.context}, {projects}, cluster {cluster or 'unknown'}"
         note(f"Looking at {where}; {self.source}")
 
     def connect(self, *, need_cloud: bool) -> Connection:

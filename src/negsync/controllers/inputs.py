@@ -79,14 +79,19 @@ class Inputs:
     ) -> list[ServiceInput]:
         """One input for each project in which the Service may have NEGs, with that of its class first."""
         own = self.config.class_of(service)
-        configs = [*filter(None, [own]), *former_classes(self.config, self.caches, service, memory.status)]
         refusal = "" if own else self.config.why_no_class(service)
         return [
             self._in_project(
                 config, service, memory, now, changed, awaited or {}, watched_negs, config is not own, refusal
             )
-            for config in configs or [self.config.default_class(service.key.namespace)]
+            for config in self.classes_of(service, memory)
         ]
+
+    def classes_of(self, service: Service, memory: Memory) -> list[ClusterConfig]:
+        """The Service's class, if it may use that, and then one for each former project."""
+        own = self.config.class_of(service)
+        configs = [*filter(None, [own]), *former_classes(self.config, self.caches, service, memory.status)]
+        return configs or [self.config.default_class(service.key.namespace)]
 
     def _in_project(
         self,

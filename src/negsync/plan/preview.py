@@ -1,7 +1,7 @@
 """Plays a plan out on the observed state, to find the writes that would follow its first ones."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -9,12 +9,24 @@ from negsync.model.cloud import Create, Delete, Patch, Verb, Write
 from negsync.plan.inputs import Context, ServiceInput
 from negsync.plan.lifecycle.orphans import Orphan, plan_orphan
 from negsync.plan.observed import NEVER, NegState, ObservedState
-from negsync.plan.result import Memory, Plan
+from negsync.plan.result import Memory, Plan, Role
 from negsync.plan.service import plan_service
 
 # Enough to create, fill, swap the backend, and delete zone by zone.
 _MAX_ROUNDS = 40
 _LONGER_THAN_ANY_WAIT = 7200.0
+
+
+def preview_projects(inputs: Sequence[ServiceInput], plan: Plan) -> dict[str, list[Write]]:
+    """By project. The writes in a former project are those that follow once the new NEGs are ready."""
+    own, *former = inputs
+    writes = {own.config.project: preview_service(own, plan.parts[own.config.project])}
+    blocked = own.moved or plan.parts[own.config.project].problems
+    ports = {neg.port for neg in plan.negs if neg.role is Role.CURRENT and not blocked}
+    for each in former:
+        given = dataclasses.replace(each, moved_ports=ports)
+        writes[given.config.project] = preview_service(given, plan_service(given))
+    return writes
 
 
 def preview_service(given: ServiceInput, plan: Plan) -> list[Write]:

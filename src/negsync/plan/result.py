@@ -206,6 +206,10 @@ class Plan:
             active,
         )
 
+    def all_negs(self) -> list[tuple[str, NegPlan]]:
+        """Those of every part, each with its project."""
+        return [(project, neg) for project, part in self.parts.items() for neg in part.negs]
+
     def rows_of(self, neg: NegPlan) -> NegRows:
         """The NEG's part of the endpoint table. A NEG that is missing, or is not ours, has no rows."""
         table = self.memory.tables.get(neg.port) or Table(neg.port)

@@ -1,37 +1,39 @@
-"""The controller's cloud cache, filled once: list, plan, read what the plans ask for, and plan again."""
+"""The controller's cloud caches, filled once: list, plan, read what the plans ask for, and plan again."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Self, TypeVar
 
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher, Threads
 from negsync.cloudcache.executor import Executor
-from negsync.cloudcache.inventory import PROJECT, list_negs
 from negsync.cloudcache.writer import Origin
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
+from negsync.controllers.discovery import connect_classes
 from negsync.controllers.inputs import for_orphan
 from negsync.kube.lease import Term
-from negsync.model.cloud import Endpoint, NegRef, Resource, Verb
+from negsync.model.cloud import NegRef, Resource, Verb
+from negsync.plan.inputs import Context
 from negsync.plan.lifecycle.orphans import Orphan, plan_orphan
-from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory, Plan, Read
 from negsync.runtime.process import Process
 from negsync.runtime.scheduler import ThreadScheduler
+from negsync.tools.project_view import ProjectView
 
 S = TypeVar("S", bound=Hashable)
-# Makes a plan from the last one's memory and the time, and also returns the snapshot that it used.
-Planner = Callable[[Memory, float], tuple[ObservedState, Plan]]
-# Starts the reads and writes of a plan that was made from that snapshot.
-Execute = Callable[[ObservedState, Plan], None]
+# Makes a plan from the last one's memory and the time, and also returns the input of each of its parts.
+Planner = Callable[[Memory, float], tuple[Sequence[Context], Plan]]
+# Starts the reads and writes of the part that was made from that input.
+Execute = Callable[[Context, Plan], None]
 
 # A NEG that keeps changing under the reads is given up on.
 _MOST_READS = 4
 _POLL = 0.02
+_PROJECTS_AT_ONCE = 16
 
 
 class CloudView:
@@ -40,39 +42,68 @@ class CloudView:
         self.config = config
         self.process = process
         self._woken: set[Hashable] = set()
-        self.cache = CloudCache(
-            config, process.clock, process.metrics, lambda each, *_: self._woken.add(each)
-        )
-        self.compute = None if isinstance(compute, str) else compute
-        # What could not be read, and why.
-        self.gaps = [] if self.compute else [f"anything in Google Cloud: {compute}"]
-        # Why zones that are not configured could not be searched. The controller goes on without that too.
-        self.project_gap = ""
+        self.connected = not isinstance(compute, str)
+        # What could not be read for any Service, and why. Each project has its own gaps too.
+        self.common_gaps = [] if self.connected else [f"anything in Google Cloud: {compute}"]
+        identities = {} if isinstance(compute, str) else _identities(config, compute, process)
+        self.projects = {
+            name: ProjectView(
+                CloudCache(config.of_project(name), process.clock, process.metrics, self._wake),
+                identities.get(name, ()),
+                process.clock,
+            )
+            for name in config.projects
+        }
         self._scheduler = ThreadScheduler(process.clock)
 
     def __enter__(self) -> Self:
-        if self.compute:
-            self._list(self.compute)
-        else:
-            self.cache.project_listed((), complete=False, skip=(), started=0.0)
         return self
 
     def __exit__(self, *error: object) -> None:
         self._scheduler.stop()
 
-    def drive(self, subscribers: Iterable[S], term: Term, reconcile: Callable[[S, Execute], bool]) -> None:
-        """Reconciles each subscriber until that returns False. It is repeated whenever the cache has news."""
-        clock, metrics = self.process.clock, self.process.metrics
-        dispatcher = Dispatcher(Threads(len(self.config.zones)), self._scheduler, clock, metrics)
-        executor = Executor(self.cache, dispatcher, term, self._scheduler, clock, metrics)
+    def _wake(self, subscriber: Hashable, *_: object) -> None:
+        self._woken.add(subscriber)
 
-        def execute(subscriber: S, observed: ObservedState, plan: Plan) -> None:
-            if self.compute:
-                executor.execute(
-                    Origin(subscriber, Caller(self.compute, EVERYONE)), observed, plan, plan.steps
-                )
+    def in_each(self, projects: Iterable[str], read: Callable[[ProjectView], object]) -> None:
+        with ThreadPoolExecutor(_PROJECTS_AT_ONCE) as pool:
+            list(pool.map(read, (self.projects[each] for each in set(projects))))
+
+    def list_negs(self, projects: Iterable[str]) -> None:
+        """A project is read only once it is needed, because the user may have access to few of them."""
+        self.in_each(projects, lambda each: each.list_negs())
+
+    def gaps(self, projects: Iterable[str] | None = None) -> list[str]:
+        """What could not be read in these projects, or in any."""
+        views = (self.projects[each] for each in (self.projects if projects is None else projects))
+        return [*self.common_gaps, *(self.label(each.name, gap) for each in views for gap in each.gaps)]
+
+    def search_gaps(self) -> list[str]:
+        return [self.label(each.name, each.search_gap) for each in self.projects.values() if each.search_gap]
+
+    def unchecked(self) -> list[str]:
+        return self.gaps() or self.search_gaps()
+
+    def label(self, project: str, text: str) -> str:
+        return f"{text} (project {project})" if len(self.projects) > 1 else text
+
+    def drive(self, subscribers: Iterable[S], term: Term, reconcile: Callable[[S, Execute], bool]) -> None:
+        """Reconciles each subscriber until that returns False. It is repeated whenever a cache has news."""
+        clock, metrics = self.process.clock, self.process.metrics
+        threads = Threads(len(self.config.zones), len(self.projects))
+        dispatcher = Dispatcher(threads, self._scheduler, clock, metrics)
+
+        @cache
+        def executor(project: ProjectView) -> Executor:
+            return Executor(project.cache, dispatcher, term, self._scheduler, clock, metrics)
+
+        def execute(subscriber: S, given: Context, plan: Plan) -> None:
+            project = self.projects[given.config.project]
+            if project.compute:
+                origin = Origin(subscriber, Caller(project.compute, EVERYONE))
+                executor(project).execute(origin, given.observed, plan, plan.steps)
             else:
-                self.cache.planned(subscriber, plan, observed)
+                project.cache.planned(subscriber, plan, given.observed)
 
         due = dict.fromkeys(subscribers, 0.0)
         while due:
@@ -84,22 +115,10 @@ class CloudView:
                     del due[each]
             clock.sleep(_POLL if due else 0.0)
 
-    def unchecked(self) -> list[str]:
-        return self.gaps or list(filter(None, [self.project_gap]))
-
-    def health_of(self, ref: NegRef) -> Mapping[Endpoint, tuple[str, ...]]:
-        return self.cache.neg(ref).health
-
-    def contents_of(self, ref: NegRef) -> frozenset[Endpoint] | None:
-        return self.cache.neg(ref).endpoints
-
-    def is_missing(self, ref: NegRef) -> bool:
-        return ref.zone in self.cache.coverage.zones and not self.cache.neg(ref).neg
-
     def orphan_planner(self, orphan: Orphan) -> Planner:
-        def planner(memory: Memory, now: float) -> tuple[ObservedState, Plan]:
-            context = for_orphan(self.cache, orphan, now)
-            return context.observed, plan_orphan(context, orphan)
+        def planner(memory: Memory, now: float) -> tuple[Sequence[Context], Plan]:
+            context = for_orphan(self.projects[orphan.project].cache, orphan, now)
+            return _as_one_part(context, plan_orphan(context, orphan))
 
         return planner
 
@@ -108,50 +127,61 @@ class CloudView:
         # Time stands still, so that neither a failed read nor a routine one falls due again.
         now = self.process.clock.now()
         plans: dict[S, Plan] = {}
-        # When each resource was last read, as of every plan that asked for it.
-        reads = defaultdict[Resource, set[float]](set)
-        gaps: set[str] = set()
+        # When each resource of each project was last read, as of every plan that asked for it.
+        reads = defaultdict[tuple[str, Resource], set[float]](set)
+
+        def may_read(given: Context, resource: Resource) -> bool:
+            times = reads[given.config.project, resource]
+            times.add(given.observed.state(resource).read_at)
+            return len(times) <= _MOST_READS
 
         def reconcile(subscriber: S, execute: Execute) -> bool:
-            observed, plan = planners[subscriber](Memory(), now)
-            plans[subscriber], asked = plan, []
-            for read in plan.reads if self.compute else ():
-                reads[read.resource].add(observed.state(read.resource).read_at)
-                if len(reads[read.resource]) > _MOST_READS:
-                    gaps.add(f"{read.resource}: it keeps changing")
-                else:
-                    asked.append(Read(read.resource, urgent=True))
-            execute(observed, replace(plan, steps=(), reads=tuple(asked)))
-            return bool(asked)
+            inputs, plans[subscriber] = planners[subscriber](Memory(), now)
+            reading = False
+            for given in inputs:
+                part = plans[subscriber].parts[given.config.project]
+                asked = [each.resource for each in part.reads if self.connected]
+                urgent = tuple(Read(each, urgent=True) for each in asked if may_read(given, each))
+                execute(given, replace(part, steps=(), reads=urgent))
+                reading |= bool(urgent)
+            return reading
 
         self.drive(planners, Term(self.process.clock, until=0.0), reconcile)
-        failures = {ref: self.cache.state(ref).failures.get(Verb.READ) for ref in reads}
-        gaps.update(f"{ref}: {failure.error}" for ref, failure in failures.items() if failure)
-        self.gaps += sorted(gaps - set(self.gaps))
+        for (name, ref), times in reads.items():
+            project = self.projects[name]
+            failure = project.cache.state(ref).failures.get(Verb.READ)
+            gap = f"{ref}: {failure.error if failure else 'it keeps changing'}"
+            if (failure or len(times) > _MOST_READS) and gap not in project.gaps:
+                project.gaps.append(gap)
         return plans
 
-    def read_contents(self, refs: Iterable[NegRef]) -> None:
-        """For NEGs that a settled plan names, but had no need to look into."""
+    def read_contents(self, negs: Iterable[tuple[str, NegRef]]) -> None:
+        """For NEGs, each with its project, that a settled plan names but had no need to look into."""
 
-        def planner(ref: NegRef, memory: Memory, now: float) -> tuple[ObservedState, Plan]:
-            observed = self.cache.observe({ref.name})
-            state = observed.neg(ref)
+        def planner(project: str, ref: NegRef, memory: Memory, now: float) -> tuple[Sequence[Context], Plan]:
+            known = self.projects[project].cache
+            context = Context(config=known.config, observed=known.observe({ref.name}), now=now)
+            state = context.observed.neg(ref)
             reads = [Read(ref, True)] if state.neg and state.endpoints is None and not state.failures else []
-            return observed, Plan.of(reads, memory, finalizer=False, active=False)
+            return _as_one_part(context, Plan.of(reads, memory, finalizer=False, active=False))
 
-        self.settle({ref: partial(planner, ref) for ref in refs})
+        self.settle({each: partial(planner, *each) for each in negs})
 
-    def _list(self, compute: Compute) -> None:
-        zones, clock = self.config.zones, self.process.clock
-        with ThreadPoolExecutor() as pool:
-            errors = pool.map(
-                lambda zone: list_negs(self.cache, compute, clock, zone, zones), (PROJECT, *zones)
-            )
-            project_error, *zone_errors = errors
-        self.gaps += [
-            f"the NEGs in {zone}: {error}" for zone, error in zip(zones, zone_errors, strict=True) if error
-        ]
-        if project_error and not zones:
-            self.gaps.append(f"the project's NEGs: {project_error}")
-        if not self.cache.coverage.project:
-            self.project_gap = f"zones that are not configured: {project_error or 'some did not answer'}"
+
+def _as_one_part(context: Context, plan: Plan) -> tuple[Sequence[Context], Plan]:
+    return [context], replace(plan, parts={context.config.project: plan})
+
+
+def _identities(config: ClusterConfig, top: Compute, process: Process) -> dict[str, list[Compute]]:
+    """By project, the user's own identity and then those of its classes.
+
+    A person usually has access to the project but may not impersonate. In the controller's pod, it is the
+    other way round.
+    """
+    computes, found = connect_classes(config, top, process.clock, process.metrics), {}
+    for project, classes in config.projects.items():
+        limiter = computes[classes[0].neg_class.name].limiter
+        own = Compute(top.client.for_class(project, ""), limiter, process.clock, process.metrics)
+        accounts = {each.neg_class.service_account: computes[each.neg_class.name] for each in classes}
+        found[project] = list(({"": own} | accounts).values())
+    return found

@@ -1,7 +1,7 @@
 """One view of the cluster and the cloud, with the controller's own caches and planner."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -24,8 +24,8 @@ from negsync.model import keys
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Notice, Problem, Reason
+from negsync.plan.inputs import Context
 from negsync.plan.lifecycle.orphans import Orphan
-from negsync.plan.observed import ObservedState
 from negsync.plan.projects import plan_projects
 from negsync.plan.result import Memory, Plan
 from negsync.runtime.process import Process
@@ -79,6 +79,8 @@ class ClusterView:
         self.cloud = cloud
         # Empty for all that the controller serves.
         self.namespace = namespace
+        # Without the controller's settings, nothing can be said about classes, projects or zones.
+        self.lacks_place = UNKNOWN in config.zones or not config.project
         settings, clock = config.settings, connection.process.clock
         informers = Informers(connection.kube, clock, once=True)
         if namespace and not self.outside_shard(namespace):
@@ -90,7 +92,8 @@ class ClusterView:
             reads_gke=settings.read_gke_annotations,
         )
         self.watcher = Watcher(sources, settings.address_map, gates=settings.readiness_gates)
-        self.inputs = Inputs(config, self.watcher, {config.project: cloud.cache}, clock)
+        caches = {name: project.cache for name, project in cloud.projects.items()}
+        self.inputs = Inputs(config, self.watcher, caches, clock)
         self._has_opted_out = cache(partial(has_opted_out, connection.kube))
 
     def covers(self, key: Key) -> bool:
@@ -116,11 +119,18 @@ class ClusterView:
         if cause := self.outside_shard(self.namespace, service):
             raise NegsyncError(f"{cause}; choose its shard with --leader-election-id")
 
+    def classes_of(self, service: Service) -> dict[str, ClusterConfig]:
+        """By project, with the Service's own class first."""
+        return {each.project: each for each in self.inputs.classes_of(service, Memory())}
+
+    def gaps_of(self, service: Service) -> list[str]:
+        return self.cloud.gaps(self.classes_of(service))
+
     def planner(self, service: Service) -> Planner:
-        def plan(memory: Memory, now: float) -> tuple[ObservedState, Plan]:
+        def plan(memory: Memory, now: float) -> tuple[Sequence[Context], Plan]:
             self.inputs.reserve_quota(service, memory)
             inputs = self.inputs.for_service(service, memory, now)
-            return inputs[0].observed, plan_projects(inputs)
+            return inputs, plan_projects(inputs)
 
         return plan
 
@@ -128,15 +138,17 @@ class ClusterView:
         """From what has been read so far."""
         return self.planner(service)(Memory(), self.cloud.process.clock.now())[1]
 
-    def plans(self, services: Iterable[Service]) -> dict[Key, Plan]:
+    def plans(self, services: Sequence[Service]) -> dict[Key, Plan]:
+        self.cloud.list_negs(project for each in services for project in self.classes_of(each))
         return self.cloud.settle({service.key: self.planner(service) for service in services})
 
     def plans_if_unpaused(self, services: Iterable[Service]) -> dict[Key, Plan]:
         """A paused Service's own plan is empty, and says nothing of its NEGs."""
-        return self.plans(
+        unpaused = [
             replace(each, annotations={k: v for k, v in each.annotations.items() if k != keys.PAUSED})
             for each in services
-        )
+        ]
+        return self.plans(unpaused)
 
     def orphans(self) -> dict[Orphan, Plan]:
         """To be asked once every Service has been planned, so that their NEGs are known to be in use."""
@@ -162,7 +174,7 @@ class ClusterView:
         if synced is None or synced.holds or synced.reason not in list(Reason):
             return None
         reason = Reason(synced.reason)
-        unseen = reason in _SEEN_BY_WRITING or (reason is Reason.CONFLICT and bool(self.cloud.gaps))
+        unseen = reason in _SEEN_BY_WRITING or (reason is Reason.CONFLICT and bool(self.gaps_of(service)))
         return Problem(reason, f"the controller reports: {synced.message}") if unseen else None
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from negsync.annotations.ignored import ignored_annotations
 from negsync.annotations.names import CLUSTER
 from negsync.annotations.spec import is_managed, read_spec
+from negsync.annotations.status import read_status
 from negsync.model.cloud import Endpoint, Verb
 from negsync.model.errors import KubeError, NegsyncError
 from negsync.model.objects import Key, Service
@@ -16,6 +17,7 @@ from negsync.plan.observed import NEVER
 from negsync.plan.result import Memory, NegPlan, Plan, Role
 from negsync.tools.cluster_view import UNKNOWN, ClusterView, Connection, view_cluster
 from negsync.tools.held import Held, held_in
+from negsync.tools.project_view import ProjectView
 from negsync.tools.status_warnings import (
     NOT_SERVED,
     Finding,
@@ -38,6 +40,7 @@ _OF_THE_SERVICE = (
 
 @dataclass(frozen=True)
 class NegStatus:
+    project: str
     port: int
     zone: str
     neg: str
@@ -59,6 +62,8 @@ class ServiceStatus:
     notices: list[Problem]
     # The reason in the Service's Synced condition, or empty if it has none.
     synced: str
+    # Something that bears on this Service could not be read.
+    incomplete: bool
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,10 @@ def status_report(connection: Connection, lease: Key, namespace: str, name: str)
         readable = [service for service in services if _is_readable(view, service)]
         layouts = view.plans_if_unpaused(readable)
         view.cloud.read_contents(
-            neg.ref for plan in layouts.values() for neg in plan.negs if not neg.conflict
+            (project, neg.ref)
+            for plan in layouts.values()
+            for project, neg in plan.all_negs()
+            if not neg.conflict
         )
         findings += check_backend_services(view, layouts)
         findings += check_pods(view, services)
@@ -93,7 +101,7 @@ def status_report(connection: Connection, lease: Key, namespace: str, name: str)
     troubled = any(each.problems or any(neg.trouble for neg in each.negs) for each in found)
     gaps, warnings = _split(findings)
     unchecked = [*view.cloud.unchecked(), *gaps]
-    return StatusReport(found, troubled, bool(view.cloud.gaps), unchecked, warnings, bool(gaps))
+    return StatusReport(found, troubled, bool(view.cloud.gaps()), unchecked, warnings, bool(gaps))
 
 
 def _split(findings: list[Finding]) -> tuple[list[str], list[StatusWarning]]:
@@ -128,23 +136,24 @@ def _is_readable(view: ClusterView, service: Service) -> bool:
     except KubeError as error:
         if error.status != 403:
             raise
-        view.cloud.gaps.append(f"Service {service.key}: {error}")
+        view.cloud.common_gaps.append(f"Service {service.key}: {error}")
         return False
     return True
 
 
 def _service_status(view: ClusterView, service: Service, layout: Plan) -> ServiceStatus:
     plan = view.plan(service)
-    problems = list(plan.problems)
+    problems, notices = list(plan.problems), list(plan.notices)
     problems += [
         Problem(Reason.BACKEND_SERVICE, f"backend service {resource} has yet to be updated")
         for resource, what in plan.differences.items()
         if Verb.PATCH in what
     ]
-    wanting = {neg.port for neg in layout.negs if neg.wanted}
+    wanting = {neg.port for _, neg in layout.all_negs() if neg.wanted}
     negs = [
-        _neg_status(view, neg, layout, empty=neg.port not in wanting)
-        for neg in sorted(layout.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
+        _neg_status(view.cloud.projects[project], neg, part, empty=neg.port not in wanting)
+        for project, part in layout.parts.items()
+        for neg in sorted(part.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
     if read_spec(service).paused:
         # It is the pause that keeps them, whatever a handover would do.
@@ -152,28 +161,31 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
     if _lacks_settings(view, service):
         negs = _ports(view, service)
         problems = [each for each in problems if each.reason in _OF_THE_SERVICE]
+        notices = [each for each in notices if each.reason is not Reason.LEFT_BEHIND]
     if reported := view.reported(service):
         problems = [*(each for each in problems if each.reason is not Reason.HANDOVER_STALLED), reported]
     problems += view.outages(service)
     synced = service.synced.reason if service.synced else ""
-    return ServiceStatus(str(service.key), negs, problems, list(plan.notices), synced)
+    return ServiceStatus(str(service.key), negs, problems, list(notices), synced, bool(view.gaps_of(service)))
 
 
 def _lacks_settings(view: ClusterView, service: Service) -> bool:
-    """Whether the planner would look for the Service's NEGs in the wrong zones, or under the wrong names."""
+    """Whether the planner would look for the Service's NEGs in the wrong place, or under the wrong names."""
     needs_id = any(name is None or CLUSTER in name for name in read_spec(service).ports.values())
-    return UNKNOWN in view.config.zones or (needs_id and view.config.cluster_id == UNKNOWN)
+    return view.lacks_place or (needs_id and view.config.cluster_id == UNKNOWN)
 
 
 def _ports(view: ClusterView, service: Service) -> list[NegStatus]:
     """One row for each exposed port, from what the Service and its EndpointSlices say."""
     given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())[0]
-    rows = []
+    rows, status = [], read_status(service.annotations)
     for port, name in sorted(given.spec.ports.items()):
-        name = name or given.status.names.get(port, UNKNOWN)
+        name = name or status.names.get(port, UNKNOWN)
         wanted = sum(map(len, given.desired_for(port).by_zone.values()))
         trouble = "" if wanted else _NO_ENDPOINT
-        rows.append(NegStatus(port, UNKNOWN, name, Role.CURRENT, wanted, None, {}, trouble))
+        rows.append(
+            NegStatus(status.project or UNKNOWN, port, UNKNOWN, name, Role.CURRENT, wanted, None, {}, trouble)
+        )
     return rows
 
 
@@ -182,26 +194,27 @@ def _unconfirmed(view: ClusterView, service: Service, found: ServiceStatus) -> I
     synced = service.synced
     if synced is None or synced.holds or any(each.reason == synced.reason for each in found.problems):
         return
-    if view.cloud.gaps or synced.reason == Reason.PROVISIONING:
+    if found.incomplete or synced.reason == Reason.PROVISIONING:
         yield StatusWarning(found.service, synced.reason, f"the controller reports: {synced.message}")
 
 
-def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
-    contents = None if neg.conflict else view.cloud.contents_of(neg.ref)
-    healths = {} if neg.conflict else view.cloud.health_of(neg.ref)
+def _neg_status(project: ProjectView, neg: NegPlan, plan: Plan, empty: bool) -> NegStatus:
+    contents = None if neg.conflict else project.contents_of(neg.ref)
+    healths = {} if neg.conflict else project.health_of(neg.ref)
     troubles = []
     if neg.conflict:
         troubles.append("not this Service's")
-    elif view.cloud.is_missing(neg.ref):
+    elif project.is_missing(neg.ref):
         troubles.append("does not exist")
     elif neg.role is Role.RELEASED:
         troubles.append("to be released")
     elif contents is not None:
-        troubles += _endpoint_troubles(view, neg, plan, contents)
+        troubles += _endpoint_troubles(project, neg, plan, contents)
     if empty and neg.role is Role.CURRENT:
         troubles.append(_NO_ENDPOINT)
     health = Counter(state.lower() for states in healths.values() for state in set(states))
     return NegStatus(
+        project.name,
         neg.port,
         neg.ref.zone,
         neg.ref.name,
@@ -215,9 +228,9 @@ def _neg_status(view: ClusterView, neg: NegPlan, plan: Plan, empty: bool) -> Neg
 
 
 def _endpoint_troubles(
-    view: ClusterView, neg: NegPlan, plan: Plan, contents: frozenset[Endpoint]
+    project: ProjectView, neg: NegPlan, plan: Plan, contents: frozenset[Endpoint]
 ) -> list[str]:
-    healths = view.cloud.health_of(neg.ref)
+    healths = project.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
     # A command cannot tell how long a handover has lasted, so one that is meant to end is not in sync yet.
     held = (row for row in plan.rows_of(neg).rows.values() if row.hold and row.cause is not Cause.MOVED)

@@ -14,14 +14,14 @@ from negsync.config.options import build
 from negsync.config.settings import Settings
 from negsync.kube.resources import services_kind
 from negsync.model import keys
-from negsync.model.cloud import Backend, BackendServiceRef, NegRef, capacity_of, neg_of
+from negsync.model.cloud import BackendServiceRef, capacity_of
 from negsync.model.errors import CloudError, KubeError, NegsyncError, suppress_status
 from negsync.model.objects import Key, Service
 from negsync.model.problems import some
 from negsync.plan.result import NegPlan, Plan, Role
-from negsync.tools.cloud_view import CloudView
 from negsync.tools.cluster_view import ClusterView, Connection
 from negsync.tools.leases import Lease, get_lease, list_leases
+from negsync.tools.project_view import Holders, ProjectView
 
 NOT_SERVED = "NotServed"
 _SCOPE = ("namespaces", "service-selector", "exclude-system-namespaces")
@@ -37,47 +37,40 @@ class StatusWarning:
 
 # A warning, or in words something that could not be checked.
 Finding = StatusWarning | str
-_Entries = dict[NegRef | None, dict[BackendServiceRef, Backend]]
 
 
 def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iterator[Finding]:
-    cloud = view.cloud
-    in_use = {key: [neg for neg in plan.negs if _is_in_use(cloud, neg)] for key, plan in plans.items()}
+    in_use: dict[str, dict[Key, list[NegPlan]]] = {}
+    for key, plan in plans.items():
+        for project, neg in plan.all_negs():
+            exists = view.cloud.projects[project].cache.neg(neg.ref).neg
+            if exists and neg.role is not Role.RELEASED and not neg.conflict:
+                in_use.setdefault(project, {}).setdefault(key, []).append(neg)
+    view.cloud.in_each(in_use, lambda each: each.list_holders())
+    for name, negs in in_use.items():
+        for found in _check_project(view, view.cloud.projects[name], negs):
+            yield view.cloud.label(name, found) if isinstance(found, str) else found
+
+
+def _check_project(
+    view: ClusterView, project: ProjectView, in_use: Mapping[Key, list[NegPlan]]
+) -> Iterator[Finding]:
+    if isinstance(listed := project.list_holders(), CloudError):
+        yield f"which backend services use the NEGs: {listed}"
+        return
+    entries, unreachable = listed
     zones = {neg.ref.zone for negs in in_use.values() for neg in negs}
-    if cloud.compute is None or not zones:
-        return
-    try:
-        listed, unreachable = cloud.compute.list_backends()
-    except CloudError as error:
-        yield f"which backend services use the NEGs: {error}"
-        return
-    entries = _by_neg(listed)
     unknown = {zone for zone, scope in product(zones, unreachable) if may_use_negs_of(scope, zone)}
     if unknown:
         yield f"which backend services use the NEGs in {some(unknown)}: no answer from {some(unreachable)}"
     for service in filter(None, map(view.watcher.services.get, in_use)):
-        yield from _without_traffic(service, _outside(unknown, in_use[service.key]), entries)
-        yield from _above_capacity(view.config, service, in_use[service.key], entries)
-
-
-def _outside(zones: set[str], negs: list[NegPlan]) -> list[NegPlan]:
-    return [neg for neg in negs if neg.ref.zone not in zones]
-
-
-def _by_neg(listed: Mapping[BackendServiceRef, Sequence[Backend]]) -> _Entries:
-    entries: _Entries = {}
-    for ref, backends in listed.items():
-        for backend in backends:
-            entries.setdefault(neg_of(backend), {})[ref] = backend
-    return entries
-
-
-def _is_in_use(cloud: CloudView, neg: NegPlan) -> bool:
-    return neg.role is not Role.RELEASED and not neg.conflict and bool(cloud.cache.neg(neg.ref).neg)
+        negs = in_use[service.key]
+        yield from _without_traffic(service, [neg for neg in negs if neg.ref.zone not in unknown], entries)
+        yield from _above_capacity(view.config, service, negs, entries)
 
 
 def _above_capacity(
-    config: ClusterConfig, service: Service, negs: Sequence[NegPlan], entries: _Entries
+    config: ClusterConfig, service: Service, negs: Sequence[NegPlan], entries: Holders
 ) -> Iterator[StatusWarning]:
     ceiling, paused = config.settings.capacity, read_spec(service).paused
     holders = {
@@ -96,7 +89,7 @@ def _above_capacity(
         )
 
 
-def _without_traffic(service: Service, negs: Sequence[NegPlan], entries: _Entries) -> Iterator[StatusWarning]:
+def _without_traffic(service: Service, negs: Sequence[NegPlan], entries: Holders) -> Iterator[StatusWarning]:
     zones: dict[tuple[str, frozenset[BackendServiceRef]], list[str]] = {}
     for neg in (each for each in negs if each.role is Role.CURRENT):
         # During a rename, the NEG of the former name carries the zone's traffic.

@@ -27,25 +27,27 @@ class BackendTraffic:
 @dataclass(frozen=True)
 class TrafficReport:
     backend_service: str
+    project: str
     backends: list[BackendTraffic]
     # How many backends are not zonal NEGs, and so are left out.
     others: int
 
 
-def traffic_report(cloud: CloudView, ref: BackendServiceRef) -> TrafficReport:
-    assert cloud.compute
+def traffic_report(cloud: CloudView, project_id: str, ref: BackendServiceRef) -> TrafficReport:
+    project = cloud.projects[project_id]
+    project.list_negs()
+    assert project.compute
     try:
-        service = cloud.compute.get_backend_service(ref)
+        service = project.compute.get_backend_service(ref)
     except CloudError as error:
         raise NegsyncError(f"cannot read backend service {ref}: {error}") from error
     if service is None:
-        where = f"project {cloud.config.project}"
-        raise NegsyncError(f"there is no backend service {ref} in {where}; check its name and --region")
-    with cloud:
-        # The cache keeps the contents of a NEG only while someone is subscribed to it.
-        cloud.cache.subscribe(ref, cloud.cache.observe({neg.name for neg in service.negs}))
-        cloud.read_contents(service.negs)
-        states = [cloud.cache.neg(neg) for neg in sorted(service.negs)]
+        flags = "--region and --class" if cloud.config.settings.classes else "--region"
+        raise NegsyncError(
+            f"there is no backend service {ref} in project {project_id}; check its name and {flags}"
+        )
+    cloud.read_contents((project_id, neg) for neg in service.negs)
+    states = [project.cache.neg(neg) for neg in sorted(service.negs)]
     if unread := [state.ref for state in states if state.endpoints is None]:
         raise NegsyncError(f"cannot read {(cloud.unchecked() or unread)[0]}")
     shown = any(state.health for state in states)
@@ -66,7 +68,7 @@ def traffic_report(cloud: CloudView, ref: BackendServiceRef) -> TrafficReport:
                 share=round(100 * weights.get(state.ref, 0.0) / total, 3),
             )
         )
-    return TrafficReport(str(ref), backends, len(service.backends) - len(backends))
+    return TrafficReport(str(ref), project_id, backends, len(service.backends) - len(backends))
 
 
 def _count_healthy(state: NegState) -> int:

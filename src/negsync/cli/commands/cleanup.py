@@ -53,7 +53,7 @@ def cleanup(
     with ExitStack() as stack:
         settings, outcome, _ = prepared = prepare()
         if output == "text":
-            _show_plan(outcome)
+            _show_plan(outcome, settings)
         elif not yes and not settings.dry_run:
             raise NegsyncError("-o json shows no plan to agree to; add --dry-run to see it, or --yes")
         if not settings.dry_run:
@@ -148,7 +148,7 @@ def _prepare_gone(flags: Flags, uid: str, stack: ExitStack) -> Prepared:
     config = ClusterConfig(
         settings, settings.cluster_id, uid, compute.client.project, settings.configured_zones
     )
-    note(f"Looking at project {config.project}, for the NEGs of the cluster with UID {uid}")
+    note(f"Looking at project {some(config.projects)}, for the NEGs of the cluster with UID {uid}")
     negs = NegRelease(stack.enter_context(CloudView(config, compute, process)), outcome)
     negs.plan_gone_cluster()
     return settings, outcome, lambda: negs.run(Term(process.clock))
@@ -164,8 +164,8 @@ def _agrees(outcome: "Outcome") -> bool:
         return False
 
 
-def _show_plan(outcome: "Outcome") -> None:
-    print_writes(outcome.writes)
+def _show_plan(outcome: "Outcome", settings: Settings) -> None:
+    print_writes(outcome.writes, bool(settings.classes))
     for service in outcome.services:
         say(f"Let go of Service {service}")
     for pod in outcome.gates:

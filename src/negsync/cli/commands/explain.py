@@ -73,7 +73,7 @@ def explain(
     if output == "json":
         print_json(asdict(answer))
     else:
-        _show(answer, asked)
+        _show(answer, asked, bool(session.settings.classes))
     if any(trace.has(LinkState.BROKEN) for trace in answer.traces):
         return 1
     return 2 if any(trace.has(LinkState.UNCHECKED) for trace in answer.traces) else 0
@@ -122,7 +122,7 @@ def _answer(
     from negsync.tools.status_warnings import StatusWarning, check_controllers
 
     with view_cluster(connection, namespace) as view:
-        view.cloud.gaps += gaps
+        view.cloud.common_gaps += gaps
         explainer, key = Explainer(view), Key(namespace, asked.name)
         if asked.ip:
             traces = explainer.address(asked.ip, asked.port)
@@ -138,7 +138,7 @@ def _answer(
     return _Answer(traces, view.cloud.unchecked(), services, warnings)
 
 
-def _show(answer: _Answer, asked: _Subject) -> None:
+def _show(answer: _Answer, asked: _Subject, with_project: bool) -> None:
     for warning in answer.warnings:
         subject = f"{warning.service}: " if warning.service else ""
         say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
@@ -153,7 +153,8 @@ def _show(answer: _Answer, asked: _Subject) -> None:
     for index, (trace, *others) in enumerate(groups):
         if index or several:
             say()
-        say(_heading(trace, with_address=several))
+        project = f", in project {trace.project}" if with_project and trace.project else ""
+        say(_heading(trace, with_address=several), project)
         _show_links(trace, others)
 
 
@@ -180,7 +181,7 @@ def _alike(traces: list[Trace]) -> list[list[Trace]]:
             ending = ending.replace(name, "")
         # The same break in several zones is one finding.
         ending = _ZONE_OF_A_NEG.sub("", ending)
-        groups[trace.port, ending, *(each.verdict for each in trace.links)].append(trace)
+        groups[trace.project, trace.port, ending, *(each.verdict for each in trace.links)].append(trace)
     return list(groups.values())
 
 

@@ -71,9 +71,12 @@ def plan(
         found = plan_report(view)
     note_unchecked(view.cloud.unchecked())
     if output == "json":
-        print_json(asdict(found) | {"assumptions": assumptions})
+        print_json(asdict(found) | {"assumptions": assumptions, "unchecked": view.cloud.unchecked()})
     else:
         _show(found, assumptions, session.settings)
+    if view.cloud.gaps():
+        note("The plan leaves out the Services of the projects that could not be read.")
+        return 2
     if fail_on:
         return _fail_on(found, {verb for verbs in fail_on for verb in verbs})
     return 1 if found.writes or found.unmanaged or found.problems else 0
@@ -88,7 +91,7 @@ def _fail_on(found: "PlanReport", verbs: set[Verb]) -> int:
 
 
 def _show(found: "PlanReport", assumptions: list[str], settings: Settings) -> None:
-    print_writes(found.writes)
+    print_writes(found.writes, bool(settings.classes))
     if not found.writes:
         say("No write is pending.")
     if any(write.orphan for write in found.writes):

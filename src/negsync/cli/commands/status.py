@@ -24,7 +24,7 @@ from negsync.cli.watching import keep_showing, watch_flags
 if TYPE_CHECKING:
     from negsync.tools.status import NegStatus, ServiceStatus, StatusReport
 
-_HEADERS = ["SERVICE", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "TROUBLE"]
+_HEADERS = ["SERVICE", "PROJECT", "PORT", "ZONE", "NEG", "WANTED", "ATTACHED", "HEALTH", "TROUBLE"]
 
 
 @click.command(cls=SettingsCommand)
@@ -58,7 +58,7 @@ def status(
         return status_report(connection, session.lease, session.namespace, scope.name)
 
     def show(found: "StatusReport") -> None:
-        _show(found, output, watch)
+        _show(found, output, watch, bool(session.settings.classes))
         if not (found.services or found.incomplete or any(each.service for each in found.warnings)):
             where = f" in namespace {session.namespace}; -A shows all namespaces" if session.namespace else ""
             note(f"No Service asks for a NEG{where}")
@@ -75,43 +75,44 @@ def _exit_code(found: "StatusReport", strict: bool) -> int:
     return 2 if found.incomplete or (strict and found.warnings_incomplete) else 0
 
 
-def _show(found: "StatusReport", output: str, watch: bool) -> None:
+def _show(found: "StatusReport", output: str, watch: bool, with_project: bool) -> None:
     note_unchecked(found.unchecked)
     if output == "json":
         print_json(asdict(found), one_line=watch)
         return
-    _show_negs([(each.service, neg) for each in found.services for neg in each.negs])
+    _show_negs([(each.service, neg) for each in found.services for neg in each.negs], with_project)
     for each in found.services:
-        _show_findings(each, found.incomplete)
+        _show_findings(each)
     for warning in found.warnings:
         subject = f"{warning.service}: " if warning.service else ""
         say(subject, Colored(warning.reason, "yellow"), f": {warning.message}")
 
 
-def _show_negs(negs: list[tuple[str, "NegStatus"]]) -> None:
+def _show_negs(negs: list[tuple[str, "NegStatus"]], with_project: bool) -> None:
     """On a terminal the troubles go below the table, because a narrow column would split their addresses."""
-    columns = len(_HEADERS) - sys.stdout.isatty()
     if negs:
-        print_table(_HEADERS[:columns], (_row(service, neg)[:columns] for service, neg in negs))
+        rows = (_row(service, neg) for service, neg in negs)
+        print_table(_HEADERS, rows, project=with_project, trouble=not sys.stdout.isatty())
     for service, neg in negs if sys.stdout.isatty() else ():
         if neg.trouble:
             console().print(printable(f"{service}: {neg.zone}/{neg.neg}: {neg.trouble}"), style="red")
 
 
-def _show_findings(status: "ServiceStatus", incomplete: bool) -> None:
+def _show_findings(status: "ServiceStatus") -> None:
     subject = f"{status.service}: "
     for problems, color in ((status.problems, "red"), (status.notices, "yellow")):
         for problem in problems:
             say(subject, Colored(problem.reason, color), f": {problem.message}")
     for held in (held for neg in status.negs for held in neg.held):
         say(subject, Colored("Held", "yellow"), f": {held}")
-    if incomplete and status.synced == "Synced":
+    if status.incomplete and status.synced == "Synced":
         say(subject, "the controller's last report is Synced")
 
 
 def _row(service: str, neg: "NegStatus") -> list[Cell]:
     return [
         service,
+        neg.project,
         str(neg.port or ""),
         neg.zone,
         neg.neg if neg.role == "current" else f"{neg.neg} ({neg.role})",

@@ -12,6 +12,7 @@ from negsync.cli.output import console, output_flag, print_json, printable
 from negsync.cli.watching import keep_showing, watch_flags
 from negsync.config import values
 from negsync.model.cloud import BackendServiceRef
+from negsync.model.errors import NegsyncError
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -26,10 +27,17 @@ _BAR = 10
 @click.command(cls=SettingsCommand)
 @click.argument("backend_service", type=_NAME)
 @click.option("--region", metavar="NAME", type=_NAME, default="global", help="For a regional one.")
+@click.option("--class", "neg_class", metavar="NAME", default="", help="For one in that class's project.")
 @output_flag
 @watch_flags
 def traffic(
-    backend_service: str, region: str, output: str, watch: bool, interval: float, **flags: str | None
+    backend_service: str,
+    region: str,
+    neg_class: str,
+    output: str,
+    watch: bool,
+    interval: float,
+    **flags: str | None,
 ) -> int:
     """Show how a backend service shares its requests among clusters, Services and zones."""
     from negsync.cli.session import connect_to_cloud
@@ -38,9 +46,13 @@ def traffic(
 
     ref = BackendServiceRef(backend_service, "" if region == "global" else region)
     config, compute, process = connect_to_cloud(flags)
+    if neg_class not in config.classes:
+        hint = values.did_you_mean(neg_class, list(config.classes))
+        raise NegsyncError(f"--class: the settings have no class {neg_class[:70]!r}{hint}")
 
     def check() -> "TrafficReport":
-        return traffic_report(CloudView(config, compute, process), ref)
+        with CloudView(config, compute, process) as cloud:
+            return traffic_report(cloud, config.classes[neg_class].project, ref)
 
     def show(found: "TrafficReport") -> None:
         if output == "json":

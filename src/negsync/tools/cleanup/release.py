@@ -6,6 +6,7 @@ from negsync.annotations.marker import own_marker
 from negsync.kube.lease import Term
 from negsync.model.cloud import Verb
 from negsync.model.errors import NegsyncError
+from negsync.plan.inputs import Context
 from negsync.plan.observed import DRAINING_AFTER, BackendState, ObservedState, ResourceState
 from negsync.plan.result import Plan
 from negsync.tools.cloud_view import CloudView, Execute, Planner
@@ -20,24 +21,29 @@ def run_releases(
     leaving, drain = set[Hashable](), 0.0
 
     def reconcile(subscriber: Hashable, execute: Execute) -> bool:
-        nonlocal drain
         if not term.held():
             raise NegsyncError("the Lease was lost, so the release has stopped; run this again")
-        observed, plan = planners[subscriber](plans[subscriber].memory, now := clock.now())
-        plans[subscriber], backends = plan, _in_use(observed)
+        inputs, plan = planners[subscriber](plans[subscriber].memory, clock.now())
+        plans[subscriber] = plan
+        busy = [advance(subscriber, each, plan.parts[each.config.project], execute) for each in inputs]
+        return any(busy)
+
+    def advance(subscriber: Hashable, given: Context, plan: Plan, execute: Execute) -> bool:
+        nonlocal drain
+        project, backends = given.config.project, _in_use(given.observed)
         # The time that a backend service needs to drain comes on top of the limit.
         drain = max([drain, *(each.service.drain_seconds for each in backends if each.service)])
-        if now >= deadline + drain:
+        if given.now >= deadline + drain:
             return False
-        execute(observed, plan)
+        execute(given, plan)
         if any(step.write.verb is Verb.PATCH for step in plan.steps):
-            leaving.add(subscriber)
-        elif subscriber in leaving and not any(each.pending or each.stale for each in backends):
+            leaving.add((subscriber, project))
+        elif (subscriber, project) in leaving and not any(each.pending or each.stale for each in backends):
             # The delete that the backend service refused need not wait for its slow retry.
-            leaving.remove(subscriber)
-            cloud.cache.retry_now(subscriber, {Verb.DELETE})
+            leaving.remove((subscriber, project))
+            cloud.projects[project].cache.retry_now(subscriber, {Verb.DELETE})
             return True
-        return _is_busy(cloud, observed, plan, now)
+        return _is_busy(cloud, given.observed, plan, given.now)
 
     cloud.drive(planners, term, reconcile)
 

@@ -1,7 +1,7 @@
 """Uninstalling: what `negsync cleanup` would do, and doing it."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,8 +20,8 @@ from negsync.model import keys
 from negsync.model.cloud import NegRef, Verb
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key, Service
+from negsync.plan.inputs import Context
 from negsync.plan.lifecycle.orphans import Orphan, collectable
-from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory, Plan
 from negsync.tools.cleanup.release import run_releases
 from negsync.tools.cloud_view import CloudView, Planner
@@ -59,7 +59,10 @@ class NegRelease:
         self._outcome = outcome
         self._planners: dict[Hashable, Planner] = {}
         self._plans: dict[Hashable, Plan] = {}
+        # For each Service, by project, the records of NEGs that these settings do not reach.
+        self._unreached: dict[Key, dict[str, Status]] = {}
         self._started = cloud.process.clock.now()
+        cloud.list_negs(cloud.projects)
 
     def plan_cluster(self, view: ClusterView) -> None:
         leaving = []
@@ -72,17 +75,26 @@ class NegRelease:
         view.watcher.services.update({service.key: service for service in leaving})
         for service, plan in zip(leaving, view.plans(leaving).values(), strict=True):
             self._outcome.writes += service_writes(view, service, plan)
+            stored, is_managed = read_status(service.annotations), service.key in managed
+            records = {each: stored.of(each) for each in sorted(stored.projects) or [view.config.project]}
+            reached = {project for project, _ in plan.all_negs()}
             # Where the settings reach none of its NEGs, the status stays for a run with better ones.
-            if plan.negs or service.key not in managed or not read_status(service.annotations).names:
+            self._unreached[service.key] = unreached = {
+                project: record
+                for project, record in records.items()
+                if record.names and project not in reached and (is_managed or project not in plan.parts)
+            }
+            if reached or not unreached:
                 self._planners[service.key] = partial(self._plan_service, view, service)
                 self._plans[service.key] = plan
-            if service.key in managed:
-                self._note_out_of_reach(service, plan)
+            for project in records if is_managed else unreached:
+                self._note_out_of_reach(service, project, records[project], plan)
         self._add_orphans(view.orphans())
 
     def plan_gone_cluster(self) -> None:
         cloud = self._cloud
-        orphans = sorted(collectable(cloud.config, cloud.cache.all_negs()))
+        caches = (each.cache for each in cloud.projects.values())
+        orphans = sorted(orphan for each in caches for orphan in collectable(each.config, each.all_negs()))
         self._add_orphans(cloud.settle({orphan: cloud.orphan_planner(orphan) for orphan in orphans}))
 
     def run(self, term: Term) -> None:
@@ -90,21 +102,29 @@ class NegRelease:
         run_releases(self._cloud, term, self._planners, self._plans)
         for plan in self._plans.values():
             why = "; ".join(each.message for each in (*plan.problems, *plan.notices))
+            why = why or "its release did not finish within --finalizer-timeout"
             self._outcome.left += [
-                f"NEG {neg.ref}: {why or 'its release did not finish within --finalizer-timeout'}"
-                for neg in plan.negs
-                if self._cloud.cache.neg(neg.ref).neg and (not neg.borrowed or plan.finalizer)
+                self._cloud.label(project, f"NEG {neg.ref}: {why}")
+                for project, neg in plan.all_negs()
+                if self._cloud.projects[project].cache.neg(neg.ref).neg
+                and (not neg.borrowed or plan.parts[project].finalizer)
             ]
 
     def status_after(self, key: Key) -> Status | None:
-        """Lists only the names whose release is unfinished, and that still exist in every zone."""
         if key not in self._plans:
             return None
-        status = self._plans[key].memory.status
+        plan = self._plans[key]
+        left = {
+            project: self._what_stays(project, part.memory.status) for project, part in plan.parts.items()
+        }
+        return Status.combined(left | self._unreached[key], listed_first=[plan.memory.status.project])
+
+    def _what_stays(self, project: str, status: Status) -> Status:
+        """Lists only the names whose release is unfinished, and that still exist in every zone."""
         names = {
             port: name
             for port, name in status.names.items()
-            if all(self._is_staying(NegRef(zone, name)) for zone in status.zones)
+            if all(self._is_staying(project, NegRef(zone, name)) for zone in status.zones)
         }
         # The Service was not really deleted, so a later installation may use its NEGs again.
         return dataclasses.replace(status, names=names, bindings={})
@@ -118,17 +138,19 @@ class NegRelease:
             self._outcome.writes += orphan_writes(self._cloud, orphan, plan)
             self._planners[orphan], self._plans[orphan] = self._cloud.orphan_planner(orphan), plan
         require_whole(self._cloud)
-        if self._cloud.project_gap:
-            self._outcome.left.append(f"any NEG in {self._cloud.project_gap}")
+        self._outcome.left += [f"any NEG in {gap}" for gap in self._cloud.search_gaps()]
 
-    def _note_out_of_reach(self, service: Service, plan: Plan) -> None:
+    def _note_out_of_reach(self, service: Service, project: str, record: Status, plan: Plan) -> None:
         """With the Lease gone, the settings given may not be those that the controller had."""
-        for name in sorted(set(read_status(service.annotations).names.values())):
-            states = self._cloud.cache.observe({name}).negs[name].values()
+        known = self._cloud.projects.get(project)
+        for name in sorted(set(record.names.values())):
+            states = known.cache.observe({name}).negs[name].values() if known else ()
             negs = [state.neg for state in states if state.neg]
-            if not negs:
-                cause = f"it is not in project {self._cloud.config.project}; check --project-id"
-            elif all(neg.ref.name != name for neg in plan.negs) and not any(
+            if not known:
+                cause = f"these settings do not name its project, {project}; check --project-id and --classes"
+            elif not negs:
+                cause = f"it is not in project {project}; check --project-id"
+            elif all((at, neg.ref.name) != (project, name) for at, neg in plan.all_negs()) and not any(
                 read_marker(neg.description) for neg in negs
             ):
                 cause = "these settings do not cover it; check --allow-adopt and --network"
@@ -138,13 +160,13 @@ class NegRelease:
 
     def _plan_service(
         self, view: ClusterView, service: Service, memory: Memory, now: float
-    ) -> tuple[ObservedState, Plan]:
+    ) -> tuple[Sequence[Context], Plan]:
         # The time spent at the prompt must not count towards the finalizer's timeout.
         deleted = self._cloud.process.clock.wall() - (now - self._started)
         return view.planner(replace(service, deleted=deleted))(memory, now)
 
-    def _is_staying(self, ref: NegRef) -> bool:
-        state = self._cloud.cache.neg(ref)
+    def _is_staying(self, project: str, ref: NegRef) -> bool:
+        state = self._cloud.projects[project].cache.neg(ref)
         return bool(state.neg) and not state.operations(Verb.DELETE)
 
 

@@ -48,6 +48,8 @@ class Trace:
     node: str | None = None
     # Why the endpoint stays attached for now, although a link before `attached` is broken.
     held: str | None = None
+    # The project of the NEG that was followed, or else of the Service's class.
+    project: str | None = None
 
     def has(self, state: LinkState) -> bool:
         return any(each.verdict is state for each in self.links)

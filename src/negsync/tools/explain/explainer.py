@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from negsync.annotations.spec import read_spec
-from negsync.compute.api import may_use_negs_of
 from negsync.endpoints.library.pods import pods_at
 from negsync.endpoints.nodes import LeftOut
 from negsync.endpoints.readiness import is_finished, precedence
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
-from negsync.model.errors import CloudError, NegsyncError
+from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Pod, Service, ServicePort
 from negsync.runtime.store import by_namespace
 from negsync.tools.cluster_view import ClusterView
 from negsync.tools.explain.chain import Check, Finding, Link, LinkState, Trace, UncheckedError, walk
-from negsync.tools.explain.cloud_links import AllBackends, CloudLinks
+from negsync.tools.explain.cloud_links import CloudLinks
 from negsync.tools.explain.cluster_links import ClusterLinks, lists_pod, original_ips
 from negsync.tools.explain.service_view import ServiceFindings, ServiceView
 
@@ -35,7 +34,6 @@ class Explainer:
     def __init__(self, view: ClusterView) -> None:
         self._view = view
         self._watcher = view.watcher
-        self._all_backends = cache(self._list_backends)
         self._shared = cache(self._view_service)
 
     def pod(self, key: Key) -> list[Trace]:
@@ -116,7 +114,7 @@ class Explainer:
         return traces
 
     def _nobody_at(self, address: str) -> Trace:
-        if self._view.cloud.gaps:
+        if self._view.cloud.gaps():
             text = f"no endpoint or pod that could be read has the address {address}"
             return Trace(None, endpoint=address, links=[Finding(Link.SLICE, LinkState.UNCHECKED, text)])
         text = f"no endpoint, pod or NEG of this controller has the address {address}"
@@ -173,13 +171,18 @@ class Explainer:
         services = [each for each in self._view.services() if not self._shared(each.key).nodes_forbidden]
         for key, plan in self._view.plans_if_unpaused(services).items():
             held = (
-                (neg.port, each) for neg in plan.negs for each in self._view.cloud.contents_of(neg.ref) or ()
+                (neg.port, each)
+                for project, neg in plan.all_negs()
+                for each in self._view.cloud.projects[project].contents_of(neg.ref) or ()
             )
             for port, address in sorted({(port, each) for port, each in held if matches(each)}):
                 yield ClusterLinks(self._shared(key), port, address=address)
 
     def _walk(self, cluster: ClusterLinks) -> Trace:
-        links = walk(self._checks(cluster))
+        cloud = cache(partial(CloudLinks, cluster))
+        links = walk(self._checks(cluster, cloud))
+        followed = any(each.link is Link.ZONE for each in links) and not cluster.shared.nodes_forbidden
+        project = cloud().project.name if followed else cluster.shared.config.project
         pod, endpoint = cluster.pod, cluster.address
         return Trace(
             str(cluster.service.key),
@@ -189,31 +192,18 @@ class Explainer:
             links,
             cluster.node.key.name if cluster.node else None,
             cluster.shared.why_held(cluster.number, endpoint, pod),
+            None if self._view.lacks_place else project,
         )
 
-    def _checks(self, cluster: ClusterLinks) -> Iterator[tuple[Link, Check]]:
+    def _checks(self, cluster: ClusterLinks, cloud: Callable[[], CloudLinks]) -> Iterator[tuple[Link, Check]]:
         yield Link.ANNOTATION, cluster.annotation
         yield Link.SELECTOR, cluster.selector
         yield Link.SLICE, cluster.slice
         yield Link.READINESS, cluster.readiness
         yield Link.PORT, cluster.port
-        cloud = None if cluster.shared.nodes_forbidden else CloudLinks(cluster, self._all_backends)
         for link, check in _CLOUD_CHECKS.items():
-            yield link, partial(check, cloud) if cloud else _address_unknown
+            yield link, _address_unknown if cluster.shared.nodes_forbidden else partial(check, cloud())
         yield Link.GATE, cluster.gate
-
-    def _list_backends(self) -> AllBackends:
-        compute = self._view.cloud.compute
-        assert compute, "a NEG has been read"
-        try:
-            listed, unreachable = compute.list_backends()
-        except CloudError as error:
-            self._view.cloud.gaps.append(f"the backend services: {error}")
-            return "the backend services could not be listed"
-        zones = self._view.config.zones
-        unknown = [scope for scope in unreachable if any(may_use_negs_of(scope, zone) for zone in zones)]
-        self._view.cloud.gaps += [f"the backend services in {scope}: no answer" for scope in unknown]
-        return f"the backend services in {', '.join(unknown)} could not be listed" if unknown else listed
 
 
 def _is_annotated(service: Service) -> bool:

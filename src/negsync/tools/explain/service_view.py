@@ -46,6 +46,8 @@ class ServiceView:
         self.view = view
         self.service = service
         self.spec = read_spec(service, view.config.cluster_id)
+        self.classes = view.classes_of(service)
+        self.config = next(iter(self.classes.values()))
         self.status = read_status(service.annotations)
         self.ports = sorted(exposed_ports(service, view.config.cluster_id) | self.spec.ports.keys())
         # The ports that are no longer in the annotation, but whose NEGs go on serving.
@@ -58,7 +60,7 @@ class ServiceView:
         except KubeError as error:
             if error.status != 403 or self.target != "node-port":
                 raise
-            view.cloud.gaps.append(f"the node ports of Service {service.key}: {error}")
+            view.cloud.common_gaps.append(f"the node ports of Service {service.key}: {error}")
             self.nodes_forbidden = True
             self.snapshot = view.watcher.snapshot(service)
         self.entries = [(entry, slice) for slice in self.snapshot.slices for entry in slice.endpoints]
@@ -82,9 +84,10 @@ class ServiceView:
         if not self._is_planned:
             return None
         ips = {self.view.config.settings.address_map.translate(ip) for ip in pod.ips} if pod else set()
-        rows = (
-            row for neg in self.plan.negs if neg.port == port for row in self.plan.rows_of(neg).rows.values()
+        tables = (
+            self.plan.parts[each].rows_of(neg) for each, neg in self.plan.all_negs() if neg.port == port
         )
+        rows = (row for table in tables for row in table.rows.values())
         own = (row for row in rows if row.address == address or (not address and row.address.ip in ips))
         return next((row.hold.reason for row in own if row.hold), None)
 
@@ -101,11 +104,13 @@ class ServiceView:
         problems = list(filter(None, [view.reported(service)]))
         notices: list[Problem] = []
         if self._is_planned:
-            problems += (each for each in self.plan.problems if each.reason in _SHOWN)
+            shown = set(_SHOWN) - {Reason.NOT_ALLOWED} if view.lacks_place else _SHOWN
+            problems += (each for each in self.plan.problems if each.reason in shown)
             notices += (each for each in self.plan.notices if each.reason in _SHOWN)
             notices += view.pod_notices(service)
         # The controller can see what this user cannot.
-        if view.cloud.gaps and not problems and synced and not synced.holds and synced.reason in list(Reason):
+        unseen = view.gaps_of(service) and not problems
+        if unseen and synced and not synced.holds and synced.reason in list(Reason):
             problems.append(Problem(Reason(synced.reason), f"the controller reports: {synced.message}"))
         return ServiceFindings(str(service.key), [*problems, *view.outages(service)], notices)
 
@@ -114,7 +119,6 @@ class ServiceView:
         for address, entry, slice in self.snapshot.members(port) if self.target != "node-port" else ():
             entries_at[address].append((entry, slice))
             addresses_of[entry].append(address)
-        desired = DesiredEndpoints.of(
-            self.snapshot.port(port), self.view.config, self.snapshot.service.key.namespace, self.status
-        )
+        status, namespace = self.status.of(self.config.project), self.service.key.namespace
+        desired = DesiredEndpoints.of(self.snapshot.port(port), self.config, namespace, status)
         return PortView(desired, dict(entries_at), dict(addresses_of), self.snapshot.node_members(port))

@@ -9,16 +9,18 @@ from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service
 from negsync.model.problems import Problem, Reason
 from negsync.plan.lifecycle.orphans import Orphan
-from negsync.plan.preview import preview_orphan, preview_service
+from negsync.plan.preview import preview_orphan, preview_projects
 from negsync.plan.result import Memory, Plan, Role
 from negsync.tools.cloud_view import CloudView
 from negsync.tools.cluster_view import ClusterView
 from negsync.tools.held import Held, held_in
+from negsync.tools.project_view import ProjectView
 
 
 @dataclass(frozen=True)
 class PlannedWrite:
     service: str
+    project: str
     verb: Verb
     # ZONE/NAME of a NEG, or REGION/NAME of a backend service.
     resource: str
@@ -66,12 +68,21 @@ class PlanReport:
 
 def plan_report(view: ClusterView) -> PlanReport:
     view.require_shard()
-    services, found = view.services(), PlanReport()
+    cloud, services, found = view.cloud, view.services(), PlanReport()
+    # An orphan may be in any project. For one namespace, only those that it uses are searched.
+    if not view.namespace:
+        cloud.list_negs(cloud.projects)
+    elif not services:
+        cloud.list_negs([view.config.default_class(view.namespace).project])
     plans = view.plans(services)
     for service in services:
         plan = plans[service.key]
-        found.writes += service_writes(view, service, plan)
-        found.held += (held for neg in plan.negs for held in held_in(plan, neg))
+        writes = service_writes(view, service, plan)
+        # A plan from partial knowledge would pass for a short one.
+        if view.gaps_of(service):
+            continue
+        found.writes += writes
+        found.held += (held for at, neg in plan.all_negs() for held in held_in(plan.parts[at], neg))
         found.unmanaged += _unmanaged(service.key, plan)
         # Conflicts are among the unmanaged NEGs.
         found.problems += _of(
@@ -81,28 +92,27 @@ def plan_report(view: ClusterView) -> PlanReport:
     for orphan, plan in view.orphans().items():
         if view.config.settings.orphans == "report":
             found.kept_orphans += sorted(str(neg.ref) for neg in plan.negs)
-        else:
-            found.writes += orphan_writes(view.cloud, orphan, plan)
-    require_whole(view.cloud)
+        elif not cloud.gaps([orphan.project]):
+            found.writes += orphan_writes(cloud, orphan, plan)
+    if all(each.gaps for each in cloud.projects.values() if each.cache.coverage.project_tried):
+        require_whole(cloud)
     return found
 
 
 def require_whole(cloud: CloudView) -> None:
-    """A plan from partial knowledge would pass for a short one."""
-    if cloud.gaps:
-        raise NegsyncError(f"cannot read {cloud.gaps[0]}")
+    if gaps := cloud.gaps():
+        raise NegsyncError(f"cannot read {gaps[0]}")
 
 
 def service_writes(view: ClusterView, service: Service, plan: Plan) -> list[PlannedWrite]:
-    given = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())[0]
-    return _planned(
-        view.cloud, service.key, plan, preview_service(given, plan.parts[given.config.project]), orphan=False
-    )
+    inputs = view.inputs.for_service(service, Memory(), view.cloud.process.clock.now())
+    return _planned(view.cloud, service.key, plan, preview_projects(inputs, plan), orphan=False)
 
 
 def orphan_writes(cloud: CloudView, orphan: Orphan, plan: Plan) -> list[PlannedWrite]:
-    context = for_orphan(cloud.cache, orphan, cloud.process.clock.now())
-    return _planned(cloud, orphan.owner, plan, preview_orphan(context, orphan, plan), orphan=True)
+    context = for_orphan(cloud.projects[orphan.project].cache, orphan, cloud.process.clock.now())
+    writes = {orphan.project: preview_orphan(context, orphan, plan)}
+    return _planned(cloud, orphan.owner, plan, writes, orphan=True)
 
 
 def _of(service: Key, problems: Iterable[Problem]) -> list[ServiceProblem]:
@@ -110,28 +120,32 @@ def _of(service: Key, problems: Iterable[Problem]) -> list[ServiceProblem]:
 
 
 def _planned(
-    cloud: CloudView, service: Key, plan: Plan, writes: list[Write], orphan: bool
+    cloud: CloudView, service: Key, plan: Plan, by_project: Mapping[str, list[Write]], orphan: bool
 ) -> list[PlannedWrite]:
-    cloud.read_contents(write.resource for write in writes if isinstance(write, Delete))
-    roles: dict[Resource, Role] = {neg.ref: neg.role for neg in plan.negs}
-    return [
-        PlannedWrite(
-            str(service),
-            write.verb,
-            str(write.resource),
-            _endpoints(cloud, write, writes),
-            orphan,
-            _remark(write, roles),
-            roles.get(write.resource) is Role.RELEASED,
+    found: list[PlannedWrite] = []
+    for project, writes in by_project.items():
+        cloud.read_contents((project, write.resource) for write in writes if isinstance(write, Delete))
+        roles: dict[Resource, Role] = {neg.ref: neg.role for neg in plan.parts[project].negs}
+        found += (
+            PlannedWrite(
+                str(service),
+                project,
+                write.verb,
+                str(write.resource),
+                _endpoints(cloud.projects[project], write, writes),
+                orphan,
+                _remark(write, roles),
+                roles.get(write.resource) is Role.RELEASED,
+            )
+            for write in writes
         )
-        for write in writes
-    ]
+    return found
 
 
-def _endpoints(cloud: CloudView, write: Write, writes: list[Write]) -> list[str]:
+def _endpoints(project: ProjectView, write: Write, writes: list[Write]) -> list[str]:
     endpoints = set(write.endpoints) if isinstance(write, Change) else set()
     if isinstance(write, Delete):
-        endpoints = set(cloud.contents_of(write.resource) or ())
+        endpoints = set(project.contents_of(write.resource) or ())
         for earlier in writes[: writes.index(write)]:
             if isinstance(earlier, Change) and earlier.resource == write.resource:
                 attach = earlier.verb is Verb.ATTACH

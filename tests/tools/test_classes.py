@@ -220,3 +220,34 @@ def test_a_project_is_read_with_whichever_identity_has_access(two, google, may_i
     google.may_impersonate, google.may_read_payments = may_impersonate, reader
     result = ask(two, "status", f"{two.namespace}/web")
     assert (result.code, rows(result)) == (0, 2 * [(PAYMENTS, "current", 1, "")])
+
+
+def class_checks(world, *classes):
+    result = ask(world, "doctor", **({"classes": json.dumps(classes)} if classes else {}))
+    return {each["name"]: each for each in result.json["checks"] if each["name"].startswith("class")}
+
+
+def test_doctor_sums_up_the_sound_classes_and_names_what_is_wrong_with_each_other(world, payments):
+    world.cloud.add_project("locked").faults.add(DENIED)
+    world.cloud.add_project("list-only").behaviour.denied_permissions = {"compute.networkEndpointGroups.get"}
+    wrong = {
+        "project": ({"project-id": "no-such-project"}, "check the class's project-id"),
+        "zone": ({"neg-zones": [A, "asia-none1-a"]}, "zone asia-none1-a"),
+        "network": ({"network": "defualt"}, "check network in class network"),
+        "locked": ({"project-id": "locked"}, "iam networkEndpointGroups.list: denied"),
+        "list-only": ({"project-id": "list-only"}, "iam networkEndpointGroups.get: denied"),
+    }
+    sound = [CLASS | {"name": f"team-{number}"} for number in range(20)]
+    checks = class_checks(world, *sound, *({"name": name, **fields} for name, (fields, _) in wrong.items()))
+    assert checks.pop("classes")["detail"].startswith("20 of 25 pass")
+    assert {name: each["result"] for name, each in checks.items()} == {f"class {x}": "failed" for x in wrong}
+    for name, (_, saying) in wrong.items():
+        assert saying in checks[f"class {name}"]["detail"]
+
+
+def test_doctor_acts_as_the_class_and_only_warns_one_who_may_not(world, google):
+    google.may_read_payments = "class"
+    assert class_checks(world).keys() == {"classes"}
+    google.may_impersonate = False
+    found = class_checks(world)["class payments"]
+    assert (found["result"], f"cannot act as {ACCOUNT}" in found["detail"]) == ("warning", True)

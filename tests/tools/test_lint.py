@@ -292,3 +292,32 @@ def test_nothing_to_check_is_an_error(args, words, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+IN_PAYMENTS = f"{keys.CLASS}: payments"
+PAYMENTS = {"name": "payments", "project-id": "payments-prod", "open-to": ["shop"]}
+TWO_PROJECTS = f"{service(NEG)}---\n{service(NEG, IN_PAYMENTS, name='second')}"
+REGIONAL = JOIN.replace('"name":"lb"', '"name":"lb","region":"us-east4"')
+
+
+@pytest.mark.parametrize(
+    ("text", "neg_class", "flags", "saying"),
+    [
+        (TWO_PROJECTS, None, [], None),
+        (TWO_PROJECTS, PAYMENTS, [], None),
+        (TWO_PROJECTS, PAYMENTS, ["--project-id=payments-prod"], "is also on shop/web"),
+        (TWO_PROJECTS, PAYMENTS, ["--max-negs-per-namespace=1"], "has reached its limit"),
+        (TWO_PROJECTS, PAYMENTS | {"open-to": ["other"]}, [], "is open to namespace shop"),
+        (service(IN_PAYMENTS), PAYMENTS, [], "has no effect without"),
+        (service(NEG, IN_PAYMENTS, REGIONAL), PAYMENTS, ["--neg-zones=us-east4-a"], None),
+        (
+            service(NEG, IN_PAYMENTS, REGIONAL),
+            PAYMENTS | {"neg-zones": ["europe-west1-b"]},
+            ["--neg-zones=us-east4-a"],
+            "this Service's are in europe-west1-b",
+        ),
+    ],
+)
+def test_a_service_is_checked_against_its_class(text, neg_class, flags, saying):
+    _, report = lint(text, *flags, *([f"--classes={json.dumps([neg_class])}"] if neg_class else []))
+    assert [saying in each["message"] for each in report["findings"]] == ([True] if saying else [])

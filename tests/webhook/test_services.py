@@ -199,3 +199,23 @@ def test_a_name_is_judged_with_the_cluster_id_filled_in():
     assert "blue-web is not allowed" in str(edit(named, cluster_id="blue", allow_neg_name="*=green-*"))
     refusal = edit(named, cluster_id="7up")
     assert not refusal["allowed"] and "7up-web" in refusal["status"]["message"]
+
+
+CLASSES = json.dumps([{"name": "payments", "project-id": "payments-prod", "open-to": ["shop"]}])
+IN_PAYMENTS = WEB | {keys.CLASS: "payments"}
+
+
+@pytest.mark.parametrize("flags", [{}, {"classes": CLASSES.replace("shop", "other")}])
+def test_a_class_that_is_not_open_is_refused_but_blocks_no_other_edit(flags):
+    assert edit(service(IN_PAYMENTS), classes=CLASSES) == {"uid": "1", "allowed": True}
+    assert (
+        "is open to namespace shop" in edit(service(IN_PAYMENTS), service(WEB), **flags)["status"]["message"]
+    )
+    assert edit(service(IN_PAYMENTS | {"example.com/other": "x"}), service(IN_PAYMENTS), **flags)["allowed"]
+
+
+def test_a_move_needs_room_for_one_more_name():
+    old = WEB | listing("web") | {keys.PROJECT_STATUS: '{"project":"payments-prod"}'}
+    for limit in (1, 2):
+        flags = {"classes": CLASSES, "max_negs_per_namespace": str(limit)}
+        assert edit(service(old), service(old | IN_PAYMENTS), **flags)["allowed"] == (limit == 2)

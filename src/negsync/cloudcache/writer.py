@@ -187,13 +187,14 @@ def _log_fields(running: _Running) -> dict[str, Any]:
     }
 
 
-def log_preview(subscriber: Hashable, writes: list[Write], logged: list[Write]) -> None:
+def log_preview(subscriber: Hashable, project: str, writes: list[Write], logged: list[Write]) -> None:
     """For `--dry-run`. Nothing is logged if the writes are those that were `logged` last."""
     for write in writes if writes != logged else ():
         fields = {"endpoints": some(write.endpoints, 500)} if isinstance(write, Change) else {}
         log.info(
             "Would write",
             subject=str(subscriber),
+            project=project,
             verb=str(write.verb),
             resource=str(write.resource),
             **fields,

@@ -83,6 +83,10 @@ class ClusterConfig:
     def _defaults(self) -> dict[str, "ClusterConfig"]:
         return {}
 
+    def setting(self, name: str) -> str:
+        """Where a message tells the user to change a setting that a class can override."""
+        return f"{name} in class {self.neg_class.name}" if self.neg_class.name else f"--{name}"
+
     def why_no_class(self, service: Service) -> str:
         """It does not say whether the class exists, as a tenant need not learn of other teams' classes."""
         namespace = service.key.namespace

@@ -280,7 +280,8 @@ class Settings(ProcessSettings, _CloudSettings):
             try:
                 self.of_class(each)
             except NegsyncError as error:
-                raise NegsyncError(f"class {each.name!r}: {error}") from None
+                # In a class, these settings are keys and not flags.
+                raise NegsyncError(f"class {each.name!r}: {str(error).replace('--', '')}") from None
 
     def of_class(self, neg_class: NegClass) -> "Settings":
         return replace(self, classes=(), **neg_class.overrides)

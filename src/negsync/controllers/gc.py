@@ -82,7 +82,8 @@ class GarbageCollector:
             self._drop(orphan)
             return None
         if self._settings.dry_run:
-            log_preview(orphan, writes := preview_orphan(context, orphan, plan), self._announced[orphan])
+            writes = preview_orphan(context, orphan, plan)
+            log_preview(orphan, orphan.project, writes, self._announced[orphan])
             self._announced[orphan] = writes
         config = self._inputs.config.class_in(orphan.project, {neg.ref.zone for neg in plan.negs})
         origin = Origin(

@@ -26,6 +26,7 @@ from negsync.kube.namespaces import has_opted_out
 from negsync.kube.patches import Patches
 from negsync.kube.resources import services_kind
 from negsync.model import keys
+from negsync.model.errors import NegsyncError
 from negsync.model.objects import Service
 from negsync.runtime.logs import log
 from negsync.runtime.process import Process
@@ -33,6 +34,9 @@ from negsync.runtime.scheduler import ThreadScheduler
 
 # Something that every replica serves once its caches are filled, whether it leads or not.
 Server = Callable[[ClusterConfig, Watcher, KubeClient, Process], AbstractContextManager[object]]
+
+# Kubernetes allows an object 256 KiB of annotations. The rest is left for those of other tools.
+_MOST_PUBLISHED = 252 << 10
 
 
 def run(
@@ -69,9 +73,14 @@ def run(
         "cluster-id": config.cluster_id,
         "neg-zones": ",".join(config.zones),
     }
-    annotations = {keys.LEASE_SETTINGS: json.dumps({**published, **resolved}, sort_keys=True)}
+    text = json.dumps({**published, **resolved}, sort_keys=True)
+    if settings.leader_elect and len(text) > _MOST_PUBLISHED:
+        raise NegsyncError(
+            f"the settings take {len(text) >> 10} KiB on the Lease, which holds {_MOST_PUBLISHED >> 10} KiB;"
+            " use globs in grants, let classes inherit, or divide the settings among shards"
+        )
     elects = settings.leader_elect and not settings.dry_run
-    elector = Elector(kube, lease, clock, timings, annotations) if elects else None
+    elector = Elector(kube, lease, clock, timings, {keys.LEASE_SETTINGS: text}) if elects else None
 
     def list_services(namespace: str) -> list[Service]:
         return list(services_kind(settings.read_gke_annotations).list(kube, namespace))

@@ -140,7 +140,8 @@ def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
     if read_marker(neg.description):
         return Access.OWNED
     if not config.is_network(neg.network) and not given.moved:
-        return Conflict(f"is in {neg.network}, not {config.network}; check --network, or choose another name")
+        fix = f"check {config.setting('network')}, or choose another name"
+        return Conflict(f"is in {neg.network}, not {config.network}; {fix}")
     if go_service(neg):
         # The Go controller's annotations name no cluster, so it takes a second sign that the NEG is ours.
         # A status and a --cluster-id can both be copied to another cluster, but a cluster's UID cannot.

@@ -50,7 +50,8 @@ def _report_out_of_reach(given: ServiceInput, port: Port) -> Iterator[Problem]:
     """A regional backend service takes only the NEGs of its own region."""
     services = sorted({membership.service for membership in port.memberships})
     occupied = [zone for zone in given.config.zones if port.desired.in_zone(zone)]
-    fix = "use a global backend service or one in that region, or change --zone-mapping"
+    mapping = given.config.setting("zone-mapping")
+    fix = f"use a global backend service or one in that region, or change {mapping}"
     for service in services:
         if not any(map(service.reaches, zones := occupied or given.config.zones)):
             cause = f"{service} takes only NEGs of its region, so no endpoint can land there"

@@ -20,16 +20,16 @@ _LONGER_THAN_ANY_WAIT = 7200.0
 def preview_projects(inputs: Sequence[ServiceInput], plan: Plan) -> dict[str, list[Write]]:
     """By project. The writes in a former project are those that follow once the new NEGs are ready."""
     own, *former = inputs
-    writes = {own.config.project: preview_service(own, plan.parts[own.config.project])}
+    writes = {own.config.project: _preview_service(own, plan.parts[own.config.project])}
     blocked = own.moved or plan.parts[own.config.project].problems
     ports = {neg.port for neg in plan.negs if neg.role is Role.CURRENT and not blocked}
     for each in former:
         given = dataclasses.replace(each, moved_ports=ports)
-        writes[given.config.project] = preview_service(given, plan_service(given))
+        writes[given.config.project] = _preview_service(given, plan_service(given))
     return writes
 
 
-def preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
+def _preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
     def replan(context: Context, memory: Memory) -> Plan:
         status = memory.status.over(given.stored_status)
         return plan_service(dataclasses.replace(given, **vars(context), memory=memory, status=status))

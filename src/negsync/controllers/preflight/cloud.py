@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from negsync.compute.api import Compute
+from negsync.compute.client import ComputeClient
 from negsync.compute.credentials import Credentials, own_region
 from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
@@ -61,8 +62,10 @@ class CloudChecks:
             return
         self.project = compute.client.project
         # One NEG is enough. Listing a large project could use up the time that the other checks need.
-        listing = probe(compute, "aggregated/networkEndpointGroups?maxResults=1&returnPartialSuccess=true")
-        yield _reading("project", listing, self.project, "check --project-id")
+        listing = probe(
+            compute.client, "aggregated/networkEndpointGroups?maxResults=1&returnPartialSuccess=true"
+        )
+        yield reading("project", listing, self.project, "check --project-id")
         if listing and listing.fault in _NO_SUCH_THING:
             yield from self._skip(("zones", "network"), "the project was not found")
             return
@@ -86,7 +89,7 @@ class CloudChecks:
 
     def collect(self, list_negs: Callable[[], list[Neg]]) -> CloudError | None:
         """Adds the listed NEGs to `negs`."""
-        return _error_of(lambda: self.negs.update((neg.ref, neg) for neg in list_negs()))
+        return error_of(lambda: self.negs.update((neg.ref, neg) for neg in list_negs()))
 
     def _credentials(self) -> Check:
         if not self._is_google:
@@ -105,7 +108,7 @@ class CloudChecks:
             # This is what the controller does. Reading the zone itself needs another permission.
             error = self.collect(partial(compute.list_negs, zone))
             fix = "check --neg-zones and --zone-mapping"
-            check = _reading(f"zone {zone}", error, "its NEGs can be listed", fix)
+            check = reading(f"zone {zone}", error, "its NEGs can be listed", fix)
             self.listed_zones += [] if error else [zone]
             self.usable_zones += [] if check.result is Result.FAILED else [zone]
             yield check
@@ -136,8 +139,8 @@ class CloudChecks:
                 f" set --network={min(networks)}"
             )
             return Check("network", Result.FAILED, detail)
-        error = probe(compute, config.network)
-        check = _reading("network", error, config.network, "check --network")
+        error = probe(compute.client, config.network)
+        check = reading("network", error, config.network, "check --network")
         if complete or check.result is Result.FAILED:
             return check
         return Inconclusive(check.name, check.result, check.detail)
@@ -153,11 +156,11 @@ def permission(name: str, error: CloudError | None, otherwise: str, *, required:
     return Inconclusive(name, Result.UNCHECKED, str(error))
 
 
-def probe(compute: Compute, path: str) -> CloudError | None:
-    return _error_of(compute.client.authorize) or _error_of(partial(compute.client.call, dict, "GET", path))
+def probe(client: ComputeClient, path: str) -> CloudError | None:
+    return error_of(client.authorize) or error_of(partial(client.call, dict, "GET", path))
 
 
-def _reading(name: str, error: CloudError | None, detail: str, fix: str) -> Check:
+def reading(name: str, error: CloudError | None, detail: str, fix: str) -> Check:
     """A denial shows nothing about the thing that was read. Where it matters, an IAM check fails."""
     if error is None:
         return Check(name, Result.OK, detail)
@@ -171,7 +174,7 @@ def _failure(name: str, error: NegsyncError, detail: str) -> Check:
     return (Inconclusive if is_outage else Check)(name, Result.FAILED, detail)
 
 
-def _error_of(call: Callable[[], object]) -> CloudError | None:
+def error_of(call: Callable[[], object]) -> CloudError | None:
     try:
         call()
     except CloudError as error:

@@ -21,14 +21,16 @@ def served_services(kube: KubeClient, config: ClusterConfig) -> Iterator[Service
 
 
 def negs_in_use(kube: KubeClient, config: ClusterConfig, negs: Iterable[Neg]) -> list[Neg]:
-    """The NEGs that are kept in sync for this shard. Leftovers and other shards' may be in any network."""
+    """The NEGs that are kept in sync under the top-level settings.
+
+    Leftovers, and those of other shards and of classes, may be in any network.
+    """
     hybrid = [neg for neg in negs if neg.type == HYBRID]
     if not hybrid:
         return []
-    services = {service.key: service for service in served_services(kube, config)}
-    recorded = {
-        (name, key) for key, each in services.items() for _, name in read_status(each.annotations).in_use()
-    }
+    services = {each.key: each for each in served_services(kube, config) if config.class_of(each) is config}
+    statuses = {key: read_status(each.annotations).of(config.project) for key, each in services.items()}
+    recorded = {(name, key) for key, status in statuses.items() for _, name in status.in_use()}
     borrowed = {name for name, key in recorded if config.allow_adopt.cover(key.namespace, name)}
 
     def is_in_use(neg: Neg) -> bool:

@@ -18,7 +18,7 @@ from negsync.model.objects import Key
 from negsync.model.problems import Reason
 from negsync.plan.endpoints.transitions import unlisted_ips
 from negsync.plan.observed import NEVER
-from negsync.plan.preview import preview_service
+from negsync.plan.preview import preview_projects
 from negsync.plan.projects import plan_projects
 from negsync.plan.result import Memory, Plan, Step
 from negsync.runtime.clock import Clock
@@ -75,10 +75,9 @@ class Reconciler:
         if not self._dry_run:
             again = min(again, self._reporter.report(record, plan))
         elif not plan.incomplete:
-            writes = [
-                write for each in inputs for write in preview_service(each, plan.parts[each.config.project])
-            ]
-            log_preview(key, writes, record.previewed)
+            writes = preview_projects(inputs, plan)
+            for project, there in writes.items():
+                log_preview(key, project, there, record.previewed.get(project, []))
             record.previewed = writes
 
         succeeded = partial(self._reporter.write_succeeded, record)

@@ -48,7 +48,7 @@ class Record:
     announced: frozenset[Problem] = frozenset()
     untroubled_since: float | None = None
     provisioning_since: float = NEVER
-    previewed: list[Write] = field(default_factory=list)
+    previewed: dict[str, list[Write]] = field(default_factory=dict)
 
     def see(self, cached: Service) -> None:
         if outcome := self.patch_outcome:

@@ -10,6 +10,7 @@ from negsync.kube.identity import read_cluster_id, read_cluster_uid
 from negsync.model.errors import KubeError
 from negsync.model.objects import Key
 from negsync.runtime.process import Process
+from negsync.tools.doctor.classes import check_classes
 from negsync.tools.doctor.cluster import check_node_zones, check_other_controllers
 from negsync.tools.doctor.iam import check_iam
 from negsync.tools.doctor.project import check_project
@@ -43,15 +44,16 @@ def diagnose(settings: Settings, kube: KubeClient, lease: Key, account: Key | No
     checks.append(check_other_controllers(kube, settings, lease, process.clock.wall()))
     checks.append(check_reflectors(kube, cloud.config, process.clock))
     checks += check_webhooks(kube, settings)
-    checks += [*cloud.run(), *check_iam(cloud), *check_project(cloud, kube)]
+    checks += [*cloud.run(), *check_iam(cloud), *check_project(cloud, kube), *check_classes(cloud, process)]
     checks.append(check_node_zones(kube, settings, cloud.zones))
     return Diagnosis(checks, cloud.project, cluster_id)
 
 
 def diagnose_without_cluster(settings: Settings, error: KubeError) -> Diagnosis:
-    cloud = CloudChecks(settings, Process(), None, settings.cluster_id, "")
+    process = Process()
+    cloud = CloudChecks(settings, process, None, settings.cluster_id, "")
     checks = [Check("cluster", Result.FAILED, str(error))]
     for name in ("rbac", "other controllers", "reflectors", "node zones"):
         checks.append(Check(name, Result.UNCHECKED, "the cluster cannot be used"))
-    checks += [*cloud.run(), *check_iam(cloud), *check_project(cloud, None)]
+    checks += [*cloud.run(), *check_iam(cloud), *check_project(cloud, None), *check_classes(cloud, process)]
     return Diagnosis(checks, cloud.project, settings.cluster_id)

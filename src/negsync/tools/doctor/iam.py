@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from negsync.compute.api import Compute
+from negsync.compute.client import ComputeClient
+from negsync.config.settings import Settings
 from negsync.controllers.preflight.checks import Check, Result
 from negsync.controllers.preflight.cloud import CloudChecks, permission, probe
 
@@ -24,23 +25,27 @@ def check_iam(cloud: CloudChecks) -> Iterator[Check]:
     if isinstance(cloud.compute, str):
         yield Check("iam", Result.UNCHECKED, cloud.compute)
         return
-    joins = any(glob for _, glob in cloud.config.settings.allow_backend_service.pairs)
+    settings = cloud.config.settings
     if cloud.usable_zones:
-        yield from _reads(cloud.compute, cloud.usable_zones[0], joins)
+        yield from check_reads(cloud.compute.client, cloud.usable_zones[0], settings)
     else:
         yield Check("iam", Result.UNCHECKED, "no zone answered")
-    writes = (*_NEG_WRITES, *(_BACKEND_WRITES if joins else ()))
+    writes = (*_NEG_WRITES, *(_BACKEND_WRITES if _may_join(settings) else ()))
     yield Check("iam writes", Result.UNCHECKED, f"trying them would be a write: {', '.join(writes)}")
 
 
-def _reads(compute: Compute, zone: str, joins: bool) -> Iterator[Check]:
+def _may_join(settings: Settings) -> bool:
+    return any(glob for _, glob in settings.allow_backend_service.pairs)
+
+
+def check_reads(client: ComputeClient, zone: str, settings: Settings) -> Iterator[Check]:
     def read(name: str, collection: str, otherwise: str, *, required: bool = False) -> Check:
-        return permission(name, probe(compute, f"{collection}/{_ABSENT}"), otherwise, required=required)
+        return permission(name, probe(client, f"{collection}/{_ABSENT}"), otherwise, required=required)
 
     negs = f"zones/{zone}/networkEndpointGroups"
     yield read("networkEndpointGroups.get", negs, "no NEG's endpoints can be read", required=True)
     yield read("zoneOperations.get", f"zones/{zone}/operations", _SLOWER)
-    if joins:
+    if _may_join(settings):
         region, cannot = f"regions/{zone.rpartition('-')[0]}", "backend service can be joined"
         either = [
             read("backendServices.get", "global/backendServices", f"no global {cannot}"),

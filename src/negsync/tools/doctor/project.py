@@ -128,7 +128,8 @@ class _Project:
         if quota is None:
             return Result.UNCHECKED, "Google reports no NEG quota for the region"
         zones = [zone for zone in self._cloud.usable_zones if _region_of(zone) == region]
-        services = self._services if self._reachable else []
+        known = self._services if self._reachable else []
+        services = [each for each in known if self._config.class_of(each) is self._config]
         names = {name for each in services for name in wanted_names(each, self._config.cluster_id)}
         # A NEG in a zone that could not be listed may well exist.
         listed = [zone for zone in zones if zone in self._cloud.listed_zones]

@@ -90,9 +90,6 @@ class CloudLinks:
     def backend_service(self) -> str:
         if self._holders:
             return f"the NEG is a backend of {some(self._holders)}"
-        others = self._shared.classes.keys() - {self.project.name}
-        if unread := [each for each in others if self._view.cloud.projects[each].gaps]:
-            raise UncheckedError(f"none uses this NEG, but project {some(unread)} could not be read")
         asked = read_spec(self._service).backends.memberships
         relevant = (Reason.BACKEND_SERVICE, Reason.INVALID_ANNOTATION)
         causes = [problem.message for problem in self._plan.problems if problem.reason in relevant]
@@ -128,6 +125,10 @@ class CloudLinks:
         listed = _holders_in(self.project)
         if isinstance(listed, str):
             raise UncheckedError(listed)
+        others = self._shared.classes.keys() - {self.project.name}
+        unread = [each for each in others if self._view.cloud.projects[each].gaps]
+        if unread and self._neg.ref not in listed:
+            raise UncheckedError(f"the traffic may be in project {some(unread)}, which could not be read")
         return listed.get(self._neg.ref, {})
 
     def _require_neg(self, zone: str) -> None:

@@ -30,6 +30,7 @@ def check_service(
         *_likely_unintended(service, spec, written),
         *_without_effect(service, spec),
         *_against_the_settings(service, spec, config),
+        *_against_the_class(service, spec, config),
         *_against_the_limits(service, spec, config, others),
     ]
 
@@ -55,7 +56,7 @@ def _in_annotations(service: Service, spec: ServiceSpec) -> Iterator[Mistake]:
         except ValueError as error:
             yield at_annotation(key, str(error))
     if service.key_for(keys.NEG) not in annotations:
-        for key in (keys.TARGET, keys.READINESS, service.key_for(keys.BACKENDS)):
+        for key in (keys.TARGET, keys.READINESS, keys.CLASS, service.key_for(keys.BACKENDS)):
             if key in annotations:
                 yield at_annotation(key, f"it has no effect without {keys.NEG}", "warning")
 
@@ -158,24 +159,56 @@ def _against_the_settings(service: Service, spec: ServiceSpec, config: ClusterCo
                 yield at_annotation(service.key_for(keys.BACKENDS), f"joining {name} is not allowed; {grant}")
 
 
+def _against_the_class(service: Service, spec: ServiceSpec, config: ClusterConfig) -> Iterator[Mistake]:
+    if own := config.class_of(service):
+        for ref in sorted({each.service for each in spec.backends.memberships}):
+            if own.zones and not any(map(ref.reaches, own.zones)):
+                cause = f"{ref} takes only NEGs of its region, and this Service's are in {some(own.zones)}"
+                yield at_annotation(service.key_for(keys.BACKENDS), cause, "warning")
+    # Unless lint was given classes, it cannot know the controller's. Only lint lacks the cluster's UID.
+    elif spec.any and (config.settings.classes or config.cluster_uid):
+        if service.key.namespace or service.annotations[keys.CLASS].strip() not in config.classes:
+            yield at_annotation(keys.CLASS, config.why_no_class(service))
+        else:
+            yield _strict_warning(keys.CLASS, "it was not checked, because the namespace is unknown; give -n")
+
+
+def project_of(config: ClusterConfig, service: Service) -> str:
+    """A class that is not known is taken to have a project of its own."""
+    own = config.class_of(service)
+    return own.project if own else f"that of class {service.annotations[keys.CLASS].strip()}"
+
+
 def _against_the_limits(
     service: Service, spec: ServiceSpec, config: ClusterConfig, others: Iterable[Service]
 ) -> Iterator[Mistake]:
     """With no cloud to ask, a name in a Service's status is taken to exist. No limit applies to those."""
-    existing, limit = read_status(service.annotations).bindings, config.settings.max_negs_per_namespace
+    project, limit = project_of(config, service), config.settings.max_negs_per_namespace
+    counted = _existing(config, service)
     names = filter(None, (*spec.ports.values(), *spec.unresolved.values()))
-    yield from _against_the_names(service, [name for name in names if name not in existing], config)
-    if limit is None or existing.keys() >= set((requested := requested_names(config, service)).values()):
+    yield from _against_the_names(service, [name for name in names if (project, name) not in counted], config)
+    requested = requested_names(config, service)
+    if limit is None or all((project, name) in counted for name in requested.values()):
         return
-    counted = set(existing)
     for other in others:
         if other.key != service.key:
-            counted.update(read_status(other.annotations).bindings, _waiting_for_room(config, other))
+            waiting = ((project_of(config, other), name) for name in _waiting_for_room(config, other))
+            counted.update(_existing(config, other), waiting)
     for port, name in requested.items():
-        if name in counted or len(counted) < limit:
-            counted.add(name)
+        if (project, name) in counted or len(counted) < limit:
+            counted.add((project, name))
         else:
             yield at_annotation(service.key_for(keys.NEG), no_room_message(config, port))
+
+
+def _existing(config: ClusterConfig, service: Service) -> set[tuple[str, str]]:
+    """Each name with its project. One that the settings do not name may be the Service's own."""
+    status = read_status(service.annotations)
+    return {
+        (project if project in config.projects else project_of(config, service), name)
+        for project in status.projects or [config.project]
+        for name in status.of(project).bindings
+    }
 
 
 def _against_the_names(service: Service, new: list[str], config: ClusterConfig) -> Iterator[Mistake]:

@@ -12,7 +12,7 @@ from negsync.config.manifests import Manifest
 from negsync.config.settings import Settings
 from negsync.model import keys
 from negsync.model.objects import Key, Service
-from negsync.tools.lint.checks import at_annotation, check_service
+from negsync.tools.lint.checks import at_annotation, check_service, project_of
 from negsync.tools.lint.fields import (
     ANNOTATIONS,
     Mistake,
@@ -57,7 +57,8 @@ def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterabl
     report = Report([Finding(file, 1, "warning", "", nothing, strict_only=True) for file in empty_files])
     config = ClusterConfig(settings, settings.cluster_id, "", settings.project_id, settings.configured_zones)
     reads_gke = settings.read_gke_annotations
-    first_use: dict[str, NamedNeg] = {}
+    # By project, because a name needs to be unique only there.
+    first_use = defaultdict[str, dict[str, NamedNeg]](dict)
     # By namespace. For --max-negs-per-namespace, Services count as created in the order of the files.
     earlier = defaultdict[str, dict[Key, Service]](dict)
     for manifest in manifests:
@@ -74,7 +75,7 @@ def lint(manifests: Iterable[Manifest], settings: Settings, empty_files: Iterabl
             others = earlier[service.key.namespace]
             mistakes += check_service(service, config, others.values(), manifest.body.get("spec") or {})
             others[service.key] = service
-            mistakes += _shared_names(service.key_for(keys.NEG), negs, first_use)
+            mistakes += _shared_names(service.key_for(keys.NEG), negs, first_use[project_of(config, service)])
         found = (
             Finding(manifest.file, manifest.line(*path), severity, _title(manifest), message, strict_only)
             for path, message, severity, strict_only in mistakes

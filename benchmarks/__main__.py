@@ -23,6 +23,7 @@ ROWS = {
     "waiting-pods": growth.waiting_pods,
     "stalled": growth.stalled_handovers,
     "backends": growth.backends,
+    "projects": growth.projects,
     "at-scale": large.at_scale,
     "gates": large.gates,
     "help": bursts.help_time,

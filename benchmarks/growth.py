@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from benchmarks.controllers import THIS, Bench, Controller
-from benchmarks.figures import Figure, ratio
+from benchmarks.figures import Figure, minus, ratio
 from benchmarks.latency import arrivals
 from benchmarks.population import Population, in_parallel
 from benchmarks.rig import UNLIMITED, fresh_rig, of_method, wait_until, writes_in
@@ -15,6 +15,9 @@ from negsync.sandbox.manifests import ZONES
 _GATES = UNLIMITED | {"NEGSYNC_READINESS_GATES": "true"}
 # Two of the periods in which a stalled handover reads health once.
 _REST = 60
+_PROJECTS = (1, 40, 400)
+# Four drift periods.
+_PROJECTS_REST = 100
 
 
 def large_service(bench: Bench) -> Iterator[Figure]:
@@ -120,6 +123,49 @@ def _cpu_while_stalled(count: int) -> float:
             cpu = running.cpu() - before
             assert not writes_in(rig.requests()), "a handover has ended"
     return 100 * cpu / _REST
+
+
+def projects(bench: Bench) -> Iterator[Figure]:
+    """Only this checkout takes part, because an earlier release has no classes."""
+    others = (None,) * (len(bench.controllers) - 1)
+    memory, threads, cpu = (
+        [(each, *others) for each in column]
+        for column in zip(*map(_cost_of_projects, _PROJECTS), strict=True)
+    )
+    _, few, many = _PROJECTS
+    yield Figure("1 project with one Service: memory", memory[0], "MiB")
+    yield Figure(f"  {few} such projects: more memory", minus(memory[1], memory[0]), "MiB", 30)
+    yield Figure(f"  {few} projects: threads", threads[1], "", 100)
+    yield Figure(f"  {many} projects: threads", threads[2], "", 100)
+    yield Figure(f"  {many} projects: CPU at rest", cpu[2], "%")
+    for name, (one, some, most) in (("memory", memory), ("CPU", cpu)):
+        growth = ratio(minus(most, one), minus(some, one))
+        yield Figure(f"  {many} against {few}: {name} above that of 1 project", growth, "x", 12)
+
+
+def _cost_of_projects(count: int) -> tuple[float, int, float]:
+    """The peak memory, the most threads seen, and the percentage of one core that is used at rest."""
+    with fresh_rig() as rig:
+        population = Population(rig)
+        names = population.add("team", count, 3)
+        # The first Service stays in the top-level project.
+        classes = [{"name": name, "project-id": f"{name}-prod", "open-to": ["*"]} for name in names[1:]]
+        for each in classes:
+            rig.emulator("POST", "projects", project=each["project-id"])
+        in_parallel(lambda name: population.annotate(name, {keys.CLASS: name}), names[1:])
+        with rig.running(THIS, {"NEGSYNC_CLASSES": json.dumps(classes)}) as running:
+            threads = []
+
+            def synced() -> bool:
+                threads.append(running.threads())
+                return population.count_with_reason("Synced") == count
+
+            wait_until(synced, "syncing every project", interval=1)
+            rig.until_settled()
+            before = running.cpu()
+            time.sleep(_PROJECTS_REST)
+            cpu = 100 * (running.cpu() - before) / _PROJECTS_REST
+            return running.memory(), max(*threads, running.threads()), cpu
 
 
 def backends(bench: Bench) -> Iterator[Figure]:

@@ -213,9 +213,9 @@ tests:
   - name: NegsyncDriftChecksStalled
     interval: 1m
     input_series:
-      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", zone="z1"}
+      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", project="p1", zone="z1"}
         values: 10+60x5 3
-      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", zone="z2"}
+      - series: negsync_drift_check_age_seconds{job="negsync", instance="a", project="p2", zone="z1"}
         values: 10 20 5 15 0 10 20
     alert_rule_test:
       - {alertname: NegsyncDriftChecksStalled, eval_time: 4m}
@@ -224,7 +224,26 @@ tests:
       - expr: ALERTS{alertname="NegsyncDriftChecksStalled", alertstate="firing"}
         eval_time: 5m
         exp_samples:
-          - labels: ALERTS{alertname="NegsyncDriftChecksStalled", alertstate="firing", severity="warning", job="negsync", zone="z1"}
+          - labels: ALERTS{alertname="NegsyncDriftChecksStalled", alertstate="firing", severity="warning", job="negsync", project="p1", zone="z1"}
+            value: 1
+
+  - name: NegsyncClassDown
+    interval: 1m
+    input_series:
+      - series: negsync_class_up{job="negsync", instance="a", class="payments", project="p1"}
+        values: 1 0x6 1
+      - series: negsync_class_up{job="negsync", instance="a", class="brief", project="p2"}
+        values: 1 0 0 1 0 0 0 1 1
+      - series: negsync_class_up{job="negsync", instance="a", project="top"}
+        values: 0x8
+    alert_rule_test:
+      - {alertname: NegsyncClassDown, eval_time: 5m}
+      - {alertname: NegsyncClassDown, eval_time: 8m}
+    promql_expr_test:
+      - expr: ALERTS{alertname="NegsyncClassDown", alertstate="firing"}
+        eval_time: 6m
+        exp_samples:
+          - labels: ALERTS{alertname="NegsyncClassDown", alertstate="firing", severity="warning", job="negsync", class="payments", project="p1"}
             value: 1
 
   - name: NegsyncDenied

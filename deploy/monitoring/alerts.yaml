@@ -116,9 +116,20 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.job }} has not listed the NEGs in {{ $labels.zone }} for over 5 minutes"
+          summary: "{{ $labels.job }} has not listed the NEGs of {{ $labels.project }} in {{ $labels.zone }} for over 5 minutes"
           description: A NEG that someone deletes or edits there is not repaired.
           runbook_url: docs/runbook.md#negsyncdriftchecksstalled
+
+      # The top-level settings have no class name, and the alerts before and after this one cover them.
+      - alert: NegsyncClassDown
+        expr: max without (instance, pod) (negsync_class_up{class!=""}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} cannot use class {{ $labels.class }}, in project {{ $labels.project }}"
+          description: The NEGs of that class may not follow their pods. Other classes are not affected.
+          runbook: docs/runbook.md#negsyncclassdown
 
       # Without compute.zoneOperations.get, negsync confirms its writes by reading the NEG.
       # A denied call is retried about once a minute. One denial leaves the window before `for` is over.

@@ -165,7 +165,7 @@ class ClusterView:
     def outages(self, service: Service) -> Iterator[Problem]:
         """What the Serving condition says, for someone who cannot read the health."""
         serving = service.serving
-        if self.cloud.gaps and serving and serving.reason == Reason.NO_HEALTHY_ENDPOINT:
+        if self.gaps_of(service) and serving and serving.reason == Reason.NO_HEALTHY_ENDPOINT:
             yield Problem(Reason.NO_HEALTHY_ENDPOINT, f"the controller reports: {serving.message}")
 
     def reported(self, service: Service) -> Problem | None:

@@ -129,7 +129,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} cannot use class {{ $labels.class }}, in project {{ $labels.project }}"
           description: The NEGs of that class may not follow their pods. Other classes are not affected.
-          runbook: docs/runbook.md#negsyncclassdown
+          runbook_url: docs/runbook.md#negsyncclassdown
 
       # Without compute.zoneOperations.get, negsync confirms its writes by reading the NEG.
       # A denied call is retried about once a minute. One denial leaves the window before `for` is over.

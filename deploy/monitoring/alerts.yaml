@@ -122,7 +122,7 @@ groups:
 
       # The top-level settings have no class name, and the alerts before and after this one cover them.
       - alert: NegsyncClassDown
-        expr: max without (instance, pod) (negsync_class_up{class!=""}) == 0
+        expr: max without (instance, pod) (negsync_class_up{class=~".+"}) == 0
         for: 5m
         labels:
           severity: warning

@@ -49,6 +49,7 @@ def api(control_plane, tmp_path_factory):
             readiness_gates=True,
             gate_settle="100ms",
             drift_period="1s",
+            classes='[{"name": "second"}]',
             webhook_bind_address="127.0.0.1:0",
             webhook_secret="none",
             webhook_configuration="none",

@@ -327,7 +327,10 @@ def test_a_bare_ip_shows_each_of_its_matches(serving):
     serving.cluster.put_slice("admin", [pod_entry()], {"http": 9090})
     serving.cluster.create_service("admin", annotations={keys.NEG: {"exposed_ports": {"80": {}}}})
     result, here = negsync(serving, "explain", POD_A), serving.namespace
-    assert result.code == 1 and result.out.startswith(f"{POD_A} has 2 matches")
+    warning, count, *_ = result.out.splitlines()
+    assert (
+        result.code == 1 and warning.startswith("NoController") and count.startswith(f"{POD_A} has 2 matches")
+    )
     assert [line for line in result.out.splitlines() if line.startswith("Pod")] == [
         f"Pod {here}/web-0 at {POD_A}:9090, through Service {here}/admin, port 80",
         f"Pod {here}/web-0 at {POD_A}:8080, through Service {here}/web, port 80",

@@ -94,7 +94,7 @@ def _report_other_network(given: ServiceInput, active: NegOwnership) -> Problem 
     negs = (state.neg for zone, state in active.held.items() if zone in config.zones and state.neg)
     if networks := {neg.network for neg in negs if not config.is_network(neg.network)}:
         cause = f"NEG {active.name} is in {some(networks)}, not {config.network}, and is kept in step there"
-        return Problem(Reason.CONFLICT, f"{cause}; check --network or the class, or choose another name")
+        return Problem(Reason.CONFLICT, f"{cause}; check {config.setting('network')}, or choose another name")
     return None
 
 

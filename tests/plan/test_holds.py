@@ -15,11 +15,12 @@ from negsync.endpoints.readiness import Readiness
 from negsync.endpoints.snapshot import Snapshot
 from negsync.model import keys
 from negsync.model.address_map import AddressMap
+from negsync.model.cloud import EVERY_BACKEND_SERVICE, BackendService, BackendServiceRef
 from negsync.model.objects import Key, Slice, SliceEndpoint, SlicePort
 from negsync.plan.endpoints import holds
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.table import Phase
-from negsync.plan.observed import NEVER
+from negsync.plan.observed import NEVER, BackendState
 from negsync.plan.result import Memory
 from negsync.plan.service import plan_service
 from tests.plan.tables import NOW, ZONE, at, given, marker, neg, service, writes
@@ -170,13 +171,19 @@ def plan_scene(scene, now, memory):
     web = web if scene.has_port else replace(web, ports=web.ports[1:])
     zones = {ZONE: scene.attached} | ({RETIRED_ZONE: scene.retired} if scene.retired else {})
     description = marker(uid=FORMER_UID) if scene.taken_over else marker()
-    negs = (
+    negs = [
         neg("web", *hosts, zone=zone, description=description, health=shown(hosts), health_at=now)
         for zone, hosts in zones.items()
-    )
+    ]
     flags = {"gate-settle": f"{SETTLE}s", "take-over": FORMER_UID, **scene.flags}
     owners = {ADDRESS.ip: scene.owners and {Key("shop", name): each for name, each in scene.owners.items()}}
-    made = given(web, *negs, flags=flags, now=now, address_owners=owners)
+    # One backend service holds the NEGs of both zones, so the retired one has no reason to go on following.
+    refs = [each.ref for each in negs]
+    listed = BackendService("", (), members={BackendServiceRef("lb", ""): frozenset(refs)})
+    every = BackendState(
+        ref=EVERY_BACKEND_SERVICE, service=listed, ever_read=True, joined_at=dict.fromkeys(refs, 0.0)
+    )
+    made = given(web, *negs, backends=[every], flags=flags, now=now, address_owners=owners)
 
     ports = (SlicePort(scene.slice_port, 8080),) * scene.has_port + (SlicePort("https", 8443),)
     key = Key("shop", "empty" if scene.pods is None else "web")

@@ -240,6 +240,54 @@ def test_a_service_that_is_deleted_during_a_move_releases_the_negs_of_both_proje
     world.wait_for_ips({}, timeout=A_LONG_WHILE)
 
 
+def test_a_port_that_is_exposed_again_gets_its_former_negs_back(world, payments):
+    serve_held(world, OPEN)
+    world.cluster.annotate("web", IN_PAYMENTS)
+    payments.wait_for_ips(FULL)
+    world.cloud.behaviour.operation_latency = 2.0
+    world.cluster.annotate("web", {keys.NEG: None})
+    world.advance(1)
+    world.cluster.annotate("web", {keys.NEG: exposing("web")})
+    world.advance(A_LONG_WHILE)
+    assert world.ips() == FULL
+
+
+def test_a_borrowed_neg_in_a_former_project_keeps_its_one_writer(world, payments):
+    make_negs(world, "web", EMPTY)
+    serve_held(world, OPEN, allow_adopt="shop=web")
+    world.cluster.annotate("web", IN_PAYMENTS)
+    payments.wait_for_ips(FULL)
+    world.web("next", endpoints=[(NEW_A, A)], annotations={keys.NEG: exposing("web")})
+    world.advance(A_LONG_WHILE)
+    assert (world.ips(), world.cloud.requests("detach")) == (FULL, [])
+    assert world.cluster.condition("next")["reason"] == "Conflict"
+
+
+def test_a_former_neg_gets_the_endpoints_of_zones_in_which_only_another_name_has_a_neg(world, payments):
+    serve_held(world, OPEN, ELSEWHERE)
+    world.cluster.annotate("web", {keys.CLASS: "elsewhere", keys.NEG: exposing("next")})
+    world.wait_for_ips({C: {POD_A, POD_B}}, "next")
+    hold(world, "next", [C], "lb-next")
+    world.cluster.annotate("web", IN_PAYMENTS)
+    world.advance(SLOW_RETRY)
+    grow(world)
+    world.advance(SLOW_RETRY)
+    assert (world.ips(), world.ips("next")) == (GROWN, {C: {POD_A, NEW_A, POD_B}})
+
+
+@pytest.mark.parametrize("wiped", [False, True], ids=["kept", "wiped"])
+def test_a_restart_moves_nothing_while_a_zone_of_the_former_project_is_not_listed(world, payments, wiped):
+    controller = serve_held(world, OPEN)
+    world.cluster.annotate("web", IN_PAYMENTS)
+    payments.wait_for_ips(FULL)
+    controller.stop()
+    world.cluster.annotate("web", dict.fromkeys(keys.STATUS_KEYS if wiped else ()))
+    world.cloud.behaviour.unreachable_zones = {B}
+    start(world, OPEN)
+    world.advance(SLOW_RETRY)
+    assert world.ips() == FULL
+
+
 def test_a_namesake_in_another_project_does_not_keep_an_orphan(world, payments):
     serve_held(world, OPEN)
     delete_and_wait(world)

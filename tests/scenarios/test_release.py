@@ -316,3 +316,23 @@ def test_an_unanswered_attach_that_lands_after_the_release_began_is_detached_fro
     delete_and_wait(world, timeout=90)
     world.advance(60)
     assert world.ips() == EMPTY
+
+
+def test_a_release_stops_when_its_name_is_asked_for_again_while_a_lost_name_is_being_recovered(world):
+    controller, unnamed = world.start(), {"exposed_ports": {"80": {}}}
+    world.web(annotation=unnamed)
+    world.wait_for_reason("Synced")
+    name = world.status()["network_endpoint_groups"]["80"]
+    hold(world, name)
+    refusal = world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "detach")
+    world.cluster.annotate("web", {keys.NEG: None})
+    world.advance(30)
+    controller.stop()
+
+    world.cloud.faults.clear(refusal)
+    make_negs(world, "lost", FULL, description=world.marker())
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "listEndpoints", name="lost")
+    world.cluster.annotate("web", {keys.NEG: unnamed})
+    world.start()
+    world.advance(SLOW_RETRY)
+    assert world.ips(name) == FULL

@@ -394,13 +394,27 @@ def test_a_second_rename_during_a_joined_rename_ends(world, site, pods, after, l
     assert (site.backends(), world.status()) == (backends_of(last), status_of(last))
 
 
+def test_a_second_rename_during_the_first_ones_drain_waits_for_its_own_endpoints_to_work(world, site):
+    ips = serve_pods(site, 1, joined=True, drain_seconds=LONG_DRAIN)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(200)
+    backends = site.by_hand.backend_service("lb")["backends"]
+    assert [each["capacityScaler"] for each in backends if each["group"].endswith("/web")] == [0, 0]
+    site.edit({keys.NEG: exposing("last")})
+    site.replace_leader_midway()
+    site.run()
+    assert world.ips("last") == ips
+
+
 @only_one_leader
-def test_new_pods_are_not_all_in_two_former_names_while_a_third_cannot_join(world, site):
+@pytest.mark.parametrize("backend_service", ["lb", "lb-next"])
+def test_new_pods_are_not_all_in_two_former_names_while_a_third_cannot_join(world, site, backend_service):
     serve_two_pods(site, joined=True)
+    site.create_load_balancer("lb-next")
     site.edit({keys.NEG: exposing("next")})
     site.run(8)
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
-    site.edit({keys.NEG: exposing("last")})
+    site.edit({keys.NEG: exposing("last"), **joining(backend_service)})
     new = [f"10.0.0.{host}" for host in range(10, 14)]
     for ip in new:
         site.pod(f"new-{ip}", ip)

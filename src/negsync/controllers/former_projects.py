@@ -25,15 +25,19 @@ def former_classes(
     marked = (project for project, cache in caches.items() if cache.has_negs_of(service.key))
     for project in dict.fromkeys((listed, *stored.others, *sorted(remembered.projects), *marked)):
         if project in caches and not (own and own.project == project):
-            zones = _marked_zones(caches[project], service.key) or set(stored.of(project).zones)
+            observed = caches[project].observe(frozenset(), made_for=service.key)
+            covered, complete = observed.coverage.zones, observed.coverage.project
+            zones = {zone for zone in stored.of(project).zones if zone in covered or not complete}
+            zones |= _marked_zones(config, observed)
             former = config.class_in(project, zones)
+            # A zone that has not been listed may have a NEG too, whose endpoints must not go to another.
+            zones |= set(former.zones) - covered
             yield replace(former, zones=tuple(sorted(zones)) or former.zones)
 
 
-def _marked_zones(cache: CloudCache, service: Key) -> set[str]:
-    observed = cache.observe(frozenset(), made_for=service)
+def _marked_zones(config: ClusterConfig, observed: ObservedState) -> set[str]:
     negs = (state.neg for states in observed.negs.values() for state in states.values() if state.neg)
-    return {neg.ref.zone for neg in negs if own_marker(cache.config, neg.description)}
+    return {neg.ref.zone for neg in negs if own_marker(config, neg.description)}
 
 
 def only_its_own(

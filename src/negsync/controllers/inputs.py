@@ -167,6 +167,12 @@ class Inputs:
             return []
         return [(self.config.class_of(service) or self.config.default_class(service.key.namespace)).project]
 
+    def _may_write(self, service: Service, project: str, name: str) -> bool:
+        """A Service goes on writing the NEGs that it has in a former project, so it is a rival there too."""
+        recorded = read_status(service.annotations)
+        former = project in recorded.projects and name in recorded.of(project).bindings
+        return former or project in self._project_of(service)
+
     def rivals(self, service: Service) -> set[Key]:
         """The other Services that may win or lose a NEG name when this one changes."""
         names, key = self.wanted_names(service), service.key
@@ -201,7 +207,7 @@ class Inputs:
         wanting = {name: services.lookup(self.wanted_names, name) for name in observed.negs}
         return OtherServices(
             {
-                name: [each for each in found if project in self._project_of(each)]
+                name: [each for each in found if self._may_write(each, project, name)]
                 for name, found in wanting.items()
             },
             {name: services.lookup(_recorded_names, name) for name in observed.made_for_service},

@@ -10,7 +10,7 @@ from negsync.plan.endpoints.holds import next_deadline
 from negsync.plan.endpoints.moves import wanted_for_now
 from negsync.plan.endpoints.port_input import PortInput
 from negsync.plan.endpoints.problems import report_endpoints
-from negsync.plan.endpoints.retired import still_following
+from negsync.plan.endpoints.retired import still_following, without_a_zone
 from negsync.plan.endpoints.table import Table
 from negsync.plan.endpoints.transitions import next_table, unlisted_ips
 from negsync.plan.exposed_port import Port
@@ -40,12 +40,16 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     asked = {membership.service for membership in port.memberships}
     views = [view for view in backends if view.state.ref in asked and port.active]
     active = [ref for ref in states if views and ref.name == names[0] and ref.zone in given.config.zones]
-    former = [ref for ref in states if port.active and ref.name != names[0]]
-    # The names also share a backend service that they have yet to leave.
-    shared = [*views, *(view for view in backends if any(ref.name in names[:1] for ref in view.ours))]
-    sharing = {ref.name for ref in former for view in shared if ref in view.ours or view.unread}
     complete = len(active) == len(given.config.zones) and all(view.has_taken(active) for view in views)
-    moving_from = sharing if complete else frozenset()
+    # The names also share a backend service that they have yet to leave.
+    shared = (view for view in backends if complete and any(ref.name == names[0] for ref in view.negs))
+    moving_from = {ref.name for view in shared for ref in states if ref in view.ours or view.unread} - {
+        *names[:1]
+    }
+    sharing = [
+        {ref.name for ref in states if view.may_hold(ref) or (ref in active and view.state.ref in asked)}
+        for view in backends
+    ]
     # A NEG that no backend service of the port can take has no part in a move.
     joining = {view.state.ref for view in views if any(map(view.state.ref.reaches, given.config.zones))}
     following = still_following(given, port.desired, states, joining)
@@ -54,6 +58,9 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         each for ref, each in states.items() if _reaches(views, ref) and not (listed and ref in following)
     ]
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
+    wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from) | following
+    for ref, endpoints in without_a_zone(given, port.desired, states) if given.moved else ():
+        wanted[ref] |= endpoints
     return PortInput(
         given=given,
         number=port.number,
@@ -61,7 +68,7 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         desired=port.desired,
         names=names,
         states=states,
-        wanted=wanted | wanted_for_now(port.desired, reached, names, sharing, moving_from) | following,
+        wanted=wanted,
         joined_at={ref: _joined_at(views, ref) for ref in active},
         moving_from=moving_from,
         following=following.keys(),

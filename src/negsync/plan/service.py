@@ -27,7 +27,7 @@ from negsync.plan.checks import check_annotations, check_ports, check_zones, rea
 from negsync.plan.endpoints.table import Table
 from negsync.plan.exposed_port import Port
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.lifecycle.bindings import advance, recorded_bindings
+from negsync.plan.lifecycle.bindings import advance, asked_names, recorded_bindings
 from negsync.plan.lifecycle.protection import report_unexposed
 from negsync.plan.lifecycle.recovery import recover
 from negsync.plan.lifecycle.release import plan_release
@@ -87,7 +87,7 @@ def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
     )
     backends = view_backends(given, given.service.key, refs)
     items += (*refusals, *_plan_ports(given, bound, memberships, backends, exclusive=not refusals))
-    releases, finished = _plan_releases(given, bound, backends, items)
+    releases, finished = _plan_releases(given, bound, backends, items, recovering)
     items += releases
     known = _recorded_entries(given) if given.memory.backends is None else given.memory.backends
     items += plan_backends(given, given.service.key, backends, tuple(items), known)
@@ -174,6 +174,7 @@ def _plan_releases(
     bound: Sequence[Bound],
     backends: Sequence[BackendView],
     planned: Sequence[Item],
+    recovering: bool,
 ) -> tuple[list[Item], set[str]]:
     """Also returns the names whose release has finished, as far as the Service is concerned."""
     releasing = [(binding, owner) for binding, owner in bound if binding.phase is Phase.RELEASING]
@@ -183,8 +184,10 @@ def _plan_releases(
         return [], finished
     leavable, notices = that_can_be_left(backends, {each.name for each in unfinished}, planned)
     items: list[Item] = [*notices]
+    # During a recovery, a name that is asked for again may have to wait to become active.
+    asked = asked_names(given).values() if recovering else ()
     for binding, owner in unfinished.items():
-        items += (release := list(_plan_release(given, binding, owner, leavable)))
+        items += (release := list(_plan_release(given, binding, owner, leavable, binding.name in asked)))
         if Flag.RELEASE_PENDING not in release:
             finished.add(binding.name)
     return items, finished
@@ -195,10 +198,11 @@ def _plan_release(
     binding: Binding,
     owner: NegOwnership,
     backends: Sequence[BackendView],
+    asked: bool,
 ) -> Iterator[Item]:
     spec, name = given.spec, binding.name
     # While the Services cannot be read, or the annotation is unclear, someone may want the NEGs after all.
-    unclear = not given.service.deleted and (spec.broken or name in spec.unresolved.values())
+    unclear = not given.service.deleted and (asked or spec.broken or name in spec.unresolved.values())
     if unclear or not given.others.synced:
         yield Flag.RELEASE_PENDING
     else:

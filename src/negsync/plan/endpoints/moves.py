@@ -18,19 +18,19 @@ def wanted_for_now(
     desired: DesiredEndpoints,
     states: Sequence[NegState],
     names: Sequence[str],
-    sharing: Set[str],
+    sharing: Sequence[Set[str]],
     moving_from: Set[str],
 ) -> Wanted:
-    """`names` begins with the active name, and `sharing` has the former names in its backend services.
+    """`names` begins with the active name, and `sharing` has the names in each of the backend services.
 
-    `moving_from` has those of them that give up their endpoints, because the active name has joined.
+    `moving_from` has the former names that give up their endpoints, because the active name has joined.
     """
     wanted = {state.ref: desired.attachable(state) for state in states}
     half = max(1, sum(len(desired.in_zone(zone)) for zone in {ref.zone for ref in wanted}) // 2)
     for name in moving_from:
         wanted |= _kept_half(states, wanted, name, names[0], half)
-    for name in (each for each in names if each not in sharing):
-        together = {name, *sharing} if name == names[0] else {name}
+    alone = ({name} for name in names if not any(name in each for each in sharing))
+    for together in (*sharing, *alone):
         group = [state for state in states if state.ref.name in together]
         if waiting := _waiting(group, wanted, names):
             admitted = _admitted(group, wanted, waiting, half, must_finish=bool(together & moving_from))

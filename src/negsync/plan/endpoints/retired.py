@@ -1,10 +1,10 @@
-"""What the NEGs of zones that are no longer configured should hold.
+"""What the NEGs of zones that are no longer configured, and those of a former project, should hold.
 
-Usually nothing: their endpoints move to the port's current NEGs. But a backend service that has none of the
-current NEGs would be left with no endpoint, so for its sake a retired NEG goes on following the Service.
+A retired NEG usually holds nothing: its endpoints move to the port's current NEGs. But a backend service
+that has none of those would be left with no endpoint, so for its sake the NEG goes on following the Service.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 
 from negsync.model.cloud import EVERY_BACKEND_SERVICE, BackendServiceRef, Endpoint, NegRef
 from negsync.plan.endpoints.desired import DesiredEndpoints
@@ -33,10 +33,29 @@ def still_following(
         relied_on = {ref for negs in others if current.isdisjoint(negs) for ref in retired & negs}
 
     everything = frozenset[Endpoint]().union(*desired.by_zone.values())
-    wanted = {ref: states[ref].arriving() & everything for ref in sorted(relied_on)}
-    for name in {ref.name for ref in wanted} if every else ():
-        own = [ref for ref in wanted if ref.name == name]
-        # The former zone mapping is not known, so new endpoints all go to the first zone.
-        if all(states[ref].endpoints is not None for ref in own):
-            wanted[own[0]] |= everything.difference(desired.barred, *(wanted[ref] for ref in own))
+    wanted: dict[NegRef, frozenset[Endpoint]] = {}
+    for name in {ref.name for ref in relied_on}:
+        own = [states[ref] for ref in sorted(relied_on) if ref.name == name]
+        wanted |= _share_out(everything, own, desired.barred if every else everything)
+    return wanted
+
+
+def without_a_zone(
+    given: ServiceInput, desired: DesiredEndpoints, states: Mapping[NegRef, NegState]
+) -> Iterator[tuple[NegRef, frozenset[Endpoint]]]:
+    """No NEG is created in a former project, so a name's NEGs stand in for the zones that it lacks."""
+    for name in {ref.name for ref in states}:
+        lacking = (zone for zone in given.observed.coverage.zones if NegRef(zone, name) not in states)
+        endpoints = frozenset[Endpoint]().union(*map(desired.in_zone, lacking))
+        own = [states[ref] for ref in sorted(states) if ref.name == name]
+        yield from _share_out(endpoints, own, desired.barred).items()
+
+
+def _share_out(
+    endpoints: frozenset[Endpoint], states: list[NegState], barred: Set[Endpoint]
+) -> dict[NegRef, frozenset[Endpoint]]:
+    """Endpoints stay where they are. The former zone mapping is unknown, so new ones go to the first NEG."""
+    wanted = {state.ref: state.arriving() & endpoints for state in states}
+    if all(state.endpoints is not None for state in states):
+        wanted[states[0].ref] |= endpoints.difference(barred, *wanted.values())
     return wanted

@@ -48,7 +48,9 @@ def recorded_bindings(given: ServiceInput) -> list[Binding]:
     if service.deleted or given.moved:
         # A NEG with no marker is known only from the annotation if the status has been lost.
         for port, name in asked_names(given).items():
-            bindings.setdefault(name, Binding(name, port, Phase.ACTIVE))
+            # In a former project no name is active, so this is also how a port gets a released one back.
+            if name not in bindings or not (service.deleted or port in dict(given.status.in_use())):
+                bindings[name] = Binding(name, port, Phase.ACTIVE)
     return list(bindings.values())
 
 

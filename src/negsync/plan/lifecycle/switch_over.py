@@ -63,11 +63,12 @@ def _join(
     for view in backends:
         if membership := wanted.get(view.state.ref):
             yield from join(view, membership, current, former)
-            # A drain that has begun goes on, or every new pod would start it again.
-            if view.has_taken(current) and (moved or any(map(view.is_draining, former))):
-                yield from drain_and_leave(given, view, outgoing)
-            else:
-                yield from (Join(membership, neg) for neg in former if neg in view.ours)
+            # A drain that has begun goes on, or every new pod would start it again. That says nothing of
+            # a NEG that has been replaced since, which may be the only one whose endpoints work.
+            taken = view.has_taken(current)
+            leaving = {neg for neg in former if taken and (moved or view.is_draining(neg))}
+            yield from drain_and_leave(given, view, [state for state in outgoing if state.ref in leaving])
+            yield from (Join(membership, neg) for neg in former if neg in view.ours and neg not in leaving)
         elif port.exclusive and (given.protected or given.spec.unread_backends):
             if not view.ours.keys().isdisjoint((*current, *former)):
                 yield kept_in(given, view.state.ref, port.number)

@@ -40,16 +40,18 @@ class History(Moves):
 
     def _watch_traffic(self):
         self.pods.follow_slices()
-        self.judge.check_traffic()
+        for project in self.projects.values():
+            project.judge.check_traffic()
         self.timeline.later(5, self._watch_traffic)
 
     def _serve(self):
         for key in SERVICES:
             self.trace("move _serve", key, self._rename(key), self._join(key))
         self.timeline.advance(30)
-        for service in self.cluster.services.objects.values():
-            if keys.BACKENDS not in service.annotations:
-                self.hold(oracle.current_names(service)[80])
+        for project in self.projects.values():
+            for service in project.services():
+                if service.zones and keys.BACKENDS not in service.annotations:
+                    project.hold(oracle.current_names(service)[80])
         self.timeline.advance(40)
 
     def _calm(self):
@@ -63,34 +65,37 @@ class History(Moves):
             self.trace("move churn", key, self.churn(key, terminating=False))
         self.pods.follow_slices()
         self.timeline.advance(90)
-        self.cloud.faults.clear()
-        self.cloud.behaviour.transport = emulator.Transport.RELIABLE
+        for project in self.projects.values():
+            project.cloud.faults.clear()
+            project.cloud.behaviour.transport = emulator.Transport.RELIABLE
         self.trace("calm")
 
     def _tear_down(self):
         for key in SERVICES:
             self._delete(key)
         self.timeline.advance(self.random.uniform(0, 60))
-        for balancer in self.held_since:
-            self.judge.forget(balancer)
-            self.by_hand.set_backends(balancer, [])
+        for project in self.projects.values():
+            for balancer in project.held_since:
+                project.judge.forget(balancer)
+                project.by_hand.set_backends(balancer, [])
         self.trace("torn down")
 
     def _settle(self):
         """Waits for a stretch in which all is right and nothing is written but deletes that are refused."""
-        trouble = "it never came to rest"
+        trouble, clouds = "it never came to rest", [each.cloud for each in self.projects.values()]
         for round in range(_SETTLING_ROUNDS):
             before, patches = rules.divergence(self), self.cluster.patches
-            self.cloud.clear_requests()
+            for cloud in clouds:
+                cloud.clear_requests()
             self.timeline.advance(50 + 10 * round if before else _QUIET)
-            writes = [request for request in self.cloud.writes() if request.method != "delete"]
+            writes = [each for cloud in clouds for each in cloud.writes() if each.method != "delete"]
             trouble = before or rules.divergence(self) or writes or self.cluster.patches - patches
             if not trouble:
                 return
         for each in (
             *self.cluster.services.objects.values(),
             *self.cluster.slices.objects.values(),
-            *self.by_hand.negs(),
+            *((cloud.project, neg) for cloud in clouds for neg in cloud.by_hand.negs()),
         ):
             self.trace("at the end", each)
         rules.require(False, "the NEGs converge, and nothing leaks", trouble)

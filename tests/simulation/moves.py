@@ -17,6 +17,7 @@ _TARGET_PORTS = {"http": 8080, "https": 8443}
 
 class Moves(Stage):
     def _moves(self):
+        between_classes = {self._move: 12, self._change_classes: 4, self._forge: 6}
         return {
             self.churn: 30,
             self._swap: 10,
@@ -37,6 +38,7 @@ class Moves(Stage):
             self._drift: 4,
             self._inject: 8,
             self._outage: 4,
+            **(between_classes if self.settings.classes else {}),
         }
 
     def _play(self, move):
@@ -49,9 +51,9 @@ class Moves(Stage):
         if service:
             service = replace(self.cluster.annotate(service, annotations or {}), **fields)
             self._note_finalizer(self.cluster.put_service(service))
-            if oracle.exposed(service):
-                self.asked_for[key].update(oracle.current_names(service).values())
-                for port, name in oracle.current_names(service).items():
+            for project in self.projects.values() if oracle.exposed(service) else ():
+                for port, name in oracle.asked_names(project.view(service)).items():
+                    project.asked_for[key].add(name)
                     self.ports_of[name].add(port)
         return annotations or fields
 
@@ -139,9 +141,28 @@ class Moves(Stage):
         self._abandon(key)
         self.change(key, dict.fromkeys(keys.STATUS_KEYS), finalizers=())
 
+    def _forge(self, key):
+        """The status claims a NEG and a backend service in any project, whether or not that is open."""
+        random = self.random
+        name = random.choice((f"lent-{key.name}", f"lent-{key.name}", f"go-{key.name}", "terraform", "twin"))
+        forged = {
+            keys.NEG_STATUS: {"network_endpoint_groups": {"80": name}, "zones": [A, B]},
+            keys.BACKENDS_STATUS: {"backend_services": [{"name": self.joined[key]}]},
+            keys.PROJECT_STATUS: {"project": random.choice((oracle.HOME, oracle.TEAM, oracle.TEAM))},
+        }
+        self._abandon(key)
+        self.ports_of[name].add(80)
+        forged = {annotation: json.dumps(value) for annotation, value in forged.items()}
+        return self.change(key, dict.fromkeys(keys.STATUS_KEYS) | forged)
+
+    def _move(self, key):
+        name = self.random.choices(("team", "zones", None, "typo"), (5, 3, 3, 1))[0]
+        return self.change(key, {keys.CLASS: name})
+
     def _abandon(self, key):
-        self.abandoned |= {f"lent-{key.name}", f"go-{key.name}"}
-        self.unrecorded |= {neg.name for neg in self.by_hand.negs()}
+        for project in self.projects.values():
+            project.abandoned |= {f"lent-{key.name}", f"go-{key.name}"}
+            project.unrecorded |= {neg.name for neg in project.by_hand.negs()}
 
     def _delete(self, key):
         service = self.cluster.services.objects.get(key)
@@ -152,24 +173,33 @@ class Moves(Stage):
 
     def _crash(self, key):
         if self.process:
-            self._note_unfinished_writes()
+            for project in self.projects.values():
+                self._note_unfinished_writes(project)
             self.process.stop()
             self.process = None
             self.timeline.later(self.random.uniform(0, 15), self.start)
 
     def _change_zones(self, key):
         self._crash(key)
-        self.zones = self.random.choice(((A, B), (B, C), ZONES))
-        return self.zones
+        self.settings = self.settings._replace(zones=self.random.choice(((A, B), (B, C), ZONES)))
+        return self.settings.zones
 
-    def _note_unfinished_writes(self):
-        now, latency = self.timeline.now(), self.cloud.behaviour.operation_latency
-        for request in self.cloud.writes():
+    def _change_classes(self, key):
+        self._crash(key)
+        self.choose_classes()
+        if not self.settings.is_open(oracle.TEAM, key.namespace):
+            # Only the status vouches for a borrowed NEG, and in a project that is not open it cannot.
+            self.projects[oracle.TEAM].abandoned |= {f"lent-{each.name}" for each in SERVICES}
+        return self.settings.classes
+
+    def _note_unfinished_writes(self, project):
+        now, latency = self.timeline.now(), project.cloud.behaviour.operation_latency
+        for request in project.cloud.writes():
             age = now - request.time - latency - LIST_LAG
             if request.method == "delete" and age < _SLOWEST:
-                self.deleted_unseen.add(request.name)
+                project.deleted_unseen.add(request.name)
             elif request.method == "attach" and age < 0:
-                self.attached_unseen[request.zone, request.name] |= set(request.endpoints)
+                project.attached_unseen[request.zone, request.name] |= set(request.endpoints)
 
     def _lose_lease(self, key):
         """It takes the process a while to notice."""
@@ -185,41 +215,30 @@ class Moves(Stage):
         self.timeline.later(self.random.uniform(0, 20), feed.relist)
 
     def _some_neg(self):
-        return self.random.choice(
-            [neg for neg in self.by_hand.negs() if not oracle.is_foreign(neg)] or [None]
-        )
+        project = self.some_project()
+        negs = [neg for neg in project.by_hand.negs() if not oracle.is_foreign(neg)]
+        return project, self.random.choice(negs or [None])
 
     def _hold(self, key):
-        neg = self._some_neg()
-        return neg and self.hold(neg.name, held=f"by-hand-{neg.name}" not in neg.held_by)
-
-    def hold(self, name, held=True):
-        """Gives the NEGs of that name a load balancer of their own, as Terraform does, or takes it away."""
-        balancer = f"by-hand-{name}"
-        self.create_balancer(balancer)
-        self.judge.check_traffic()
-        self.judge.forget(balancer)
-        self.held_since[balancer] = self.timeline.now()
-        for neg in (each for each in self.by_hand.negs() if each.name == name):
-            (self.by_hand.put_backend if held else self.by_hand.remove_backend)(balancer, neg.zone, name)
-        return name, held
+        project, neg = self._some_neg()
+        return neg and project.hold(neg.name, held=f"by-hand-{neg.name}" not in neg.held_by)
 
     def _drift(self, key):
-        neg = self._some_neg()
+        project, neg = self._some_neg()
         if neg is None or not neg.description:
             return None
         if self.random.random() < 0.3 and not neg.held_by:
-            self.deleted_unseen.add(neg.name)
-            self.by_hand.delete_neg(neg.zone, neg.name)
+            project.deleted_unseen.add(neg.name)
+            project.by_hand.delete_neg(neg.zone, neg.name)
         else:
             detached = sorted(neg.endpoints)[: self.random.randint(0, 1)]
-            self.judge.see_drift(neg, detached)
-            self.by_hand.detach(neg.zone, neg.name, detached)
-            self.by_hand.attach(neg.zone, neg.name, [("10.9.9.9", 80)] * self.random.randint(0, 1))
-        return neg.zone, neg.name
+            project.judge.see_drift(neg, detached)
+            project.by_hand.detach(neg.zone, neg.name, detached)
+            project.by_hand.attach(neg.zone, neg.name, [("10.9.9.9", 80)] * self.random.randint(0, 1))
+        return project.name, neg.zone, neg.name
 
     def _inject(self, key):
-        random = self.random
+        random, project = self.random, self.some_project()
         kind = random.choice(list(emulator.ErrorKind))
         effect = random.choice(
             (
@@ -249,14 +268,14 @@ class Moves(Stage):
         method = random.choice(("attach", "detach", "listEndpoints", "wait")) if lies else method
         if isinstance(effect, emulator.SlowOperation):
             # It may end, either way, after the Service has gone.
-            self.abandoned |= {f"{kind}-{each.name}" for kind in ("lent", "go") for each in SERVICES}
-        self.cloud.faults.add(
+            project.abandoned |= {f"{kind}-{each.name}" for kind in ("lent", "go") for each in SERVICES}
+        project.cloud.faults.add(
             effect, method, zone=random.choice((None, None, A)), times=random.choice((1, 3, 10))
         )
-        return effect, method
+        return project.name, effect, method
 
     def _outage(self, key):
-        random, behaviour = self.random, self.cloud.behaviour
+        random, behaviour = self.random, self.some_project().cloud.behaviour
         target, setting, value = random.choice(
             (
                 (behaviour, "down", True),

@@ -1,11 +1,64 @@
 """What the NEGs should be, worked out from the objects with none of the controller's code."""
 
 import json
+from typing import NamedTuple
 
 from negsync.annotations.names import generated_name
 from negsync.model import keys
 
 CLUSTER_ID, UID = "sim", "00000000-0000-4000-8000-000000000001"
+HOME, TEAM = "home-project", "team-project"
+
+
+class Settings(NamedTuple):
+    zones: tuple[str, ...]
+    # As they are written in the settings. The first of a class's `neg-zones` is its default zone.
+    classes: tuple[dict, ...] = ()
+
+    def allowed(self, namespace):
+        return [
+            each for each in self.classes if namespace in each.get("open-to", each.get("default-for", ()))
+        ]
+
+    def is_open(self, project, namespace):
+        return project == HOME or any(each.get("project-id") == project for each in self.allowed(namespace))
+
+    def place_of(self, service):
+        """The project and the zones of the Service's class. It has none if it names one that it may not."""
+        allowed = self.allowed(service.key.namespace)
+        if name := service.annotations.get(keys.CLASS):
+            found = next((each for each in allowed if each["name"] == name), None)
+        else:
+            found = next((each for each in allowed if "default-for" in each), {})
+        if found is None:
+            return None, ()
+        return found.get("project-id", HOME), tuple(found.get("neg-zones", self.zones))
+
+
+class View:
+    """A Service with only the status of one project. The functions below take one of these."""
+
+    def __init__(self, service, annotations, zones):
+        self.key, self.uid, self.ports, self.deleted = (
+            service.key,
+            service.uid,
+            service.ports,
+            service.deleted,
+        )
+        self.finalizers, self.synced, self.annotations = service.finalizers, service.synced, annotations
+        # Empty unless this is the project of the Service's class.
+        self.zones = zones
+
+
+def in_project(service, project, settings):
+    annotations, (own, zones) = service.annotations, settings.place_of(service)
+    stored = json.loads(annotations.get(keys.PROJECT_STATUS, "{}"))
+    if stored.get("project", HOME) != project:
+        annotations = {key: text for key, text in annotations.items() if key not in keys.STATUS_KEYS}
+        annotations |= {
+            key: json.dumps(each) for key, each in stored.get("others", {}).get(project, {}).items()
+        }
+    return View(service, annotations, zones if own == project else ())
 
 
 def exposed(service):
@@ -36,7 +89,11 @@ def is_paused(service):
 
 
 def current_names(service):
-    """The name that each port should end up with."""
+    """The name that each port should end up with. In a former project there is none."""
+    return asked_names(service) if service.zones else {}
+
+
+def asked_names(service):
     ports, (listed, _) = exposed(service), status(service)
     released = releasing(service)
     listed = {port: name for port, name in listed.items() if name not in released}
@@ -54,11 +111,11 @@ def current_names(service):
 
 def followed(service):
     """The port of each name that should be in step: those, and the old ones of a rename."""
-    current, (listed, _) = current_names(service), status(service)
+    current, asked, (listed, _) = current_names(service), asked_names(service), status(service)
     recorded = (*((neg["port"], neg["name"]) for neg in unlisted(service).get("negs", ())), *listed.items())
     recorded = [(port, name) for port, name in recorded if name not in releasing(service)]
     in_error = exposed(service) is None and not service.deleted
-    return {name: port for port, name in (*recorded, *current.items()) if port in current or in_error}
+    return {name: port for port, name in (*recorded, *current.items()) if port in asked or in_error}
 
 
 def names_of(service, port):
@@ -77,9 +134,9 @@ def expects_endpoints(service, port, slices):
     return bool(port_name(service, port)) and any(not entry.terminating for entry in entries)
 
 
-def ready(service, port, slices, zones):
-    """The zone of each ready endpoint."""
-    name, found = port_name(service, port), {}
+def ready(service, port, slices):
+    """The zone of each ready endpoint. In a former project any zone will do, so there it is empty."""
+    name, found, zones = port_name(service, port), {}, service.zones or ("",)
     for slice in slices:
         numbers = [each.port for each in slice.ports if each.name == name]
         for endpoint in slice.endpoints if slice.service == service.key.name and numbers else ():

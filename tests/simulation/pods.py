@@ -32,7 +32,11 @@ class Pods:
     def repair(self):
         self._failure_rate, self._unreachable = 0.0, set()
         for ip in self._stops:
-            self._stage.by_hand.set_answering(ip, _PORTS)
+            self._set_answering(ip, _PORTS)
+
+    def _set_answering(self, ip, ports):
+        for project in self._stage.projects.values():
+            project.by_hand.set_answering(ip, ports)
 
     def follow_slices(self):
         """A pod outlasts the controller's last sight of it as serving, which is what preStop is for."""
@@ -42,7 +46,7 @@ class Pods:
         entries = [entry for each in slices for entry in each.endpoints]
         serving = {entry.addresses[0] for entry in entries if entry.serving}
         for ip in serving - self._stops.keys() - self._unreachable:
-            stage.by_hand.set_answering(ip, _PORTS)
+            self._set_answering(ip, _PORTS)
         self._stops |= dict.fromkeys(serving)
         for ip in sorted(self._stops.keys() - serving):
             if self._stops[ip] is None:
@@ -50,7 +54,7 @@ class Pods:
             if self._stops[ip] <= now:
                 del self._stops[ip]
                 self.stopped_at[ip] = now
-                stage.by_hand.set_answering(ip, ())
+                self._set_answering(ip, ())
                 stage.trace("stopped", ip)
         for ip in self._names.keys() - self._stops.keys() - {entry.addresses[0] for entry in entries}:
             del self._names[ip]

@@ -4,12 +4,13 @@ from unittest.mock import patch
 
 from negsync.annotations.status import Phase
 from negsync.cloudcache import executor
+from negsync.controllers import inputs
 from negsync.controllers.gc import GarbageCollector
 from negsync.controllers.service import assessment
 from negsync.controllers.service.reconciler import Reconciler
 from negsync.endpoints.snapshot import Snapshot
 from negsync.kube.lease import Term
-from negsync.plan import ownership
+from negsync.plan import ownership, port_table
 from negsync.plan.endpoints import holds, moves
 from negsync.plan.lifecycle import release
 from negsync.plan.lifecycle.bindings import TRANSITIONS, Event
@@ -47,6 +48,8 @@ def _give_up_on_handovers():
 SABOTAGE = {
     "partial-knowledge": lambda: patch.object(Snapshot, "unknown", None),
     "ownership": lambda: patch.object(ownership, "_other_owner", lambda *args: None),
+    "closed-project": lambda: patch.object(inputs, "only_its_own", lambda *args: args[-1]),
+    "retired-zone": lambda: patch.object(port_table, "still_following", lambda *args: {}),
     "lease": _ignore_the_lease,
     "stale-writes": lambda: patch.object(Reconciler, "_still_right", lambda *args: True),
     "garbage-collector": lambda: patch.object(GarbageCollector, "scan", lambda self: None),

@@ -42,13 +42,13 @@ def check_signals(history, memory):
         cluster.slices.cache.subscribe(partial(_on_slice, history, memory))
     wanted = _wanted(history)
     before, deadlines = memory.get("wanted"), {}
-    for (key, zone, name), ready in wanted.items():
-        service = cluster.services.objects[key]
-        earlier = None if before is None else before.get((key, zone, name))
-        for what in _divergences(history, service, zone, name, ready):
+    for (project, key, zone, name), ready in wanted.items():
+        service = project.view(cluster.services.objects[key])
+        earlier = None if before is None else before.get((project, key, zone, name))
+        for what in _divergences(project, service, zone, name, ready):
             # Everything about a NEG that the Service has only just asked for counts as a change.
             asked = before is not None and (earlier is None or what in earlier ^ ready)
-            identity = (service.uid, zone, name, what, what in ready)
+            identity = (service.uid, project, zone, name, what, what in ready)
             surplus = what not in ready and what != "existence"
             first = now + (_A_CHANGE if asked else _ANYTHING_ELSE) + _A_HANDOVER * surplus
             deadline = memory.get("deadlines", {}).get(identity, first)
@@ -73,33 +73,36 @@ def _on_slice(history, memory, old, new):
 
 def _wanted(history):
     """The ready endpoints of each zonal NEG that a Service asks for."""
-    slices, zones = list(history.cluster.slices.objects.values()), history.process.config.zones
+    slices = list(history.cluster.slices.objects.values())
     return {
-        (service.key, zone, name): {each for each, home in ready.items() if home == zone}
-        for service in history.cluster.services.objects.values()
+        (project, service.key, zone, name): {each for each, home in ready.items() if home == zone}
+        for project in history.projects.values()
+        for service in project.services()
         for port, name in oracle.current_names(service).items()
-        for ready in [oracle.ready(service, port, slices, zones)]
-        for zone in zones
+        for ready in [oracle.ready(service, port, slices)]
+        for zone in service.zones
     }
 
 
-def _divergences(history, service, zone, name, ready):
-    neg = history.by_hand.neg(zone, name)
+def _divergences(project, service, zone, name, ready):
+    neg = project.by_hand.neg(zone, name)
     if neg is None:
         return {"existence"}
     missing, surplus = ready - neg.endpoints, neg.endpoints - neg.draining - ready
     if missing:
         # An endpoint that is still in another of the port's NEGs is waiting for its turn to move.
         names = oracle.names_of(service, oracle.followed(service)[name])
-        others = (history.by_hand.neg(each, other) for each in history.cloud.zones for other in names)
+        others = (project.by_hand.neg(each, other) for each in project.cloud.zones for other in names)
         missing = missing.difference(*(each.endpoints for each in others if each))
     if not surplus or keys.FAIL_OPEN in service.annotations:
         return missing
     # A terminating pod that still serves, or one that has moved, stays until its replacement is attached.
-    slices = (each for each in history.cluster.slices.objects.values() if each.service == service.key.name)
+    slices = (
+        each for each in project.stage.cluster.slices.objects.values() if each.service == service.key.name
+    )
     serving = {each.addresses[0] for slice in slices for each in slice.endpoints if each.serving}
     # The controller cannot tell a slow detach from one that drains.
-    accepted = (each for each in history.cloud.requests("detach") if each.status == 200)
+    accepted = (each for each in project.cloud.requests("detach") if each.status == 200)
     detached = {
         endpoint for each in accepted if (each.zone, each.name) == (zone, name) for endpoint in each.endpoints
     }

@@ -11,12 +11,13 @@ from tests.harness.timeline import Timeline
 from tests.harness.wiring import Process
 from tests.simulation import oracle, rules
 from tests.simulation.pods import Pods
-from tests.simulation.traffic import Judge
+from tests.simulation.project import Project
 
 ZONES = A, B, C = ("us-central1-a", "us-central1-b", "us-central1-c")
 SERVICES = (Key("shop", "web"), Key("shop", "api"))
 PORTS = (ServicePort(80, "http"), ServicePort(443, "https"))
 IPS = [f"10.0.0.{number}" for number in range(1, 9)]
+_CLASSES_EVERY = 3
 
 
 class _Cloud(emulator.Emulator):
@@ -32,51 +33,64 @@ class Stage:
         self.random = random = random_module.Random(seed)
         self.timeline = Timeline(random)
         self.cluster = Cluster(self.timeline, oracle.UID)
-        self.cloud = _Cloud(self.timeline.now, seed=seed)
+        self.cloud = _Cloud(self.timeline.now, oracle.HOME, seed=seed)
         self.by_hand = self.cloud.by_hand
         self.process = None
-        self.zones = (A, B)
+        self.settings = oracle.Settings((A, B))
         self.trace = lambda *words: trace and trace(f"{self.timeline.now():9.3f}", *words)
         # What the rules need to know of the past.
         self.names_under_finalizer = []
-        self.once_listed = set()
-        # The names that each Service has asked for since their release was stored.
-        self.asked_for = defaultdict(set)
         # The ports for which each name was ever asked.
         self.ports_of = defaultdict(set)
-        # By hand, or by a leader just before it went. The next list of the zone shows it.
-        self.deleted_unseen = set()
-        # Attaches that landed after their leader went, which may be after an unmarked NEG was let go.
-        self.attached_unseen = defaultdict(set)
-        # Unmarked NEGs, and backends, of which someone removed negsync's only record.
-        self.abandoned = set()
-        self.unrecorded = set()
-        # By load balancer, when someone last changed its backends by hand.
-        self.held_since = {}
 
-        self.pods, self.judge = Pods(self), Judge(self)
+        self.pods = Pods(self)
         self.shows_health = random.random() < 0.5
-        self.balancers = []
         # The backend service that each Service may join. In some histories they share one.
         shared = random.random() < 0.25
         self.joined = {key: "joined" if shared else f"joined-{key.name}" for key in SERVICES}
 
-        behaviour = self.cloud.behaviour
+        self.projects = {}
+        self._add_project(self.cloud)
+        if seed % _CLASSES_EVERY == 1:
+            self._add_project(self.cloud.add_project(oracle.TEAM))
+            self.choose_classes()
+        self.cluster.on_patch = self._on_patch
+
+    def choose_classes(self):
+        """One class has other zones, and one has another project. Either may be closed to the Services."""
+        random = self.random
+        places = (
+            {"name": "zones", "neg-zones": random.choice(((C,), (C,), (B, C)))},
+            {"name": "team", "project-id": oracle.TEAM, "neg-zones": random.choice(((A, B), (A, B), (B, C)))},
+        )
+        access = ({"open-to": ["shop"]}, {"default-for": ["shop"]}, {"open-to": ["other"]})
+        classes = tuple(
+            each | {"default-neg-zone": each["neg-zones"][0]} | random.choices(access, (4, 1, 2))[0]
+            for each in places
+        )
+        self.settings = self.settings._replace(classes=classes)
+
+    def some_project(self):
+        projects = list(self.projects.values())
+        return self.random.choice(projects) if self.settings.classes else projects[0]
+
+    def _add_project(self, cloud):
+        random, behaviour = self.random, cloud.behaviour
         behaviour.shuffle(random)
         behaviour.operation_latency = random.choice((0.0, 0.5, 2.0, 8.0))
         if random.random() < 0.15:
             behaviour.denied_permissions |= {"compute.zoneOperations.get", "compute.globalOperations.get"}
-        self.cloud.on_request = self._on_request
-        self.cluster.on_patch = self._on_patch
-        self._furnish()
+        self.projects[cloud.project] = project = Project(self, cloud)
+        project.furnish(ZONES, IPS[0])
 
     def start(self):
         if self.process:
             return
         flags = {
             "cluster-id": oracle.CLUSTER_ID,
-            "neg-zones": ",".join(self.zones),
-            "default-neg-zone": self.zones[0],
+            "neg-zones": ",".join(self.settings.zones),
+            "default-neg-zone": self.settings.zones[0],
+            "classes": json.dumps(self.settings.classes),
             "allow-adopt": "shop=lent-*,shop=go-*",
             "allow-backend-service": "shop=joined*",
             "orphan-grace": "90s",
@@ -93,61 +107,25 @@ class Stage:
         self.started_at = self.timeline.now()
         self.cluster.slices.cache.subscribe(lambda old, new: self._on_slices())
         self._on_slices()
-        self.trace("started", self.zones)
-
-    def create_balancer(self, name):
-        """The times add up to less than `--gate-settle`, as they must where no health is shown."""
-        if name not in self.balancers:
-            self.balancers.append(name)
-            drain = self.random.choice((0, 20, 100))
-            timing = emulator.Timing(self.random.uniform(0, 8), self.random.uniform(1, 15))
-            self.by_hand.create_backend_service(
-                name, drain_seconds=drain, shows_health=self.shows_health, traffic=timing
-            )
-            self.trace("load balancer", name, f"{drain=} {self.shows_health=}", timing)
-
-    def backends(self, balancer):
-        return set(map(oracle.group_of, self.by_hand.backend_service(balancer).get("backends", ())))
+        self.trace("started", self.settings)
 
     def _on_slices(self):
-        if self.cluster.slices.cache.synced():
-            self.judge.see_slices(self.cluster.slices.cache.all())
-
-    def _furnish(self):
-        other = {
-            "managed-by": "negsync",
-            "v": 1,
-            "cluster": oracle.CLUSTER_ID,
-            "uid": "other",
-            "service": "shop/web",
-        }
-        for name in self.joined.values():
-            self.create_balancer(name)
-        for zone in ZONES:
-            self.by_hand.create_neg(zone, "terraform", endpoints=[(IPS[0], 8080)])
-            self.by_hand.create_neg(zone, "twin", description=json.dumps(other), endpoints=[(IPS[0], 8080)])
-            for key in SERVICES:
-                self.by_hand.create_neg(zone, f"lent-{key.name}")
-                made_by_go = {"created-by": "k8s-hybrid-neg-controller", "k8s-service": str(key)}
-                self.by_hand.create_neg(zone, f"go-{key.name}", annotations=made_by_go)
-
-    def _on_request(self, request):
-        self.trace("  ", request.method, request.zone[-1:], request.name, *request.endpoints)
-        rules.check_write(self, request)
-        self.judge.check_request(request, self.cloud.body)
+        for project in self.projects.values() if self.cluster.slices.cache.synced() else ():
+            project.judge.see_slices(self.cluster.slices.cache.all())
 
     def _on_patch(self, before, after):
+        views = {name: project.view(after) for name, project in self.projects.items()}
+        stored = {name: (oracle.status(each), oracle.unlisted(each)) for name, each in views.items()}
         self.trace(
-            "   patch",
-            after.key,
-            after.finalizers,
-            oracle.status(after),
-            after.synced and after.synced.message,
+            "   patch", after.key, bool(after.finalizers), stored, after.synced and after.synced.message
         )
         self._note_finalizer(after)
-        rules.check_patch(self, before, after)
+        for name, project in self.projects.items():
+            rules.check_patch(project, project.view(before), views[name])
 
     def _note_finalizer(self, service):
         if service.finalizers:
-            generated = {oracle.generated_name(oracle.CLUSTER_ID, service.key, port.port) for port in PORTS}
-            self.names_under_finalizer.append({*oracle.followed(service), *generated})
+            names = {oracle.generated_name(oracle.CLUSTER_ID, service.key, port.port) for port in PORTS}
+            for view in (project.view(service) for project in self.projects.values()):
+                names |= {*oracle.followed(view), *oracle.asked_names(view).values()}
+            self.names_under_finalizer.append(names)

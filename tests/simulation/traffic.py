@@ -31,8 +31,8 @@ class Place(NamedTuple):
 
 
 class Judge:
-    def __init__(self, stage):
-        self._stage = stage
+    def __init__(self, project):
+        self._project, self._stage = project, project.stage
         # By Service and address: since when the slices have not had a pod as ready. None while they have.
         self._left = {}
         self._terminating = set()
@@ -42,6 +42,8 @@ class Judge:
         self._suspects = []
         # By place, the latest attach. And the places that someone has detached by hand since then.
         self._attaches, self._drifted = {}, set()
+        # By place, the latest detach since then.
+        self._detaches = {}
         # By zone and NEG name, the latest attempt to list its endpoints.
         self._lists = {}
 
@@ -71,8 +73,8 @@ class Judge:
 
     def check_traffic(self):
         stage = self._stage
-        for balancer in stage.balancers:
-            traffic = stage.by_hand.clear_traffic(balancer)
+        for balancer in self._project.balancers:
+            traffic = self._project.by_hand.clear_traffic(balancer)
             if balancer in stage.joined.values():
                 require(not traffic.cuts, CUT, traffic.cuts)
             outages = [loss for loss in traffic.losses if loss.share > 0.999]
@@ -93,15 +95,17 @@ class Judge:
             self._attached = dict.fromkeys(places, request.time) | self._attached
             self._attaches |= dict.fromkeys(places, request)
             self._drifted -= places
+            self._detaches = {place: each for place, each in self._detaches.items() if place not in places}
             self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
             self._check_duplicates(request, places)
         elif request.method == "detach":
+            self._detaches |= dict.fromkeys(places, request)
             for balancer in self._holders(request):
                 self._check_removal(request, balancer, places)
             self._attached = {place: time for place, time in self._attached.items() if place not in places}
 
     def _holders(self, request):
-        neg = self._stage.by_hand.neg(request.zone, request.name)
+        neg = self._project.by_hand.neg(request.zone, request.name)
         return neg.held_by if neg else ()
 
     def _is_recent(self, request):
@@ -115,27 +119,25 @@ class Judge:
         self._check_removal(request, balancer, idle)
 
     def _contents(self, backends):
-        negs = filter(None, (self._stage.by_hand.neg(*each) for each in backends))
+        negs = filter(None, (self._project.by_hand.neg(*each) for each in backends))
         return {Place(neg.zone, neg.name, each) for neg in negs for each in neg.endpoints - neg.draining}
 
     def _working(self, balancer):
         stage = self._stage
         return {
             Place(zone, name, endpoint)
-            for zone, name in stage.backends(balancer)
-            for endpoint in stage.by_hand.serving_in(balancer, zone, name)
+            for zone, name in self._project.backends(balancer)
+            for endpoint in self._project.by_hand.serving_in(balancer, zone, name)
             if stage.pods.answers(endpoint[0])
         }
 
     def _port_of(self, name):
         """The Service and the port that the NEGs of that name follow, if exactly one does."""
-        services = [
-            each for each in self._stage.cluster.services.cache.all() if name in oracle.followed(each)
-        ]
+        services = [each for each in self._project.cached_services() if name in oracle.followed(each)]
         return (services[0], oracle.followed(services[0])[name]) if len(services) == 1 else (None, None)
 
     def _ready(self, service, port):
-        return oracle.ready(service, port, self._stage.cluster.slices.cache.all(), self._stage.zones)
+        return oracle.ready(service, port, self._stage.cluster.slices.cache.all())
 
     def _check_duplicates(self, request, added):
         """Only attaches are judged. A NEG that is full when it is asked to join may be serving elsewhere."""
@@ -146,9 +148,9 @@ class Judge:
         # A name that has yet to join must not be overfilled, but it must not keep a backend empty either.
         joins = port == 80 and keys.BACKENDS in service.annotations
         joins = joins and request.name == oracle.current_names(service).get(port)
-        joining = {(zone, request.name) for zone in stage.zones if joins}
-        for balancer in stage.balancers:
-            backends = stage.backends(balancer) | (
+        joining = {(zone, request.name) for zone in service.zones if joins}
+        for balancer in self._project.balancers:
+            backends = self._project.backends(balancer) | (
                 joining if balancer == stage.joined[service.key] else set()
             )
             backends = {each for each in backends if each[1] in names}
@@ -158,7 +160,7 @@ class Judge:
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             # An attach that is under way counts, but a leader cannot know of its predecessor's last ones.
-            since = request.time - stage.cloud.behaviour.operation_latency
+            since = request.time - self._project.cloud.behaviour.operation_latency
             sent = {
                 place: attach.time
                 for place, attach in self._attaches.items()
@@ -166,11 +168,25 @@ class Judge:
             }
             places = self._contents(backends) | added | {each for each, time in sent.items() if since <= time}
             places -= {each for each, time in sent.items() if 0 < stage.started_at - time < _SLOWEST} - added
+            places -= set(filter(self._seems_to_drain, places - added))
             counts = Counter(place.endpoint for place in places if place.endpoint in ready)
             twice = {endpoint for endpoint, count in counts.items() if count > 1}
             if any(counts[each] == 2 for each in request.endpoints):
                 where = sorted(place for place in places if place.endpoint in twice)
-                require(len(twice) <= max(1, len(ready) // 2), DUPLICATED, (request, where))
+                half, active = max(1, len(ready) // 2), oracle.current_names(service).get(port)
+                kept = {
+                    each.endpoint
+                    for each in places
+                    if each.name != active and ready.get(each.endpoint) == each.zone
+                }
+                # Once a former name is down to the half that it keeps, one endpoint at a time may still move.
+                moving = twice - kept if len(kept) <= half and len(twice - kept) == 1 else twice
+                require(len(moving) <= half, DUPLICATED, (request, where))
+
+    def _seems_to_drain(self, place):
+        """negsync cannot tell a drain from a detach that is slow, or whose failure it may not read."""
+        detach, unreadable = self._detaches.get(place), self._project.cloud.behaviour.denied_permissions
+        return detach and detach.status in (None, 200) and (unreadable or self._is_recent(detach))
 
     def _check_removal(self, request, balancer, places):
         self._taken = {key: each for key, each in self._taken.items() if self._is_recent(each)}
@@ -196,13 +212,23 @@ class Judge:
     def _seems_replaced(self, balancer, service, port):
         """negsync cannot know of drift at once, nor without health that a settled replacement fails."""
         stage, now = self._stage, self._stage.timeline.now()
-        hidden_until = stage.held_since.get(balancer, _LONG_AGO) if stage.shows_health else now
-        negs = {(zone, name) for zone in stage.zones for name in oracle.names_of(service, port)}
-        ready = self._ready(service, port)
-        if any(place[:2] in negs and ready.get(place.endpoint) == place.zone for place in self._drifted):
+        hidden_until = self._project.held_since.get(balancer, _LONG_AGO) if stage.shows_health else now
+        names, ready = oracle.names_of(service, port), self._ready(service, port)
+        negs = {(zone, name) for zone in service.zones for name in names}
+        backends = self._project.backends(balancer)
+        # In a former project, or for a load balancer with only retired NEGs, an endpoint may be in any zone.
+        anywhere = not service.zones or (negs.isdisjoint(backends) and balancer not in stage.joined.values())
+        if anywhere:
+            zones = {zone for zone, _ in backends} if service.zones else self._project.cloud.zones
+            negs = {(zone, name) for zone in zones for name in names}
+
+        def is_replacement(place):
+            return place.endpoint in ready and (anywhere or ready[place.endpoint] == place.zone)
+
+        if any(place[:2] in negs and is_replacement(place) for place in self._drifted):
             return True
         return any(
             self._attached.get(place, _LONG_AGO) < min(now - _SETTLE, hidden_until)
             for place in self._contents(negs)
-            if ready.get(place.endpoint) == place.zone and (balancer, place) not in self._taken
+            if is_replacement(place) and (balancer, place) not in self._taken
         )

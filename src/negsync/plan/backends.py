@@ -92,6 +92,10 @@ class BackendView:
         """Whether negsync has yet to take the NEG out of this backend service, or cannot tell yet."""
         return neg in self.ours or not self.settled
 
+    def may_use(self, neg: NegRef) -> bool:
+        """Whether the NEG is a backend, or may have become one through a PATCH that is not yet confirmed."""
+        return neg in self.ours or self.unread or (not self.settled and neg in self.state.capacities_sent)
+
     def has_taken(self, negs: Iterable[NegRef]) -> bool:
         """Whether it holds some of these NEGs, and all of them that its region allows."""
         allowed = {neg for neg in negs if self.state.ref.reaches(neg.zone)}

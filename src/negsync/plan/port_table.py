@@ -47,7 +47,7 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         *names[:1]
     }
     sharing = [
-        {ref.name for ref in states if view.may_hold(ref) or (ref in active and view.state.ref in asked)}
+        {ref.name for ref in states if view.may_use(ref) or (ref in active and view.state.ref in asked)}
         for view in backends
     ]
     # A NEG that no backend service of the port can take has no part in a move.

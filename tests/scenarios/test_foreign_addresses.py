@@ -76,3 +76,41 @@ def test_it_does_not_end_the_others_handover(world, tenant):
     site.run(5)
     assert claim(world, tenant, POD_A) == set()
     site.run()
+
+
+@pytest.mark.parametrize(
+    "conditions", [{}, {"ready": False}, {"ready": False, "serving": True, "terminating": True}]
+)
+@pytest.mark.parametrize(
+    ("listed", "settings"),
+    [(POD_A, {}), (POD_A.replace("10.0.", "10.9."), {"address_map": "10.0.0.0/16=10.9.0.0/16"})],
+)
+def test_an_attached_address_goes_once_another_namespaces_pod_gets_it(
+    world, tenant, listed, settings, conditions
+):
+    tenant.annotate("web", {keys.FAIL_OPEN: "true"})
+    world.start(readiness_gates=True, **settings)
+    assert claim(world, tenant, listed) == {listed}
+    tenant.put_slice("web", [manifests.endpoint(listed, A, pod="made-up", **conditions)])
+    world.advance(SLOW_RETRY)
+    assert world.ips("theirs")[A] == {listed}
+    world.cluster.create_pod("victim", ip=POD_A)
+    world.advance(2)
+    assert world.ips("theirs")[A] == set()
+    assert claim(world, tenant, listed) == set()
+    world.cluster.delete_pod("victim")
+    world.advance(2)
+    assert world.ips("theirs")[A] == {listed}
+
+
+@pytest.mark.parametrize("settings", [{"allow_address_range": "tenant=10.0.0.0/24"}, {}])
+def test_an_attached_address_stays_if_a_range_permits_it_or_the_tenant_has_a_pod_there(
+    world, tenant, settings
+):
+    world.start(readiness_gates=True, **settings)
+    assert claim(world, tenant, POD_A) == {POD_A}
+    if not settings:
+        tenant.create_pod("made-up", ip=POD_A)
+    world.cluster.create_pod("other", ip=POD_A)
+    world.advance(SLOW_RETRY)
+    assert world.cloud.requests("detach") == []

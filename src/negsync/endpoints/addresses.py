@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from sys import intern
 from typing import NamedTuple
 
@@ -25,15 +25,15 @@ def by_service(slice: Slice) -> list[Key]:
     return [Key(slice.key.namespace, slice.service)] if slice.service else []
 
 
+def seen_as(address_map: AddressMap, pod: Pod) -> Iterator[str]:
+    """The pod's addresses, as the load balancer sees them."""
+    if not is_finished(pod):
+        yield from map(address_map.translate, filter(_IPV4.fullmatch, pod.ips))
+
+
 @cache
 def by_address(address_map: AddressMap) -> Indexer[Pod]:
-    """Indexes pods by their addresses, as the load balancer sees them."""
-
-    def addresses(pod: Pod) -> Iterator[str]:
-        if not is_finished(pod):
-            yield from map(address_map.translate, filter(_IPV4.fullmatch, pod.ips))
-
-    return addresses
+    return partial(seen_as, address_map)
 
 
 def usable_ip(text: str) -> str:

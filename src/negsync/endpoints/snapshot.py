@@ -1,7 +1,7 @@
 """A Service's endpoints at one moment. The controller plans from these, and subscribers get their diffs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -24,7 +24,9 @@ class PortEndpoints:
     serving: set[Endpoint] = field(default_factory=set)
     # Addresses that may or may not be ready. They are neither attached nor detached.
     doubtful: set[Endpoint] = field(default_factory=set)
-    # The ready addresses that belong to another namespace's pod. They are known only where pods are watched.
+    # Where pods are watched, the addresses that none of this namespace has, and of those, the ones that
+    # another namespace's pod has.
+    without_pod: set[Endpoint] = field(default_factory=set)
     foreign: set[Endpoint] = field(default_factory=set)
     # Every address of the port, ready or not, with the pod or the Node behind it.
     listed: dict[Key | None, SliceView] = field(default_factory=dict)
@@ -80,7 +82,8 @@ class Snapshot:
                 self._collect(slice, name, lagging)
                 found.doubtful.update(lagging.doubtful, *lagging.ready.values(), *lagging.starting.values())
                 found.serving |= lagging.serving
-        found.foreign = set(self._foreign(chain(*found.ready.values())))
+        if self.pods is not None:
+            self._find_foreign(self.pods, found)
         return found
 
     def members(self, port: ServicePort) -> Iterator[tuple[Endpoint, SliceEndpoint, Slice]]:
@@ -110,15 +113,16 @@ class Snapshot:
             skipped.append(f"{ip} ({error})")
             return None
 
-    def _foreign(self, addresses: Iterable[Endpoint]) -> Iterator[Endpoint]:
-        if self.pods is None:
-            return
+    def _find_foreign(self, pods: Store[Pod], found: PortEndpoints) -> None:
         index, own = by_address(self.address_map), self.service.key.namespace
-        for address in addresses:
-            pods = self.pods.lookup(index, address.ip)
+        unready = (view.others for view in found.listed.values())
+        for address in chain(*found.ready.values(), *unready, found.doubtful, found.serving):
+            owners = pods.lookup(index, address.ip)
             # A Node's IP does not belong to the pods that are on its network.
-            if pods and not any(pod.key.namespace == own or pod.host_network for pod in pods):
-                yield address
+            if not any(pod.key.namespace == own or pod.host_network for pod in owners):
+                found.without_pod.add(address)
+                if owners:
+                    found.foreign.add(address)
 
     def _former_port_names(self, slice: Slice) -> list[str]:
         """The ports that the slice has and the Service lacks, because one of the two is out of date."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import structs
 
-from negsync.endpoints.addresses import by_address, by_service, pods_by_ip
+from negsync.endpoints.addresses import by_address, by_service, pods_by_ip, seen_as
 from negsync.endpoints.host_ports import HostPortSnapshot
 from negsync.endpoints.node_ports import NodePortSnapshot, RecentFailures
 from negsync.endpoints.nodes import node_selector_of, why_left_out
@@ -116,7 +116,7 @@ class Watcher:
             subscriber(ip for entry in entries for ip in entry.addresses)
 
         def on_pod(*pods: Pod | None) -> None:
-            subscriber(ip for pod in pods if pod for ip in pod.ips)
+            subscriber(ip for pod in pods if pod for ip in (*pod.ips, *seen_as(self._address_map, pod)))
 
         return [self.slices.subscribe(on_slice), *([self.pods.subscribe(on_pod)] if self._gated_pods else [])]
 

@@ -95,6 +95,11 @@ class ServiceInput(Context):
         return {each.ip for group in groups for each in group}
 
     @property
+    def ips_without_pod(self) -> Set[str]:
+        """The listed IPs that no pod of the namespace has. Another namespace's pod may get or leave one."""
+        return {each.ip for desired in self.desired.values() for each in desired.source.without_pod}
+
+    @property
     def has_finalizer(self) -> bool:
         return keys.FINALIZER in self.service.finalizers
 

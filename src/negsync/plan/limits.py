@@ -46,11 +46,13 @@ def report_out_of_range(
     if ips := {each.ip for each in desired.barred}:
         grant = how_to_add(f"{given.service.key.namespace}={min(ips)}/32", "--allow-address-range")
         if given.config.settings.allow_address_range.pairs:
+            stays = ", though any that is attached stays"
             fix = f"use addresses in the namespace's ranges, or {grant}, or a wider range"
         else:
+            stays = ""
             # A single entry would turn the limit on, and leave every other namespace with no range.
             fix = "list no pod of another namespace, or set --allow-address-range for every namespace"
-        message = f"port {port} may not attach {some(ips)}, though any that is attached stays; {fix}"
+        message = f"port {port} may not attach {some(ips)}{stays}; {fix}"
         attached = any(state.endpoints or state.size for owner in owners for state in owner.held.values())
         kind = Notice if desired.any_ready or attached else Problem
         yield kind(Reason.ENDPOINTS_SKIPPED, message)

@@ -1,6 +1,6 @@
 """Reconciles one Service: gather the input, plan, execute, report. It never waits for the cloud."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from negsync.annotations.marker import read_marker
@@ -68,7 +68,7 @@ class Reconciler:
             watched_negs=self._waits.watched_negs,
         )
         plan = plan_projects(inputs)
-        self._announce(key, record.memory, plan.memory, now)
+        self._announce(key, record.memory, plan.memory, now, inputs[0].ips_without_pod)
         record.take(plan, now)
 
         again = plan.requeue_at
@@ -112,10 +112,10 @@ class Reconciler:
             self._projects.executors[project].execute(origin, given.observed, plan.parts[project], ())
         return min(plan.requeue_at - now, SLOW_RETRY)
 
-    def _announce(self, key: Key, before: Memory, after: Memory, now: float) -> None:
+    def _announce(self, key: Key, before: Memory, after: Memory, now: float, ips: Iterable[str] = ()) -> None:
         """Hands the new tables to the gates and the triggers, and leaves the projects that are done with."""
         self._waits.publish(key, after.all_tables(), now)
-        self._triggers.watch_ips(key, unlisted_ips(after.all_tables()))
+        self._triggers.watch_ips(key, unlisted_ips(after.all_tables()).union(ips))
         for project in before.parts.keys() - after.parts.keys():
             self._projects.executors[project].forget(key)
 

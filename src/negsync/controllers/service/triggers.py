@@ -35,7 +35,7 @@ class Triggers:
         self._generations = itertools.count()
         # Has an entry for each Service that is queued for a change, or that the reconciler remembers.
         self._triggers: dict[Key, Trigger] = {}
-        # The IPs that each Service holds after they left its slices, and the Services that hold each IP.
+        # Each Service's IPs that another pod may get, and the Services that have each of those IPs.
         self._held_ips: dict[Key, Set[str]] = {}
         self._holders: dict[str, set[Key]] = {}
 

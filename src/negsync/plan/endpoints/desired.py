@@ -15,9 +15,11 @@ class DesiredEndpoints:
     source: PortEndpoints
     # For each configured zone. No endpoint is in two zones.
     by_zone: Mapping[str, frozenset[Endpoint]]
-    # The desired endpoints that are outside `--allow-address-range`, or without it, those of another
-    # namespace's pods. They are not attached, but they stay desired, so that none is detached.
+    # The endpoints that are outside `--allow-address-range`, or without it, those of another namespace's
+    # pods. They are not attached. Unless they are reassigned, they stay desired, so that none is detached.
     barred: frozenset[Endpoint]
+    # The addresses that are known to be those of another namespace's pods, and that no range permits.
+    reassigned: frozenset[Endpoint]
     # The Kubernetes zones whose endpoints are left out for now.
     excluded: Collection[str]
 
@@ -27,16 +29,18 @@ class DesiredEndpoints:
     ) -> "DesiredEndpoints":
         by_zone = dict.fromkeys(config.zones, frozenset[Endpoint]())
         barred, excluded = _out_of_range(source, config, namespace), config.settings.exclude_zones
+        may_stay = config.settings.allow_address_range.pairs or source.gates_unknown
+        reassigned = frozenset(() if may_stay else source.foreign)
         # Leaving a failing zone must not take a port's last ready endpoints with it.
         if all(endpoints <= barred for zone, endpoints in source.ready.items() if zone not in excluded):
             excluded = ()
         for kubernetes_zone, endpoints in (*source.ready.items(), *source.starting.items()):
             if kubernetes_zone not in excluded:
-                by_zone[config.zone_for(kubernetes_zone, status.zones_in_order)] |= endpoints
+                by_zone[config.zone_for(kubernetes_zone, status.zones_in_order)] |= endpoints - reassigned
         for index, zone in enumerate(config.zones):
             for earlier in config.zones[:index]:
                 by_zone[zone] -= by_zone[earlier]
-        return cls(source, by_zone, barred, excluded)
+        return cls(source, by_zone, barred, reassigned, excluded)
 
     @property
     def any_ready(self) -> bool:
@@ -78,7 +82,7 @@ class DesiredEndpoints:
 def _out_of_range(source: PortEndpoints, config: ClusterConfig, namespace: str) -> frozenset[Endpoint]:
     grants = config.settings.allow_address_range
     if not grants.pairs:
-        return frozenset(source.foreign)
+        return frozenset().union(*(each & source.foreign for each in source.ready.values()))
     wanted = set[Endpoint]().union(*source.ready.values(), *source.starting.values())
     ips = grants.uncovered(namespace, (each.ip for each in wanted))
     return frozenset(each for each in wanted if each.ip in ips)

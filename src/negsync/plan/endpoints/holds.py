@@ -29,7 +29,8 @@ GRACE = 5.0
 
 
 def endpoints_unknown(port: PortInput, table: Table, row: Row) -> Hold | None:
-    if port.desired.partial or row.address in port.desired.source.doubtful:
+    doubtful = row.address in port.desired.source.doubtful and row.address not in port.desired.reassigned
+    if port.desired.partial or doubtful:
         return Hold("the Service's endpoints are not fully known")
     return None
 

@@ -181,8 +181,8 @@ class _Transition:
             row = replace(row, member=self._presumed_pod(row))
         readiness = readiness_of(member.entry) if member else self._readiness_elsewhere(row)
         cause, answers = self._as_listed(row, member) if member else self._as_unlisted(row, readiness)
-        if cause is Cause.REASSIGNED:
-            member = readiness = None
+        if cause is Cause.REASSIGNED or row.address in self.port.desired.reassigned:
+            cause, answers, member, readiness = Cause.REASSIGNED, False, None, None
         return replace(
             row,
             cause=cause,

@@ -1,10 +1,12 @@
 """The Serving condition, its Warning and its gauge, and what they cost in reads."""
 
+import json
+
 import pytest
 
 from negsync.model import keys
 from negsync.model.objects import ServicePort
-from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import exposing
 from tests.harness.site import Site, joining
 
@@ -167,3 +169,33 @@ def test_those_reads_take_at_most_a_fifth_of_the_limit(world, health):
     world.cloud.clear_requests()
     world.advance(1200)
     assert 200 < len(world.cloud.requests("listEndpoints")) <= 20 * 60 / 5
+
+
+@pytest.mark.parametrize("moved_to", [{"project-id": "other"}, {"neg-zones": [C]}], ids=["project", "zones"])
+def test_the_former_negs_of_a_move_count_while_they_carry_the_traffic(world, history, moved_to):
+    world.in_project("other")
+    site = Site(world)
+    site.pod("one", POD_A)
+    site.serve(settings={"classes": json.dumps([{"name": "next", "open-to": ["*"], **moved_to}])})
+    world.eventually(lambda: history == [UNKNOWN, TRUE], timeout=1200)
+    site.edit({keys.CLASS: "next"})
+    world.advance(200)
+    site.start()
+    world.advance(200)
+    assert (history, gauge(world)) == ([UNKNOWN, TRUE], [1])
+    assert world.cluster.events(reason=FALSE) == []
+    firewall(world, POD_A)
+    world.advance(200)
+    assert (history, gauge(world)) == ([UNKNOWN, TRUE, FALSE], [0])
+    assert len(world.cluster.events(reason=FALSE)) == 1
+
+
+def test_a_new_leader_patches_nothing_if_only_one_of_two_ports_shows_health(world):
+    site = serve(world)
+    ports = (*world.cluster.service().ports, ServicePort(90, "next", target_port="next"))
+    site.edit({keys.NEG: {"exposed_ports": {"80": {"name": "web"}, "90": {"name": "next"}}}}, ports=ports)
+    world.advance(200)
+    version = world.cluster.service().version
+    site.start()
+    world.advance(200)
+    assert world.cluster.service().version == version

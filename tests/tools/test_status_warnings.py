@@ -6,7 +6,7 @@ import re
 import pytest
 
 from negsync.model import keys
-from negsync.plan.endpoints import health, serving
+from negsync.plan.endpoints import serving
 from negsync.sandbox import manifests
 from tests.harness.scenes import FULL, exposing, hold
 from tests.support import gated
@@ -228,7 +228,6 @@ def test_a_namespace_that_has_opted_out_is_not_reported(world, pods):
 
 def test_a_tenant_with_no_credentials_sees_an_outage(web, monkeypatch):
     monkeypatch.setattr(serving, "OUTAGE_AFTER", 2.0)
-    monkeypatch.setattr(health, "OUTAGE_AFTER", 2.0)
     web.by_hand.create_backend_service("lb", shows_health=True, initial_health="UNHEALTHY")
     web.by_hand.put_backend("lb", A, "web")
     controller = web.start()

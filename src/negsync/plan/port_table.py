@@ -11,6 +11,7 @@ from negsync.plan.endpoints.moves import wanted_for_now
 from negsync.plan.endpoints.port_input import PortInput
 from negsync.plan.endpoints.problems import report_endpoints
 from negsync.plan.endpoints.retired import still_following, without_a_zone
+from negsync.plan.endpoints.serving import plan_routine_reads, with_serving
 from negsync.plan.endpoints.table import Table
 from negsync.plan.endpoints.transitions import next_table, unlisted_ips
 from negsync.plan.exposed_port import Port
@@ -26,7 +27,8 @@ def plan_table(
     endpoints, reads = _with_proof_of_joining(_port_input(given, port, backends))
     parts = [(each, with_warm_up(each, next_table(each))) for each in _by_load_balancer(endpoints)]
     table = replace(parts[0][1], negs={ref: rows for _, each in parts for ref, rows in each.negs.items()})
-    items = [table, *reads]
+    table = with_serving(endpoints, table)
+    items = [table, *reads, *plan_routine_reads(endpoints, table)]
     for part in parts:
         items += (*plan_health_reads(*part), *report_endpoints(*part))
     # The owners of held addresses are looked up between plans, so a new hold is planned again at once.

@@ -11,6 +11,7 @@ from typing import TypeVar
 from negsync.annotations.status import Status, read_status
 from negsync.model import keys
 from negsync.model.problems import Notice, Problem, Reason, some
+from negsync.plan.endpoints.serving import report_outages, serving_by_port
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.result import Plan, Role
 from negsync.plan.service import plan_service
@@ -37,7 +38,9 @@ def plan_projects(inputs: Sequence[ServiceInput]) -> Plan:
     combined = replace(plan, parts=parts, memory=replace(plan.memory, status=status, parts=memories))
     for other in inputs[1:]:
         combined = _with_former(combined, other.config.project, parts[other.config.project])
-    return replace(combined, notices=(*combined.notices, *_report_unnamed(unnamed)))
+    serving = serving_by_port(parts.values())
+    notices = (*combined.notices, *_report_unnamed(unnamed), *report_outages(serving))
+    return replace(combined, notices=notices, serving=serving)
 
 
 def _ready_ports(given: ServiceInput, plan: Plan) -> Set[int]:

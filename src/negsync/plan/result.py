@@ -23,7 +23,7 @@ from negsync.model.cloud import (
     Write,
 )
 from negsync.model.problems import Notice, Problem
-from negsync.plan.endpoints.table import NegRows, Table
+from negsync.plan.endpoints.table import NegRows, Serving, Table
 from negsync.plan.observed import NEVER, NegState
 from negsync.runtime.fair_queue import Priority
 
@@ -173,6 +173,8 @@ class Plan:
     active: bool
     # By project, the plans that this one sums up. It is they that are carried out. See `projects.py`.
     parts: Mapping[str, "Plan"] = field(default_factory=dict)
+    # By port, what the tables of all those parts say together.
+    serving: Mapping[int, Serving | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, items: Iterable[Item], memory: Memory, *, finalizer: bool, active: bool) -> "Plan":

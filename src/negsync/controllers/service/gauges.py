@@ -7,7 +7,6 @@ from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.inventory import Inventory
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.service.record import Record
-from negsync.controllers.service.serving import serving_by_port
 from negsync.model.cloud import Verb
 from negsync.model.objects import Key
 from negsync.model.problems import Reason
@@ -37,7 +36,7 @@ def export_services(
 
     def serving() -> Samples:
         for key, record in each_record():
-            for port, verdict in serving_by_port(record, inputs.config.cluster_id).items():
+            for port, verdict in record.serving.items():
                 if verdict in (Serving.YES, Serving.NO):
                     yield (*key, str(port)), verdict is Serving.YES
 

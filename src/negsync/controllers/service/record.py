@@ -1,6 +1,6 @@
 """What the reconciler remembers of one Service between reconciles. All of it may be lost without harm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from negsync.annotations.status import Phase, Status, read_status
@@ -9,6 +9,7 @@ from negsync.model import keys
 from negsync.model.cloud import Change, Endpoint, NegRef, Resource, Verb, Write
 from negsync.model.objects import Condition, Service
 from negsync.model.problems import Problem
+from negsync.plan.endpoints.table import Serving
 from negsync.plan.observed import NEVER
 from negsync.plan.result import Memory, Plan, Role
 
@@ -38,6 +39,7 @@ class Record:
     # The project of its class, and its zonal NEGs there, each with its port.
     project: str = ""
     negs: tuple[tuple[int, NegRef], ...] = ()
+    serving: Mapping[int, Serving | None] = field(default_factory=dict)
     # A NEG has yet to be created, or the Service has only just asked for it and it is not in sync.
     has_new_neg: bool = False
 
@@ -75,6 +77,7 @@ class Record:
         self.has_new_neg = bool(plan.differences) and self._finds_new_neg(plan)
         self.memory, self.project = plan.memory, next(iter(plan.parts))
         self.negs = tuple((neg.port, neg.ref) for neg in plan.negs if not neg.conflict)
+        self.serving = plan.serving
         self.differences = {
             resource: {what: before.get(what, before.get(Verb.READ, began)) for what in found}
             for resource, found in plan.differences.items()

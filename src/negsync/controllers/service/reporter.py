@@ -126,7 +126,7 @@ class Reporter:
         """Returns when to try again."""
         service, state, now = record.service, record.condition_patches, self._clock.now()
         synced = record.condition
-        serving = synced and serving_condition(record, plan, self._cluster_id)
+        serving = synced and serving_condition(service, plan, self._cluster_id)
         stored, wanted = _timeless(service.synced, service.serving), _timeless(synced, serving)
         if stored == wanted or (service.deleted and keys.FINALIZER not in service.finalizers):
             state.found(wanted)

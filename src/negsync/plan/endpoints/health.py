@@ -1,4 +1,4 @@
-"""The one health poller. It lists a NEG often while someone waits for its endpoints, and otherwise seldom."""
+"""Lists a NEG for as long as a gate or a handover waits for the health of its endpoints."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,7 +6,6 @@ from dataclasses import replace
 from negsync.model.cloud import NegRef
 from negsync.plan.calls import read, when_due
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.serving import OUTAGE_AFTER, negs_to_watch
 from negsync.plan.endpoints.table import Cause, NegRows, Obstacle, Phase, Row, Table
 from negsync.plan.endpoints.transitions import settles_at
 from negsync.plan.observed import LONG_AGO, NEVER
@@ -15,8 +14,6 @@ from negsync.plan.result import Item, Read, Requeue
 _FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
 # The time between two readings grows to this share of the time that has been waited.
 _BACKOFF = 0.25
-# The routine readings for the Serving condition may use this share of the read limit.
-_ROUTINE_SHARE = 0.2
 # A health check with Google's default interval takes about this long to pass a new endpoint.
 _FIRST_WARM_UP = 6.0
 # After an endpoint has passed at its first reading, the next one is read this much sooner.
@@ -39,7 +36,6 @@ def with_warm_up(port: PortInput, table: Table) -> Table:
 
 
 def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
-    yield from () if port.given.read_only else _routine_reads(port, table)
     for name in port.names:
         negs = {ref: neg for ref, neg in table.negs.items() if ref.name == name}
         warming = [row for row in table.rows(Phase.WARMING) if row.neg.name == name]
@@ -59,20 +55,6 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
         if held or port.moving_from:
             times = (settles_at(port, negs[row.neg], row) for row in warming)
             yield Requeue(min((time for time in times if time > port.given.now), default=NEVER))
-
-
-def _routine_reads(port: PortInput, table: Table) -> Iterator[Item]:
-    given, outage_at = port.given, table.unhealthy_since + OUTAGE_AFTER
-    per_minute = given.config.settings.compute_reads_per_minute * _ROUTINE_SHARE
-    period = 60.0 * max(1.0, given.watched_negs / per_minute)
-    # A reading that found the port healthy counts, even if its endpoints have been detached since.
-    passed = (each for each in port.states.values() if ("HEALTHY",) in each.health.values())
-    passed_at = max((each.health_at for each in passed), default=LONG_AGO)
-    for state in negs_to_watch(table):
-        due = outage_at if state.health_at < outage_at != NEVER else max(state.health_at, passed_at) + period
-        yield from when_due(given, due, read(given, state, Read(state.ref, urgent=False, poll=True)))
-    if given.now < outage_at:
-        yield Requeue(outage_at)
 
 
 def _waits(

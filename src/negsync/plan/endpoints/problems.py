@@ -8,8 +8,7 @@ from negsync.model.problems import Notice, Problem, Reason
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.holds import has_moved
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.serving import outage_message
-from negsync.plan.endpoints.table import Cause, Obstacle, Phase, Row, Serving, Table
+from negsync.plan.endpoints.table import Cause, Obstacle, Phase, Row, Table
 from negsync.plan.observed import NEVER
 
 # The furthest that any replacement has come explains a stall, so the later stages come first.
@@ -29,8 +28,6 @@ def report_endpoints(port: PortInput, table: Table) -> Iterator[Problem]:
     yield from _report_unknown(port.desired)
     yield from _report_stall(port, table)
     yield from _report_departures(port, table)
-    if table.serving is Serving.NO:
-        yield Notice(Reason.NO_HEALTHY_ENDPOINT, outage_message([port.number]))
 
 
 def _report_unknown(desired: DesiredEndpoints) -> Iterator[Problem]:

@@ -17,7 +17,6 @@ from negsync.model.cloud import Endpoint, Verb
 from negsync.model.objects import Key, SliceEndpoint
 from negsync.plan.endpoints.holds import apply_holds
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.serving import with_serving
 from negsync.plan.endpoints.table import Cause, NegRows, Obstacle, Phase, Row, Table
 from negsync.plan.observed import LONG_AGO, NEVER, NegState
 
@@ -37,7 +36,7 @@ def next_table(port: PortInput) -> Table:
         negs[ref] = rows if state.endpoints is None else _Transition(port, before, rows, by_health).apply()
     required = tuple(name for name in port.names if name not in port.moving_from)
     table = Table(port.number, port.port_name, negs, required, by_health)
-    return with_serving(port, replace_fields(table, negs=apply_holds(port, table)))
+    return replace_fields(table, negs=apply_holds(port, table))
 
 
 def _names_judged_by_health(port: PortInput, showing: Set[str]) -> Set[str]:

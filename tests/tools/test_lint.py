@@ -56,6 +56,7 @@ MISTAKES = {
     "mistyped key": (service(NEG.replace("hybrid-neg", "hybrid-negs")), 7, f"did you mean {keys.NEG}?"),
     "short prefix": (service(NEG.replace("solutions.", "")), 7, f"did you mean {keys.NEG}?"),
     "wrong domain": (service(NEG, "negsync.io/target: pod"), 8, f"did you mean {keys.TARGET}?"),
+    "label": (service(NEG, 'negsync.dev/inject: "false"'), 8, "make it a label"),
     "invented key": (service(NEG, "negsync.dev/colour: red"), 8, "remove it"),
     "as a label": (service(NEG).replace("annotations", "labels"), 7, "has no effect here"),
     "on a Deployment": (service(NEG).replace("Service", "Deployment"), 7, "has no effect here"),

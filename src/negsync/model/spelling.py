@@ -27,6 +27,8 @@ def misspelling(key: str, reads_gke: bool) -> str | None:
     """Says what to write instead. None for a key that is right, or that belongs to another program."""
     if (meant := meant_key(key, reads_gke)) is None:
         return None
+    if key == keys.INJECT:
+        return f"{key} is not an annotation; make it a label of the pod template or of the namespace"
     return f"{key} is not an annotation that negsync reads; " + (
         f"did you mean {meant}?" if meant else "remove it"
     )

@@ -153,7 +153,9 @@ def test_keep_negs_lets_go_of_services_and_pods_and_needs_no_cloud(left_over):
     cluster, before = left_over.cluster, left_over.status()
     cluster.patch_service("web", {"metadata": {"finalizers": [keys.FINALIZER, "example.com/other"]}})
     cluster.create_pod("gated", ip="10.0.0.7", readiness_gates=[keys.GATE])
+    assert cluster.condition("web", keys.SERVING)
     assert cleanup(left_over, "--keep-negs", stdin="y\n").code == 0
+    assert cluster.condition("web", keys.SERVING) == {}
     assert (finalizers(left_over), cluster.condition(), left_over.status()) == (
         ["example.com/other"],
         {},

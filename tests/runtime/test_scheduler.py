@@ -89,15 +89,21 @@ def test_a_timer_fires_once_when_it_is_due(scheduler, clock):
     eventually(lambda: fired == ["early", "late"])
 
 
-def test_a_repeated_job_goes_on_after_it_fails(scheduler):
+def test_a_repeated_job_goes_on_after_it_fails(scheduler, clock):
     runs = []
 
     def job():
         runs.append(len(runs))
         raise ValueError("expected")
 
-    repeat(scheduler, lambda: 0 if len(runs) < 3 else 600, job)
-    eventually(lambda: runs == [0, 1, 2])
+    repeat(scheduler, 600, job)
+
+    def has_run_three_times():
+        if len(runs) < 3:
+            advance(scheduler, clock, 600)
+        return runs[:3] == [0, 1, 2]
+
+    eventually(has_run_three_times)
 
 
 def test_no_job_starts_after_a_stop(scheduler, clock):

@@ -7,7 +7,8 @@ import pytest
 from msgspec import Struct
 
 from negsync.controllers import manager
-from negsync.controllers.inputs import Inputs, for_orphan
+from negsync.controllers.inputs import Inputs
+from negsync.controllers.orphans import for_orphan
 from negsync.model import keys
 from negsync.model.cloud import BackendServiceRef
 from negsync.model.objects import Key

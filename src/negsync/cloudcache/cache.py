@@ -6,14 +6,16 @@ can never start the same write, although planning holds no lock.
 """
 
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
 from negsync.annotations.marker import own_marker
-from negsync.cloudcache import after_reads, after_writes
+from negsync.cloudcache import after_reads, after_writes, failures
 from negsync.cloudcache.after_writes import S, doubted
 from negsync.cloudcache.entries import Entries, Topic, Wake
+from negsync.cloudcache.failures import SLOW_RETRY
+from negsync.cloudcache.list_merger import ListMerger
 from negsync.compute.errors import holder_of
 from negsync.config.cluster import ClusterConfig
 from negsync.model.cloud import (
@@ -34,11 +36,8 @@ from negsync.model.errors import CloudError, Fault
 from negsync.model.objects import Key
 from negsync.plan.observed import (
     DRAINING_AFTER,
-    LIST_LAG,
-    LONG_AGO,
     BackendState,
     Coverage,
-    Failure,
     Freshness,
     NegState,
     ObservedState,
@@ -47,15 +46,13 @@ from negsync.plan.observed import (
     ResourceState,
 )
 from negsync.plan.result import Plan, Step
-from negsync.runtime.clock import Backoff, Clock
+from negsync.runtime.clock import Clock
 from negsync.runtime.logs import log
 from negsync.runtime.metrics import Metrics
 
-# How often a call is tried again when only a person can make it succeed.
-SLOW_RETRY = 60.0
 # The least time between lists of a NEG while a write with an unknown result may still take effect.
 _RECHECK = 10.0
-# A routine list that shows what was expected is no news, so one plan can wait for all of a Service's lists.
+# After a routine list that shows what was expected, the plan waits this long for the Service's other lists.
 _AFTER_NO_NEWS = 0.25
 # A backend service has no size to compare, so each check is a read of its own, and they are rarer.
 _DRIFT_PERIODS_PER_BACKEND_READ = 2
@@ -69,8 +66,7 @@ class CloudCache:
         self._metrics = metrics
         self._lock = threading.RLock()
         self._entries = Entries(wake, clock)
-        # When each of our latest deletes ended. An entry cannot hold this, because it goes with its NEG.
-        self._deleted_at: dict[NegRef, float] = {}
+        self._lists = ListMerger(self._entries)
 
     # Snapshots and subscriptions.
 
@@ -109,7 +105,7 @@ class CloudCache:
 
     def all_negs(self) -> list[NegState]:
         with self._lock:
-            return [state for zones in self._entries.negs.values() for state in zones.values()]
+            return self._entries.all_negs()
 
     def subscribers(self, names: Set[str], made_for: Key) -> set[Hashable]:
         with self._lock:
@@ -176,18 +172,12 @@ class CloudCache:
             self._entries.put(replace(state, capacities_found=found))
 
     def retry_now(self, subscriber: Hashable, verbs: Set[Verb]) -> None:
-        """Ends the backoff of those verbs, because a new change is acted on at once."""
+        """Ends the subscriber's backoffs for those verbs, so that a new change is acted on at once."""
         now = self._clock.now()
         with self._lock:
             topics = self._entries.topics.get(subscriber, ())
             for state in [each for topic in topics for each in self._entries.under(topic) if each.failures]:
-                failures = {
-                    verb: replace(each, retry_at=min(now, each.retry_at)) if verb in verbs else each
-                    for verb, each in state.failures.items()
-                    # A call that nobody has retried for so long belongs to some earlier change.
-                    if verb not in verbs or each.retry_at >= now - SLOW_RETRY
-                }
-                self._entries.put(replace(state, failures=failures))
+                self._entries.put(failures.without_backoff(state, verbs, now))
             for topic in topics if Verb.PATCH in verbs else ():
                 if isinstance(topic, BackendServiceRef) and topic in self._entries.patch_queues:
                     own = self._entries.patch_queues[topic].failures
@@ -198,7 +188,7 @@ class CloudCache:
 
     def zone_listed(self, zone: str, negs: Iterable[Neg], started: float) -> None:
         with self._lock:
-            self._merge(negs, lambda each: each == zone, started)
+            self._lists.merge(negs, lambda each: each == zone, started)
             errors = {each: error for each, error in self.coverage.errors.items() if each != zone}
             self.coverage = replace(self.coverage, zones=self.coverage.zones | {zone}, errors=errors)
 
@@ -213,7 +203,7 @@ class CloudCache:
         """The zones in `skip` have lists of their own. A list that failed counts as empty and incomplete."""
         with self._lock:
             others = (neg for neg in negs if neg.ref.zone not in skip)
-            self._merge(others, lambda zone: complete and zone not in skip, started)
+            self._lists.merge(others, lambda zone: complete and zone not in skip, started)
             self.coverage = replace(
                 self.coverage, project=self.coverage.project or complete, project_tried=True
             )
@@ -271,7 +261,7 @@ class CloudCache:
             )
             concerned: Iterable[Hashable] = subscribers.get(state.ref, ())
             if before.stale and before.service and service and not before.failures:
-                # This read follows a PATCH, which is no news to the Services whose entries are as they were.
+                # This read follows a PATCH, so only the Services whose backends it changed need a new plan.
                 changed = after_reads.changed_entries(before.service, service)
                 concerned = dict.fromkeys(
                     each for neg in sorted(changed) for each in subscribers.get(neg.name, ())
@@ -300,7 +290,7 @@ class CloudCache:
     ) -> bool:
         """Returns False if the entry has changed since `seen`, or if it is another subscriber's turn.
 
-        `more` says that steps were left out.
+        `more` says that some of the plan's steps had no slot, so that the subscriber has to plan again.
         """
         with self._lock:
             state = self._entries.get(seen.ref)
@@ -337,14 +327,7 @@ class CloudCache:
                 self._patch_ended(state, error)
                 return
             assert isinstance(state, NegState)
-            # A call that was refused because the resource was busy with this operation can now be retried.
-            ran = operation.accepted <= self._clock.now()
-            failures = {
-                verb: replace(each, retry_at=LONG_AGO) if ran and each.error.fault is Fault.BUSY else each
-                for verb, each in state.failures.items()
-                if error or verb is not write.verb
-            }
-            state = replace(state, failures=failures)
+            state = failures.after_operation(state, operation, error, self._clock.now())
             if isinstance(write, Change):
                 state = self._change_ended(state, operation, error)
             else:
@@ -378,9 +361,7 @@ class CloudCache:
             check_at = self._clock.now() + self._clock.jitter(self.config.settings.resync_period)
             return replace(after_reads.with_neg(state, write.neg), endpoints=frozenset(), check_at=check_at)
         if error is None or (isinstance(write, Delete) and error.fault is Fault.NOT_FOUND):
-            now = self._clock.now()
-            latest = {ref: at for ref, at in self._deleted_at.items() if at > now - SLOW_RETRY}
-            self._deleted_at = latest | {state.ref: now}
+            self._lists.note_delete(state.ref, self._clock.now())
             return after_reads.with_neg(state, None)
         state = self._failed(state, write.verb, error)
         if error.fault is Fault.IN_USE:
@@ -395,59 +376,17 @@ class CloudCache:
             )
             (self._entries.publish if notify else self._entries.put)(replace(state, pending=pending))
 
-    def _merge(self, negs: Iterable[Neg], covers: Callable[[str], bool], started: float) -> None:
-        """`covers` says for which zones `negs` is the whole list."""
-        listed: dict[NegRef, Neg | None] = {
-            state.ref: None for state in self.all_negs() if covers(state.ref.zone)
-        }
-        for ref, neg in (listed | {neg.ref: neg for neg in negs}).items():
-            state, watched = self._entries.neg(ref), ref.name in self._entries.subscribers
-            if self._is_ahead_of_list(state, started):
-                continue
-            if neg == state.neg and (watched or not state.unconfirmed):
-                self._resize(state, neg.size if neg else 0, started)
-            elif watched and state.revision:
-                # The list may be older than our last write, so the NEG itself is read before it is believed.
-                self._entries.publish(doubted(state, Freshness.UNCONFIRMED))
-            else:
-                self._entries.publish(after_reads.with_neg(state, neg))
-
-    def _is_ahead_of_list(self, state: NegState, started: float) -> bool:
-        """Whether we are creating or deleting the NEG, or deleted it too recently for the list to show."""
-        if state.neg is None and started < self._deleted_at.get(state.ref, LONG_AGO) + LIST_LAG:
-            return True
-        return bool(state.pending and (state.operations(Verb.CREATE) or state.operations(Verb.DELETE)))
-
-    def _resize(self, before: NegState, size: int, started: float) -> None:
-        state = after_reads.with_size(before, size, started)
-        newly_suspect = state.freshness is Freshness.SUSPECT and before.freshness is not Freshness.SUSPECT
-        if newly_suspect or (state.endpoints is None and size != before.size):
-            self._entries.publish(state)
-        elif state != before:
-            self._entries.put(state)
-
     def _still_reading(self, begun: S) -> S | None:
         state = self._entries.get(begun.ref)
         return state if isinstance(state, type(begun)) and state.reading is begun.reading else None
 
     def _end_read(self, state: ResourceState, delay: float = 0.0) -> None:
-        failures = {verb: each for verb, each in state.failures.items() if verb is not Verb.READ}
-        self._entries.publish(
-            replace(state, failures=failures, reading=None, read_at=self._clock.now()), delay
-        )
+        others = {verb: each for verb, each in state.failures.items() if verb is not Verb.READ}
+        self._entries.publish(replace(state, failures=others, reading=None, read_at=self._clock.now()), delay)
 
     def _failed(self, state: S, verb: Verb, error: CloudError) -> S:
-        count = state.failures[verb].count if verb in state.failures else 0
-        lasting = error.fault in (Fault.DENIED, Fault.QUOTA, Fault.IN_USE) or (
-            # The network is missing, or a backend does not suit its backend service.
-            error.fault in (Fault.INVALID, Fault.NOT_FOUND) and verb in (Verb.CREATE, Verb.PATCH)
-        )
         cap = self.config.settings.reconcile_requeue_delay_seconds
-        backoff = Backoff(count).failed(self._clock, *((SLOW_RETRY, SLOW_RETRY) if lasting else (cap,)))
-        report = log.debug if error.fault in (Fault.IN_USE, Fault.BUSY, Fault.CONFLICT) else log.warning
-        report("A Compute call failed", verb=str(verb), resource=str(state.ref), error=str(error))
-        failure = Failure(error, backoff.failures, lasting, backoff.until)
-        return replace(state, failures={**state.failures, verb: failure})
+        return failures.with_failure(state, verb, error, self._clock, cap)
 
     def _drifted(self, state: NegState, kind: str) -> NegState:
         if not self.is_owned(state.ref.name) or self._clock.now() <= state.unsettled_until:

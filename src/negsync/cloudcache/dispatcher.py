@@ -26,12 +26,12 @@ from negsync.runtime.slots import Holder, Slots
 
 # The work of a task. Each call that it makes on this client waits for the task's turn.
 Work = Callable[[Compute], object]
-# Stands in for a Service in work that is done for all of them.
+# Takes the place of a Service in tasks that serve all Services, such as the list of a zone.
 EVERYONE = Key("", "")
 
-# The rate limit counts a call from when it is let through, so the call has to follow promptly.
+# The rate limit counts a call when its task starts. If the call comes later than this, it queues again.
 _TURN_LASTS = 0.4
-# Reads count as scarce for a while after the rate limit has held one up for this long.
+# Once the rate limit has delayed a read by `_LONG_WAIT`, reads count as scarce for `_SHORTAGE_LASTS`.
 _LONG_WAIT, _SHORTAGE_LASTS = 5.0, 30.0
 
 
@@ -65,9 +65,9 @@ class Task:
     scope: str
     kind: CallKind
     priority: Priority
-    # Called, with the dispatcher's lock held, when the turn comes. None means that the task is out of date.
+    # Called under the dispatcher's lock when the task may start. It returns None if the task is out of date.
     begin: Callable[[], Work | None]
-    # The threads of which the task takes one, and other slots that must have room for `begin` to take.
+    # The pool from which the task takes a thread, and the other slots that `begin` needs to find free.
     threads: Slots | None
     needs: tuple[Slots, ...] = ()
     # The path of the resource that the task writes to, because Google may throttle that one alone.
@@ -100,9 +100,9 @@ class Threads:
         self.background_reads = Slots(6, per_project, per_zone, 1)
         self.writes = Slots(14, per_project, per_zone, 1)
         self.creates = Slots(14, per_project, per_zone, 1)
-        # A delete waits for a read first.
+        # A delete reads its NEG first, so it would keep threads from other writes while reads are scarce.
         self.deletes = Slots(3, per_project, per_zone, 1)
-        # An operation that gets no long poll is read instead, so these need keep little free.
+        # An operation that gets no thread for a long poll is read instead, so these keep few threads free.
         self.long_polls = Slots(12, per_project / 4, 1 / 4, 1 / 2)
         self.drain_polls = Slots(3, per_project / 4, 1 / 4, 1 / 2)
 
@@ -116,7 +116,7 @@ class Dispatcher:
         self._lock = threading.RLock()
         self._queues = defaultdict[_Limit, FairQueue[Task]](lambda: FairQueue(clock, grouping_level=2))
         # A queue in which no task could start is not searched again until a slot is free or a wait ends.
-        # The one that has waited the longest comes first.
+        # The queue that has waited the longest is searched first.
         self._blocked: dict[_Limit, None] = {}
         self._timers = Timers[_Limit](scheduler, clock, self._dispatch)
         self._waiting: dict[Hashable, dict[Hashable, Task]] = {}
@@ -193,7 +193,7 @@ class Dispatcher:
         project, kind, limiter = limit
         match path:
             case (priority,):
-                # A background task whose turn is overdue may use the part of the burst that is kept from it.
+                # A background task that keeps being passed over may use the urgent calls' half of the burst.
                 urgent = not priority.can_wait or self._queues[limit].is_overdue(priority)
                 return not self._defers(limit, limiter.delay(kind, urgent))
             case (_, namespace, (scope, slots)):

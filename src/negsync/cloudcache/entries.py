@@ -18,13 +18,13 @@ from negsync.runtime.clock import Clock
 Topic = str | BackendServiceRef | Key
 
 # A plan covers every port of a Service, so a plan after each port's call would cost the square of their
-# number. A subscriber therefore waits this long, for each NEG name but one, before it plans again.
+# number. So before a subscriber plans again, it waits this long for each of its NEG names after the first.
 _GATHERING_PER_NAME, _LONGEST_GATHERING = 0.004, 1.0
 
 
 class Wake(Protocol):
     def __call__(self, subscriber: Hashable, delay: float = 0.0, /) -> None:
-        """Asks for a new plan. This is called with the cache's lock held, so it only enqueues."""
+        """Asks for a new plan. The cache calls this under its lock, so it must only enqueue."""
 
 
 class Entries:
@@ -43,6 +43,9 @@ class Entries:
 
     def neg(self, ref: NegRef) -> NegState:
         return self.negs.get(ref.name, {}).get(ref.zone) or NegState(ref=ref)
+
+    def all_negs(self) -> list[NegState]:
+        return [state for zones in self.negs.values() for state in zones.values()]
 
     def backend(self, ref: BackendServiceRef) -> BackendState:
         return self.backends.get(ref) or BackendState(ref=ref)

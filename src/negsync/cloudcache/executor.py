@@ -5,14 +5,13 @@ the same subscriber's last plan left waiting. Their results go to the cache, whi
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import Dispatcher, Task, Work
-from negsync.cloudcache.writer import Origin, Writer
+from negsync.cloudcache.writer import Requester, Writer
 from negsync.compute.api import Compute
-from negsync.compute.client import path_of, scope_of
+from negsync.compute.client import scope_of
 from negsync.kube.lease import Term
 from negsync.model.cloud import Resource
 from negsync.model.errors import CloudError, Fault
@@ -39,33 +38,33 @@ class Executor:
         self._cache = cache
         self._metrics = metrics
 
-    def execute(self, origin: Origin, observed: ObservedState, plan: Plan, steps: Sequence[Step]) -> None:
+    def execute(
+        self, requester: Requester, observed: ObservedState, plan: Plan, steps: Sequence[Step]
+    ) -> None:
         """`observed` is the snapshot behind the plan, and `steps` are those of its writes that may start."""
-        self._cache.planned(origin.subscriber, plan, observed)
+        self._cache.planned(requester.subscriber, plan, observed)
         by_resource: dict[Resource, list[Step]] = {}
         for step in steps:
             by_resource.setdefault(step.write.resource, []).append(step)
-        tasks = [self._read_task(origin, observed.state(read.resource), read) for read in plan.reads]
-        tasks += (
-            replace(self.writer.task(origin, plan, observed.state(ref), of_one), resource=path_of(ref))
-            for ref, of_one in by_resource.items()
-        )
+        tasks = [self._read_task(requester, observed.state(read.resource), read) for read in plan.reads]
+        for ref, steps_of_one in by_resource.items():
+            tasks.append(self.writer.task(requester, plan, observed.state(ref), steps_of_one))
         # Prometheus sees no increase in a series whose first sample is above 0.
-        self._metrics.namespace_writes.labels(origin.caller.service.namespace)
-        self.dispatcher.submit((self, origin.subscriber), tasks)
+        self._metrics.namespace_writes.labels(requester.caller.service.namespace)
+        self.dispatcher.submit((self, requester.subscriber), tasks)
 
     def forget(self, subscriber: Hashable) -> None:
         """Drops the subscriber's waiting tasks, and its subscription. Writes in flight run to their end."""
         self.dispatcher.cancel((self, subscriber))
         self._cache.subscribe(subscriber, ObservedState())
 
-    def _read_task(self, origin: Origin, seen: ResourceState, read: Read) -> Task:
+    def _read_task(self, requester: Requester, seen: ResourceState, read: Read) -> Task:
         def begin() -> Work | None:
             begun = self._cache.read_started(seen)
             return partial(self._read, begun, read) if begun else None
 
         return self.dispatcher.read(
-            ("read", seen.ref), origin.caller, scope_of(seen.ref), read.priority, begin
+            ("read", seen.ref), requester.caller, scope_of(seen.ref), read.priority, begin
         )
 
     def _read(self, begun: ResourceState, read: Read, compute: Compute) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from negsync.annotations.marker import own_marker
-from negsync.cloudcache.cache import SLOW_RETRY, CloudCache
+from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher
+from negsync.cloudcache.failures import SLOW_RETRY
 from negsync.compute.api import Compute
 from negsync.model.cloud import HYBRID
 from negsync.model.errors import CloudError, Fault
@@ -21,7 +22,8 @@ from negsync.runtime.scheduler import Scheduler
 # The whole project is listed this much less often.
 # That list only finds NEGs in zones that are not configured.
 _PERIODS_PER_PROJECT_LIST = 12
-# At the start, plans wait this long for a slow zone, so that they are first made in a useful order.
+# At the start, Services are woken once every zone has been listed, or after this long. Waking them all
+# together lets the most recently changed go first.
 _FIRST_ANSWERS = 2.0
 # A zone's drift checks count as stopped once a list is late by a whole period, and by at least this long.
 _LEAST_LATENESS = 10.0

@@ -56,7 +56,7 @@ class Operations:
         self._dispatcher = dispatcher
         self._scheduler = scheduler
         self._clock = clock
-        self._timers = Timers[_Tracked](scheduler, clock, self._give_up)
+        self._timers = Timers[_Tracked](scheduler, clock, self._poll_is_late)
         # By the type of the resource, because operations of zones and of backend services need
         # separate permissions.
         self._denied_until: dict[type, float] = {}
@@ -85,7 +85,7 @@ class Operations:
         dispatcher, detach = self._dispatcher, tracked.write.verb is Verb.DETACH
         wait = (_USUAL_DRAIN if detach else _USUAL_DURATION) if wait is None else wait
         tracked.long = wait > 0 and not tracked.unreadable
-        # Little waits for a detach to end, and many drains would use up the reads that attaches need.
+        # The end of a detach is seldom urgent, and many drains would use up the reads that attaches need.
         priority = Priority.LOW if detach else Priority.URGENT
         work, scope = partial(self._poll, tracked, tracked.long), scope_of(tracked.write.resource)
         task = dispatcher.read(None, tracked.caller, scope, priority, lambda: work)
@@ -95,12 +95,12 @@ class Operations:
             if not dispatcher.submit(tracked, [task]):
                 self._timers.set(tracked, wait if tracked.long else _USUAL_DURATION)
 
-    def _give_up(self, tracked: _Tracked) -> None:
+    def _poll_is_late(self, tracked: _Tracked) -> None:
         with tracked.lock:
             if not self._dispatcher.is_waiting(tracked):
                 return
             if not tracked.long:
-                # It has probably ended, and a shortage of reads must not use up the slots that writes need.
+                # The operation has probably ended. It gives up its slot, so that scarce reads block no write.
                 tracked.count(False)
             elif self._dispatcher.cancel(tracked):
                 self._queue_poll(tracked, wait=0.0)

@@ -20,7 +20,7 @@ class PatchQueue:
     def __init__(self, wake: Callable[[Hashable], None], clock: Clock) -> None:
         self._wake = wake
         self._clock = clock
-        # In order of arrival, each with the entry's revision at which it last had its turn.
+        # In order of arrival, each with the revision of the backend service's entry at its last turn.
         self._line: dict[Hashable, int | None] = {}
         # The subscriber that was woken and has yet to plan, and when it was woken.
         self._woken: tuple[Hashable, float] = (None, 0.0)

@@ -10,7 +10,7 @@ from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import Caller, Dispatcher, Task, Work
 from negsync.cloudcache.operations import Operations
 from negsync.compute.api import Compute, WithdrawnError
-from negsync.compute.client import scope_of
+from negsync.compute.client import path_of, scope_of
 from negsync.kube.lease import Term
 from negsync.model.cloud import Change, Delete, Verb, Write
 from negsync.model.errors import CloudError, Fault
@@ -29,13 +29,13 @@ from negsync.runtime.slots import Slots
 # Detaches may drain for an hour, so they never get them all.
 MAX_IN_FLIGHT = 480
 MAX_DETACHES = 360
-# Each project has its own. A zone, or a namespace in it, can have most of those, and a Service about half.
+# Each project has its own slots. A zone or a namespace can take most of them, and one Service about half.
 _RESERVES = (0, 1 / 24, 1 / 12, 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """Who made a plan."""
+class Requester:
+    """The Service, orphan or command for which a plan is carried out."""
 
     subscriber: Hashable
     caller: Caller
@@ -49,7 +49,7 @@ class Origin:
 
 @dataclass(slots=True)
 class _Running:
-    origin: Origin
+    requester: Requester
     write: Write
     # When Kubernetes first called for the write, and when the write started.
     wanted_at: float
@@ -80,32 +80,37 @@ class Writer:
         self._operations = Operations(cache, dispatcher, scheduler, clock)
         self.in_flight, self._detaches = Slots(MAX_IN_FLIGHT, *_RESERVES), Slots(MAX_DETACHES, *_RESERVES)
 
-    def task(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
+    def task(self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        begin, first = partial(self._begin, origin, plan, seen, steps), steps[0]
+        begin, first = partial(self._begin, requester, plan, seen, steps), steps[0]
         pools = self._dispatcher.threads
         threads = pools.creates if first.write.verb is Verb.CREATE else pools.writes
         if any(step.write.verb is Verb.DELETE for step in steps):
             threads = pools.deletes
         priority = Priority.URGENT if first.urgent else Priority.BACKGROUND
         needs, scope = self._slots_for(first.write), scope_of(seen.ref)
-        return Task(("write", seen.ref), origin.caller, scope, "write", priority, begin, threads, needs)
+        caller, path = requester.caller, path_of(seen.ref)
+        return Task(("write", path), caller, scope, "write", priority, begin, threads, needs, resource=path)
 
     def _slots_for(self, write: Write) -> tuple[Slots, ...]:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
 
-    def _begin(self, origin: Origin, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Work | None:
+    def _begin(
+        self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]
+    ) -> Work | None:
         if not self._term.held():
             return None
-        holder, taken = origin.caller.holder(scope_of(seen.ref)), []
+        holder, taken = requester.caller.holder(scope_of(seen.ref)), []
         for step in steps:
             slots = self._slots_for(step.write)
             if step.urgent == steps[0].urgent and all(each.has_room(holder) for each in slots):
                 taken.append(step)
                 self._dispatcher.take(slots, holder)
-        if self._cache.writes_started(origin.subscriber, seen, taken, more=len(taken) < len(steps)):
+        if self._cache.writes_started(requester.subscriber, seen, taken, more=len(taken) < len(steps)):
             now = self._clock.now()
-            writes = [_Running(origin, step.write, origin.since(step.write) or now, now) for step in taken]
+            writes = [
+                _Running(requester, step.write, requester.since(step.write) or now, now) for step in taken
+            ]
             return partial(self._send_all, plan, writes)
         for each in (each for step in taken for each in self._slots_for(step.write)):
             each.give_back(holder)
@@ -113,7 +118,7 @@ class Writer:
 
     def _send_all(self, plan: Plan, writes: list[_Running], compute: Compute) -> None:
         for running in writes:
-            origin, write, finish = running.origin, running.write, partial(self._finish, running)
+            requester, write, finish = running.requester, running.write, partial(self._finish, running)
             try:
                 running.audit = audit_fields(plan, write)
                 if isinstance(write, Delete):
@@ -127,11 +132,13 @@ class Writer:
             else:
                 running.operation = operation.name
                 self._cache.write_accepted(write)
-                self._operations.track(operation, write, origin.caller, finish, partial(self._count, running))
+                self._operations.track(
+                    operation, write, requester.caller, finish, partial(self._count, running)
+                )
 
     def _may_send(self, running: _Running) -> bool:
         """Logs the intent before the first attempt. The Lease is checked last, as logging can take time."""
-        if not running.origin.still_right(running.write):
+        if not running.requester.still_right(running.write):
             return False
         if not running.intent_logged and self._term.held():
             running.intent_logged = True
@@ -145,7 +152,7 @@ class Writer:
             raise WithdrawnError(sent=False)
 
     def _finish(self, running: _Running, error: WithdrawnError | CloudError | None) -> None:
-        origin, write = running.origin, running.write
+        requester, write = running.requester, running.write
         if not isinstance(error, WithdrawnError):
             self._audit(running, error.fault.value if error else "ok")
             self._cache.write_ended(write, error)
@@ -155,14 +162,14 @@ class Writer:
             self._cache.write_withdrawn(write, error.sent)
         self._count(running, False)
         if error is None:
-            origin.succeeded(write)
+            requester.succeeded(write)
             self._metrics.programming.labels(write.verb).observe(self._clock.now() - running.wanted_at)
 
     def _count(self, running: _Running, in_flight: bool) -> None:
         if in_flight != running.counted:
             running.counted, write = in_flight, running.write
             change = self._dispatcher.take if in_flight else self._dispatcher.give_back
-            change(self._slots_for(write), running.origin.caller.holder(scope_of(write.resource)))
+            change(self._slots_for(write), running.requester.caller.holder(scope_of(write.resource)))
 
     def _audit(self, running: _Running, outcome: str) -> None:
         log.info(
@@ -178,8 +185,8 @@ class Writer:
 def _log_fields(running: _Running) -> dict[str, Any]:
     """What the intent line and the audit line of a write have in common."""
     return {
-        "service": str(running.origin.caller.service),
-        "project": running.origin.caller.compute.client.project,
+        "service": str(running.requester.caller.service),
+        "project": running.requester.caller.compute.client.project,
         "verb": running.write.verb.value,
         "resource": str(running.write.resource),
         **running.audit,

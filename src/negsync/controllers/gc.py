@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 
-from negsync.cloudcache.cache import SLOW_RETRY
-from negsync.cloudcache.writer import Origin, log_preview
-from negsync.controllers.inputs import Inputs, for_orphan
+from negsync.cloudcache.failures import SLOW_RETRY
+from negsync.cloudcache.writer import Requester, log_preview
+from negsync.controllers.inputs import Inputs
+from negsync.controllers.orphans import find_orphans, for_orphan, is_unwanted
 from negsync.controllers.projects import Projects
 from negsync.model.cloud import Write
 from negsync.model.objects import Service
@@ -49,7 +50,7 @@ class GarbageCollector:
         return sum(map(self._zonal_negs, list(self._since)))
 
     def scan(self) -> None:
-        orphans, now = self._inputs.orphans(), self._clock.now()
+        orphans, now = find_orphans(self._inputs), self._clock.now()
         with self._lock:
             before = self._since
             self._since = {each: before.get(each, now) for each in orphans}
@@ -86,15 +87,15 @@ class GarbageCollector:
             log_preview(orphan, orphan.project, writes, self._announced[orphan])
             self._announced[orphan] = writes
         config = self._inputs.config.class_in(orphan.project, {neg.ref.zone for neg in plan.negs})
-        origin = Origin(
+        requester = Requester(
             orphan, self._projects.caller(config, orphan.owner), lambda write: self._is_orphan(orphan)
         )
         steps = () if self._settings.dry_run else plan.steps
-        self._projects.executors[orphan.project].execute(origin, context.observed, plan, steps)
+        self._projects.executors[orphan.project].execute(requester, context.observed, plan, steps)
         return min(plan.requeue_at - now, SLOW_RETRY)
 
     def _is_orphan(self, orphan: Orphan) -> bool:
-        return orphan in self._since and self._zonal_negs(orphan) > 0 and self._inputs.is_unwanted(orphan)
+        return orphan in self._since and self._zonal_negs(orphan) > 0 and is_unwanted(self._inputs, orphan)
 
     def _zonal_negs(self, orphan: Orphan) -> int:
         states = self._inputs.caches[orphan.project].observe({orphan.name}).negs[orphan.name].values()

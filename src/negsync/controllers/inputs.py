@@ -18,11 +18,10 @@ from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
 from negsync.model import keys
 from negsync.model.cloud import EVERY_BACKEND_SERVICE, Endpoint, Neg
-from negsync.model.objects import Key, Service
+from negsync.model.objects import Service
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.transitions import unlisted_ips
-from negsync.plan.inputs import Context, OtherServices, ServiceInput
-from negsync.plan.lifecycle.orphans import Orphan, collectable
+from negsync.plan.inputs import OtherServices, ServiceInput
 from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory
 from negsync.runtime.clock import Clock
@@ -41,20 +40,6 @@ class Inputs:
 
     def is_ours(self, service: Service | None) -> bool:
         return service is not None and is_managed(service) and self.config.in_shard(service)
-
-    def services(self, project: str | None = None) -> list[Service]:
-        """Ours, the most recently changed first, because those are the likeliest to be out of sync."""
-
-        def recency(service: Service) -> int:
-            versions = [service.version, *(each.version for each in self.watcher.slices_of(service.key))]
-            return max((int(version) for version in versions if version.isdigit()), default=0)
-
-        store = self.watcher.services
-        if project is None:
-            return sorted(filter(self.is_ours, store.all()), key=recency, reverse=True)
-        concerned = filter(None, map(store.get, self.caches[project].services()))
-        found = {each.key: each for each in (*store.lookup(self._project_of, project), *concerned)}
-        return sorted(filter(self.is_ours, found.values()), key=recency, reverse=True)
 
     def wanted_names(self, service: Service) -> Set[str]:
         return wanted_names(service, self.config.cluster_id)
@@ -145,24 +130,8 @@ class Inputs:
             class_refusal=class_refusal,
         )
 
-    def orphans(self) -> list[Orphan]:
-        """As far as the caches can tell."""
-        found = (
-            each for cache in self.caches.values() for each in collectable(cache.config, cache.all_negs())
-        )
-        return list(filter(self.is_unwanted, found))
-
-    def is_unwanted(self, orphan: Orphan) -> bool:
-        services = self.watcher.services
-        if self.caches[orphan.project].is_owned(orphan.name) or not services.synced(orphan.owner.namespace):
-            return False
-        related = [
-            *services.lookup(self.wanted_names, orphan.name),
-            *filter(None, [services.get(orphan.owner)]),
-        ]
-        return not orphan.is_wanted(self.config, related)
-
-    def _project_of(self, service: Service) -> list[str]:
+    def project_of(self, service: Service) -> list[str]:
+        """The project of the Service's class, if it has NEGs. It is a list, to serve as an index."""
         if not is_managed(service):
             return []
         return [(self.config.class_of(service) or self.config.default_class(service.key.namespace)).project]
@@ -171,15 +140,7 @@ class Inputs:
         """A Service goes on writing the NEGs that it has in a former project, so it is a rival there too."""
         recorded = read_status(service.annotations)
         former = project in recorded.projects and name in recorded.of(project).bindings
-        return former or project in self._project_of(service)
-
-    def rivals(self, service: Service) -> set[Key]:
-        """The other Services that may win or lose a NEG name when this one changes."""
-        names, key = self.wanted_names(service), service.key
-        projects = {*self._project_of(service), *read_status(service.annotations).projects}
-        caches = (self.caches[project] for project in projects if project in self.caches)
-        found = (each for cache in caches for each in cache.subscribers(names, key))
-        return {each for each in found if isinstance(each, Key)} - {key}
+        return former or project in self.project_of(service)
 
     def _observe(
         self, config: ClusterConfig, service: Service, memory: Memory, status: Status, gated: bool
@@ -236,10 +197,6 @@ def _desired(
     )
     source.unknown = unknown or source.unknown
     return DesiredEndpoints.of(source, config, snapshot.service.key.namespace, status)
-
-
-def for_orphan(cache: CloudCache, orphan: Orphan, now: float) -> Context:
-    return Context(config=cache.config, observed=cache.observe({orphan.name}, subscriber=orphan), now=now)
 
 
 def _recorded_names(service: Service) -> set[str]:

@@ -107,11 +107,8 @@ class Manager:
         if settings.readiness_gates and not settings.dry_run:
             gates = Gates(config, watcher, waits, pods, patches, term, clock, metrics)
             self.workers.append(gates.workers)
-            repeat(
-                scheduler,
-                lambda: _SHORTAGE_CHECK,
-                lambda: gates.note_shortage(projects.dispatcher.short_of_reads()),
-            )
+            dispatcher = projects.dispatcher
+            repeat(scheduler, _SHORTAGE_CHECK, lambda: gates.note_shortage(dispatcher.short_of_reads()))
             self._stops.append(gates.stop)
 
         self._metrics = metrics
@@ -121,8 +118,8 @@ class Manager:
         )
         projects.start(triggers.queue_all)
         metrics.drift_check_age.source = lambda: [age for each in inventories.values() for age in each.ages()]
-        repeat(scheduler, lambda: settings.drift_period, collector.scan)
-        repeat(scheduler, lambda: _SERIES_SWEEP, partial(_drop_unused_series, metrics, watcher))
+        repeat(scheduler, settings.drift_period, collector.scan)
+        repeat(scheduler, _SERIES_SWEEP, partial(_drop_unused_series, metrics, watcher))
 
     def stop(self) -> None:
         for stop in self._stops:

@@ -1,7 +1,7 @@
 """Shares out `--max-negs-per-namespace`.
 
 Services are planned in parallel, and a new NEG shows in the cloud cache only some time after its plan. So
-each name that is given room is remembered here, under a lock, and two plans never get the same last place.
+each name that is given room is remembered here, under a lock, and two plans cannot both take the last one.
 Names are counted only when a Service asks for a NEG that does not exist. A pod change counts nothing.
 """
 
@@ -119,7 +119,7 @@ class NegQuota:
     def _takes_room(self, namespace: str, counted: _Name) -> bool:
         if (cache := self._caches.get(counted.project)) is None:
             return False
-        # Asked first, because a plan's create moves on from here to the cache's entries, and never back.
+        # A create is first planned and then pending, so checking in that order cannot miss one.
         planned = cache.is_owned(counted.name)
         states = cache.observe({counted.name}).negs[counted.name].values()
         if any(state.neg and self._belongs_to(namespace, state.neg) for state in states):

@@ -60,7 +60,7 @@ class Problem:
     # The message says what to do. It has no time or counter, so a lasting problem causes no further write.
     message: str
     # The problem often clears by itself, so it is reported only once it has lasted for a while.
-    patient: bool = False
+    transient: bool = False
 
 
 @dataclass(frozen=True, slots=True)

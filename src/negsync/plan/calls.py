@@ -25,10 +25,10 @@ def when_due(context: Context, time: float, items: Iterable[Item]) -> Iterable[I
     return items if time <= context.now else [Requeue(time)]
 
 
-def cloud_problem(action: str, error: CloudError, *, patient: bool = False) -> Problem:
+def cloud_problem(action: str, error: CloudError, *, transient: bool = False) -> Problem:
     reason, advice = _ADVICE.get(error.fault, (Reason.CLOUD_ERROR, "negsync keeps trying"))
     message = f"cannot {action}: {str(error).rstrip('.')}; {advice}"
-    return Problem(reason, message, patient and reason is Reason.CLOUD_ERROR)
+    return Problem(reason, message, transient and reason is Reason.CLOUD_ERROR)
 
 
 def report_failure(state: ResourceState, verb: Verb) -> Iterator[Item]:
@@ -39,7 +39,7 @@ def report_failure(state: ResourceState, verb: Verb) -> Iterator[Item]:
     if failure and matters and failure.error.fault is not Fault.IN_USE:
         passing = failure.error.fault in _PASSING
         if verb is Verb.READ or not passing:
-            yield cloud_problem(f"{_ACTIONS.get(verb, verb)} {state.ref}", failure.error, patient=passing)
+            yield cloud_problem(f"{_ACTIONS.get(verb, verb)} {state.ref}", failure.error, transient=passing)
 
 
 def after_backoff(

@@ -56,7 +56,7 @@ def check_zones(given: ServiceInput) -> Iterator[Item]:
     coverage = given.observed.coverage
     for zone in given.config.zones:
         if zone in coverage.errors:
-            yield cloud_problem(f"list the NEGs in {zone}", coverage.errors[zone], patient=True)
+            yield cloud_problem(f"list the NEGs in {zone}", coverage.errors[zone], transient=True)
         elif zone not in coverage.zones:
             yield Flag.INCOMPLETE
     # A Service that is leaving may have NEGs in zones that are no longer configured.

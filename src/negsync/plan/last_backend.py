@@ -80,5 +80,5 @@ def _last_backend(service: BackendState, lowered: Set[NegRef], peers: Sequence[N
     else:
         cause = "no other backend would have any capacity; add one, or raise its capacity"
     subject = f"NEG {some({ref.name for ref in lowered})} keeps its capacity in {service.ref}"
-    # It is patient because the first readings may be on their way.
-    return Problem(Reason.LAST_BACKEND, f"{subject} until another backend works: {cause}", patient=True)
+    # It is transient because the first readings may be on their way.
+    return Problem(Reason.LAST_BACKEND, f"{subject} until another backend works: {cause}", transient=True)

@@ -66,7 +66,7 @@ class FairQueue(Generic[T]):
     def __init__(self, clock: Clock, grouping_level: int | None = None) -> None:
         """The branches at `grouping_level`, counted from 0, exist only so that `pop` can skip many at once.
 
-        Each ranks as the first branch in it does, so that a quiet branch is not held back by its group.
+        Each ranks as the first branch in it does, so that a busy group does not delay a quiet branch in it.
         """
         self._clock = clock
         self._grouping_level = grouping_level

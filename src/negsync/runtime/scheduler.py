@@ -159,13 +159,13 @@ class Timers(Generic[K]):
         self._fire(key)
 
 
-def repeat(scheduler: Scheduler, period: Callable[[], float], job: Job) -> None:
+def repeat(scheduler: Scheduler, period: float, job: Job) -> None:
     """Runs `job` after each period, whether or not the last run failed."""
 
     def run() -> None:
         try:
             job()
         finally:
-            scheduler.later(period(), run)
+            scheduler.later(period, run)
 
-    scheduler.later(period(), run)
+    scheduler.later(period, run)

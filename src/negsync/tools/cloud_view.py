@@ -10,11 +10,11 @@ from typing import Self, TypeVar
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher, Threads
 from negsync.cloudcache.executor import Executor
-from negsync.cloudcache.writer import Origin
+from negsync.cloudcache.writer import Requester
 from negsync.compute.api import Compute
 from negsync.config.cluster import ClusterConfig
 from negsync.controllers.discovery import connect_classes
-from negsync.controllers.inputs import for_orphan
+from negsync.controllers.orphans import for_orphan
 from negsync.kube.lease import Term
 from negsync.model.cloud import NegRef, Resource, Verb
 from negsync.plan.inputs import Context
@@ -100,8 +100,8 @@ class CloudView:
         def execute(subscriber: S, given: Context, plan: Plan) -> None:
             project = self.projects[given.config.project]
             if project.compute:
-                origin = Origin(subscriber, Caller(project.compute, EVERYONE))
-                executor(project).execute(origin, given.observed, plan, plan.steps)
+                requester = Requester(subscriber, Caller(project.compute, EVERYONE))
+                executor(project).execute(requester, given.observed, plan, plan.steps)
             else:
                 project.cache.planned(subscriber, plan, given.observed)
 

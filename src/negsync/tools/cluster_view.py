@@ -14,6 +14,7 @@ from negsync.config.cluster import ClusterConfig
 from negsync.config.settings import Settings
 from negsync.controllers.discovery import connect_compute, discover_config
 from negsync.controllers.inputs import Inputs
+from negsync.controllers.orphans import find_orphans
 from negsync.endpoints.sources import Sources
 from negsync.endpoints.watcher import Watcher
 from negsync.kube.client import KubeClient
@@ -152,7 +153,7 @@ class ClusterView:
 
     def orphans(self) -> dict[Orphan, Plan]:
         """To be asked once every Service has been planned, so that their NEGs are known to be in use."""
-        found = sorted(each for each in self.inputs.orphans() if self.covers(each.owner))
+        found = sorted(each for each in find_orphans(self.inputs) if self.covers(each.owner))
         return self.cloud.settle({orphan: self.cloud.orphan_planner(orphan) for orphan in found})
 
     def pod_notices(self, service: Service) -> list[Notice]:

@@ -45,7 +45,7 @@ class GateDecision:
     reason: Outcome | Waiting
     # The message has no time or counter, so that a long wait causes no further write.
     message: str
-    # A reading is on its way, so this is not worth replacing an earlier explanation with.
+    # A reading will soon change this decision, so it does not replace an earlier explanation on the pod.
     provisional: bool = False
 
     @property

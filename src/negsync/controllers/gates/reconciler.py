@@ -36,11 +36,11 @@ _CONFLICT_PAUSE = 0.2
 class _Record:
     # The pod's UID and its ContainersReady condition. When either changes, the wait starts over.
     subject: tuple[str, Condition]
-    # Unix time.
+    # When the containers became ready, as Unix time.
     ready_at: float
-    # When this process saw that, and since when no NEG should hold the pod. These are monotonic.
+    # When this process saw the containers ready, and since when no NEG wants the pod. Both are monotonic.
     began: float
-    unheld_since: float | None = None
+    no_neg_since: float | None = None
     # What this process last wrote. The cache lags behind it, and another shard may word things otherwise.
     said: GateDecision | None = None
 
@@ -107,7 +107,7 @@ class Gates:
         record = self._record_of(pod)
         if not synced or not pod.containers_ready.holds or (record.said and record.said.opens):
             self._waits.replace(key, ())
-            # An unready container speaks for itself. Only an explanation that is out of date is replaced.
+            # The pod already shows that it is not ready, so only an outdated explanation is replaced.
             if synced and not pod.containers_ready.holds and pod.gate and pod.gate.reason:
                 self._explain(pod, record, decision.CONTAINERS_NOT_READY)
             return None
@@ -136,9 +136,9 @@ class Gates:
             record.began = now
         waits = self._waits_of(pod, record.began)
         self._waits.replace(pod.key, () if pod.other_closed_gates else waits)
-        record.unheld_since = None if waits else record.unheld_since or now
-        if record.unheld_since is not None:
-            delays.append(left := record.unheld_since + self._settings.gate_settle - now)
+        record.no_neg_since = None if waits else record.no_neg_since or now
+        if record.no_neg_since is not None:
+            delays.append(left := record.no_neg_since + self._settings.gate_settle - now)
             decided = decision.NO_NEG_SO_FAR if left > 0 else decision.NO_NEG
         elif pod.other_closed_gates:
             decided = decision.behind(pod.other_closed_gates)

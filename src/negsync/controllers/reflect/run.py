@@ -60,7 +60,7 @@ def run(settings: ReflectSettings, process: Process) -> None:
             reflector = Reflector(settings, watcher, hub, events, term, queue, clock)
             for stop in reflector.subscribe_to_changes():
                 stack.callback(stop)
-            repeat(scheduler, lambda: _REMINDER_SECONDS, reflector.remind)
+            repeat(scheduler, _REMINDER_SECONDS, reflector.remind)
             workers = Workers(queue, reflector.reconcile, clock, metrics)
             stack.enter_context(workers.running(process.health))
             yield

@@ -40,7 +40,7 @@ _KEEPS_CHANGING = Notice(
     Reason.WRITE_CONFLICT,
     "negsync's patches keep failing, because the Service changes faster than negsync sees it;"
     " look for a tool that keeps updating it, and check negsync's watch of Services",
-    patient=True,
+    transient=True,
 )
 
 
@@ -140,14 +140,14 @@ def _due_times(record: Record, found: Set[Problem], incomplete: bool, now: float
     known = {
         problem: (since, min(gone, now))
         for problem, (since, gone) in record.problems.items()
-        if problem in found or problem.patient
+        if problem in found or problem.transient
         if now < gone + _RECOVERY
     }
     record.problems = known | {each: (known.get(each, (now,))[0], NEVER) for each in found}
     return {
         problem: at
         for problem, (since, gone) in record.problems.items()
-        if (at := since + _TOLERATED_SECONDS * (problem.patient or incomplete)) <= gone
+        if (at := since + _TOLERATED_SECONDS * (problem.transient or incomplete)) <= gone
     }
 
 
@@ -179,11 +179,11 @@ def _patch_problems(record: Record, now: float) -> Iterator[Problem]:
         yield _KEEPS_CHANGING
     if metadata.error and not metadata.lost_race:
         message = f"cannot patch the Service: {metadata.error}; {advice}"
-        yield Problem(Reason.PERMISSION_DENIED, message, patient=True)
+        yield Problem(Reason.PERMISSION_DENIED, message, transient=True)
     # The permission to store a condition is optional, so a refusal matters only if it leaves a wrong one.
     if condition.error and not condition.lost_race and record.service.synced:
         message = f"the Synced condition is out of date, and cannot be patched: {condition.error}; {advice}"
-        yield Notice(Reason.PERMISSION_DENIED, message, patient=True)
+        yield Notice(Reason.PERMISSION_DENIED, message, transient=True)
     for patches, what in ((metadata, "status annotations or finalizer"), (condition, "Synced condition")):
         if patches.in_conflict(now):
             yield Notice(

@@ -12,7 +12,7 @@ V = TypeVar("V")
 # The least time between two patches, by how many were undone in a row. A single wipe is repaired at once.
 _PAUSES = (0.0, 0.0, 1.0, 5.0, 30.0)
 _UNDONE_IN_A_CONFLICT = 3
-# A patch that has stayed for this long ends the row.
+# The count of undone patches starts again once a patch has stayed in place for this long.
 _STAYED = 60.0
 _FAILURES_THAT_BLOCK = 3
 
@@ -27,7 +27,7 @@ class PatchState(Generic[V]):
     intact: bool = False
     patched_at: float = LONG_AGO
     undone: int = 0
-    # The first error of the current row of failures, so that its message stays the same.
+    # The first error of the current run of failures is kept, so that the message stays the same.
     error: KubeError | None = None
     backoff: Backoff = field(default_factory=Backoff)
     failed_version: str = ""

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from negsync.annotations.marker import read_marker
-from negsync.cloudcache.cache import SLOW_RETRY
-from negsync.cloudcache.writer import Origin, log_preview
+from negsync.cloudcache.failures import SLOW_RETRY
+from negsync.cloudcache.writer import Requester, log_preview
 from negsync.controllers.gates.waits import Waits
 from negsync.controllers.inputs import Inputs
 from negsync.controllers.projects import Projects
@@ -85,10 +85,10 @@ class Reconciler:
             project, caller = given.config.project, self._projects.caller(given.config, key)
             part, still_right = plan.parts[project], partial(self._still_right, record, trigger, project)
             steps = () if self._dry_run else _startable(record, plan, part.steps, now)
-            origin = Origin(key, caller, still_right, record.since, succeeded)
-            self._projects.executors[project].execute(origin, given.observed, part, steps)
+            requester = Requester(key, caller, still_right, record.since, succeeded)
+            self._projects.executors[project].execute(requester, given.observed, part, steps)
 
-        # A rival that this process cannot see may have gone.
+        # The other party to a conflict may go away without any event that this process sees.
         if any(problem.reason is Reason.CONFLICT for problem in plan.problems):
             again = min(again, now + self._clock.jitter(SLOW_RETRY))
         return None if again == NEVER else max(0.0, again - self._clock.now())
@@ -108,12 +108,15 @@ class Reconciler:
         self._unserved[key] = plan.memory
         self._announce(key, memory, plan.memory, now)
         for given in inputs:
-            project, origin = given.config.project, Origin(key, self._projects.caller(given.config, key))
-            self._projects.executors[project].execute(origin, given.observed, plan.parts[project], ())
+            project, requester = (
+                given.config.project,
+                Requester(key, self._projects.caller(given.config, key)),
+            )
+            self._projects.executors[project].execute(requester, given.observed, plan.parts[project], ())
         return min(plan.requeue_at - now, SLOW_RETRY)
 
     def _announce(self, key: Key, before: Memory, after: Memory, now: float, ips: Iterable[str] = ()) -> None:
-        """Hands the new tables to the gates and the triggers, and leaves the projects that are done with."""
+        """Hands the new tables to the gates and the triggers, and unsubscribes from former projects."""
         self._waits.publish(key, after.all_tables(), now)
         self._triggers.watch_ips(key, unlisted_ips(after.all_tables()).union(ips))
         for project in before.parts.keys() - after.parts.keys():
@@ -174,7 +177,7 @@ def _startable(record: Record, plan: Plan, steps: Sequence[Step], now: float) ->
         return steps
     patches = record.metadata_patches
     in_conflict = patches.in_conflict(now)
-    # What something keeps undoing is never found on the Service, so it is enough that it was accepted.
+    # A patch that something keeps undoing never shows on the Service, so it counts once it is accepted.
     if in_conflict and record.had_finalizer and patches.accepted == (plan.memory.status, plan.finalizer):
         return steps
     # If the Service cannot be patched, holding attaches back while detaches go on would empty its NEGs.

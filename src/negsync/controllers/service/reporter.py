@@ -96,7 +96,7 @@ class Reporter:
         leaving = service.deleted and not plan.finalizer and keys.FINALIZER in service.finalizers
         if now < (due_at := state.due_at(service.version)) and (state.error or not leaving):
             return due_at
-        # A patch that only restores what someone has undone is no news.
+        # Events compare with the last accepted patch, so that restoring an undone one records no Event.
         earlier = state.accepted[0] if state.accepted else read_status(service.annotations)
         request = partial(self._patch_metadata, service, plan, earlier)
         self._patcher.send(record, request, partial(self._patch_ended, record, service, state, wanted))

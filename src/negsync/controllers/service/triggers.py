@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
 
+from negsync.annotations.status import read_status
 from negsync.controllers.inputs import Inputs
 from negsync.model import keys
 from negsync.model.cloud import Verb
@@ -36,8 +37,8 @@ class Triggers:
         # Has an entry for each Service that is queued for a change, or that the reconciler remembers.
         self._triggers: dict[Key, Trigger] = {}
         # Each Service's IPs that another pod may get, and the Services that have each of those IPs.
-        self._held_ips: dict[Key, Set[str]] = {}
-        self._holders: dict[str, set[Key]] = {}
+        self._watched_ips: dict[Key, Set[str]] = {}
+        self._watchers: dict[str, set[Key]] = {}
 
     def subscribe(self) -> list[Callable[[], None]]:
         """Returns the functions that unsubscribe."""
@@ -46,7 +47,14 @@ class Triggers:
         return [*stops, *watcher.subscribe_to_ips(self._on_ips)]
 
     def queue_all(self, project: str | None = None) -> None:
-        for service in self._inputs.services(project):
+        """The most recently changed Services go first, because those are the likeliest to be out of sync."""
+        inputs, store = self._inputs, self._inputs.watcher.services
+        if project is None:
+            services = list(store.all())
+        else:
+            with_negs = filter(None, map(store.get, inputs.caches[project].services()))
+            services = [*store.lookup(inputs.project_of, project), *with_negs]
+        for service in sorted(filter(inputs.is_ours, services), key=self._latest_version, reverse=True):
             self._queue.add(service.key, urgent=False)
 
     def take(self, key: Key) -> Trigger:
@@ -62,25 +70,37 @@ class Triggers:
     def watch_ips(self, key: Key, ips: Set[str]) -> None:
         """Replaces the IPs for which the Service is queued when their owner changes."""
         with self._lock:
-            before = self._held_ips.pop(key, frozenset())
+            before = self._watched_ips.pop(key, frozenset())
             for ip in before - ips:
-                self._holders[ip].remove(key)
-                if not self._holders[ip]:
-                    del self._holders[ip]
+                self._watchers[ip].remove(key)
+                if not self._watchers[ip]:
+                    del self._watchers[ip]
             for ip in ips - before:
-                self._holders.setdefault(ip, set()).add(key)
+                self._watchers.setdefault(ip, set()).add(key)
             if ips:
-                self._held_ips[key] = ips
+                self._watched_ips[key] = ips
 
     def forget(self, key: Key) -> None:
         self.watch_ips(key, frozenset())
         with self._lock:
             self._triggers.pop(key, None)
 
+    def _latest_version(self, service: Service) -> int:
+        versions = [service.version, *(each.version for each in self._inputs.watcher.slices_of(service.key))]
+        return max((int(version) for version in versions if version.isdigit()), default=0)
+
+    def _rivals(self, service: Service) -> set[Key]:
+        """The other Services that may win or lose a NEG name when this one changes."""
+        inputs, names = self._inputs, self._inputs.wanted_names(service)
+        projects = {*inputs.project_of(service), *read_status(service.annotations).projects}
+        caches = (inputs.caches[project] for project in projects if project in inputs.caches)
+        found = (each for cache in caches for each in cache.subscribers(names, service.key))
+        return {each for each in found if isinstance(each, Key)} - {service.key}
+
     def _on_ips(self, ips: Iterable[str]) -> None:
         with self._lock:
-            holders = {key for ip in ips for key in self._holders.get(ip, ())} if self._holders else set()
-        for key in sorted(holders):
+            watchers = {key for ip in ips for key in self._watchers.get(ip, ())} if self._watchers else set()
+        for key in sorted(watchers):
             self._queue.add(key)
 
     def _on_endpoints(self, key: Key | None) -> None:
@@ -96,7 +116,7 @@ class Triggers:
             self._on_change(key, frozenset(Verb))
         elif key in self._triggers or self._inputs.is_ours(new):
             self._queue.add(key)
-        for rival in sorted(set[Key]().union(*map(self._inputs.rivals, versions))):
+        for rival in sorted(set[Key]().union(*map(self._rivals, versions))):
             self._on_change(rival, frozenset())
         for waiting in sorted(self._inputs.quota.to_wake(old, new)) if old else ():
             self._queue.add(waiting)

@@ -92,7 +92,7 @@ def _report_departures(port: PortInput, table: Table) -> Iterator[Problem]:
 
 
 def _unknown(message: str) -> Problem:
-    return Problem(Reason.ENDPOINTS_UNKNOWN, message, patient=True)
+    return Problem(Reason.ENDPOINTS_UNKNOWN, message, transient=True)
 
 
 def _has_lost_any(table: Table) -> bool:

@@ -226,7 +226,7 @@ class Story:
         return None if ready == len(pods) == replicas else f"{ready} of {replicas} pods are ready"
 
     def _show_when(self, trouble: Callable[[], str | None]) -> None:
-        """Shows the NEGs once nothing is wrong, or as they are when patience runs out."""
+        """Shows the NEGs once nothing is wrong, or as they are when the time is up."""
         try:
             with self._screen.busy("Waiting for the pods and the NEGs"):
                 self._wait(trouble)

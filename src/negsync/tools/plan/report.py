@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from negsync.controllers.inputs import for_orphan
+from negsync.controllers.orphans import for_orphan
 from negsync.model.cloud import Backend, Change, Delete, Patch, Resource, Verb, Write, capacity_of, neg_of
 from negsync.model.errors import NegsyncError
 from negsync.model.objects import Key, Service

@@ -45,6 +45,19 @@ def test_many_groups_fill_every_slot_and_no_more():
     assert slots.has_room(("new", "new"))
 
 
+def test_targets_that_hung_leave_a_quarter_of_the_slots_until_a_call_returns_in_time():
+    slots, namespaces = Slots(8, 2), [(each,) for each in range(20)]
+    for namespace in namespaces:
+        slots.take(namespace)
+        slots.give_back(namespace, hung=True)
+    fill(slots, namespaces)
+    assert (slots.used, slots.has_room(("other",))) == (6, True)
+
+    slots.give_back(namespaces[0])
+    slots.take(namespaces[-1])
+    assert (slots.has_room(namespaces[0]), slots.has_room(namespaces[-2])) == (True, False)
+
+
 @pytest.mark.parametrize("zones", range(2, 13))
 @pytest.mark.parametrize("pool", ["reads", "writes"])
 def test_all_other_zones_leave_a_thread_to_the_last(zones, pool):

@@ -166,6 +166,28 @@ def test_any_number_of_zones_that_hang_do_not_stop_another(world, others):
         replace_pods(world, [A], within=0.1)
 
 
+def test_more_hanging_zones_than_threads_stop_no_other_once_their_calls_have_timed_out(world):
+    zones = (A, B, *(f"us-central1-{letter}" for letter in "cdefghijklmnopqr"))
+    world.cloud = Emulator(world.now, zones=zones)
+    world.by_hand = world.cloud.by_hand
+    noisy = Tenants(world, 2, 2, zones=zones)
+    make_negs(world, ips=dict.fromkeys(zones[2:], ()), description=world.marker())
+    controller = start_beside(world, neg_zones=",".join(zones))
+    hangs = [world.cloud.faults.add(Delay(3600), zone=zone) for zone in zones[1:]]
+    for key, zone in itertools.product(noisy.pods, zones[1:]):
+        noisy.change(key, zone, add=1)
+    world.advance(200)
+    assert all(hang.hits for hang in hangs)
+    world.cloud.clear_requests()
+
+    for seconds in (1, 40, 60):
+        world.advance(seconds)
+        replace_pods(world, [A], within=0.1)
+    # The zone's drift checks are reads, and go on once in each period.
+    lists = [each for each in world.cloud.requests("list") if each.zone == A]
+    assert len(lists) >= 101 // controller.config.settings.drift_period
+
+
 def test_writes_go_on_while_reads_are_throttled(world):
     controller = start_beside(world)
     world.cloud.behaviour.reads_per_minute = 0
@@ -223,9 +245,11 @@ def test_patches_that_hang_hold_up_no_other_namespace(world, namespaces):
 
     replace_pods(world, within=0.1)
     assert len(hung) >= 3
-    # A new Service needs a patch of its own, for which up to four such namespaces leave a worker.
+    # A new Service needs a patch of its own. Four such namespaces leave a worker for it from the start, and
+    # any number do once each has had a patch hang.
+    world.advance(0 if namespaces <= 4 else 130)
     world.web("fresh")
-    world.wait_for_reason("Synced", "fresh", timeout=1 if namespaces <= 4 else 300)
+    world.wait_for_reason("Synced", "fresh", timeout=1)
 
 
 def test_a_burst_of_200_services_does_not_wait_for_the_limit(world):

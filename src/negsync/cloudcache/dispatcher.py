@@ -22,7 +22,7 @@ from negsync.runtime.clock import Clock
 from negsync.runtime.fair_queue import FairQueue, Path, Priority
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler, Timers
-from negsync.runtime.slots import Holder, Slots
+from negsync.runtime.slots import HANG_SECONDS, Holder, Slots
 
 # The work of a task. Each call that it makes on this client waits for the task's turn.
 Work = Callable[[Compute], object]
@@ -169,10 +169,10 @@ class Dispatcher:
             for each in slots:
                 each.take(holder)
 
-    def give_back(self, slots: Sequence[Slots], holder: Holder) -> None:
+    def give_back(self, slots: Sequence[Slots], holder: Holder, hung: bool = False) -> None:
         with self._lock:
             for each in slots:
-                each.give_back(holder)
+                each.give_back(holder, hung)
             for limit in list(self._blocked):
                 if any(each.used < each.size for each in slots):
                     self._dispatch(limit)
@@ -253,7 +253,9 @@ class Dispatcher:
         try:
             work(task.caller.compute.paced_by(wait_for_turn))
         finally:
-            self.give_back([threads], task.holder)
+            slow_by_design = threads in (self.threads.long_polls, self.threads.drain_polls)
+            hung = self._clock.now() > started + HANG_SECONDS and not slow_by_design
+            self.give_back([threads], task.holder, hung)
 
     def _wait_for_turn(self, task: Task, kind: CallKind, path: str) -> None:
         """A further page, a retry or a second write queues like any other call. It already has a thread."""

@@ -15,7 +15,7 @@ from negsync.runtime.clock import Backoff, Clock
 from negsync.runtime.fair_queue import FairQueue, Path, Priority
 from negsync.runtime.metrics import Metrics
 from negsync.runtime.scheduler import Scheduler, Timers
-from negsync.runtime.slots import Slots
+from negsync.runtime.slots import HANG_SECONDS, Slots
 
 K = TypeVar("K", bound=Hashable)
 
@@ -113,8 +113,9 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         with self._changed:
-            self._work_seconds.observe(self._clock.now() - self._processing_since.pop(key))
-            self._slots.give_back((self._namespace_of(key),))
+            seconds = self._clock.now() - self._processing_since.pop(key)
+            self._work_seconds.observe(seconds)
+            self._slots.give_back((self._namespace_of(key),), hung=seconds > HANG_SECONDS)
             if key in self._dirty:
                 self.add(key, urgent=self._dirty.pop(key))
 

@@ -16,12 +16,12 @@ def upgrade(world, services, **options):
     return played
 
 
-@pytest.mark.parametrize(("health", "reads"), [(5, 3.3), (10, 4.5)])
+@pytest.mark.parametrize(("health", "reads"), [(5, 3.3), (10, 4.0)])
 def test_a_node_upgrade_is_kept_up_with(world, health, reads):
     played = upgrade(world, 60, health=health)
 
     median, slowest = played.gate_seconds()
-    assert median <= health + 15 and slowest <= 45
+    assert median <= health + 5 and slowest <= health + 15
     assert sum(played.reads_per_pod().values()) <= reads
     assert played.warnings() == []
 

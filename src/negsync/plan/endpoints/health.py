@@ -16,6 +16,8 @@ _FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
 _BACKOFF = 0.25
 # A health check with Google's default interval takes about this long to pass a new endpoint.
 _FIRST_WARM_UP = 6.0
+# That interval. A gated pod that has just been found unhealthy is unlikely to pass any sooner.
+_CHECK_INTERVAL = 5.0
 # After an endpoint has passed at its first reading, the next one is read this much sooner.
 _SOONER = 0.9
 
@@ -30,7 +32,8 @@ def with_warm_up(port: PortInput, table: Table) -> Table:
         after = table.row(row.neg, row.address)
         if after and after.phase is Phase.WORKING and row.neg.name in table.by_health:
             last_miss = before.negs[row.neg].state.health_at - row.since
-            found.append(last_miss + _USUAL if row.obstacle is Obstacle.HEALTH else before.warm_up * _SOONER)
+            missed = row.obstacle is Obstacle.HEALTH
+            found.append(last_miss + _check_interval(port) if missed else before.warm_up * _SOONER)
     # A pod that was ill for an hour says nothing about the next one.
     return replace(table, warm_up=min((each for each in found if each <= settle), default=before.warm_up))
 
@@ -118,7 +121,13 @@ def _healthy_at(port: PortInput, table: Table, neg: NegRows) -> float:
     """When the first of the NEG's gated pods can be expected to be HEALTHY."""
     rows = filter(None, map(neg.row, port.given.awaited))
     attached = (row.since for row in rows if row.phase in (Phase.WARMING, Phase.WORKING))
-    return min(attached, default=LONG_AGO) + (table.warm_up or 0.0)
+    expected, read_at = min(attached, default=LONG_AGO) + (table.warm_up or 0.0), neg.state.health_at
+    return expected if read_at < expected else read_at + _check_interval(port)
+
+
+def _check_interval(port: PortInput) -> float:
+    """A short --gate-settle says that the health checks are quick."""
+    return min(_CHECK_INTERVAL, port.given.config.settings.gate_settle / 5)
 
 
 def _has_settled_endpoint(neg: NegRows) -> bool:

@@ -381,6 +381,19 @@ def test_a_gate_opens_while_churn_uses_up_the_reads(world, services, namespaces)
     gate_opens_promptly(world)
 
 
+def test_a_gate_names_the_rate_limit_while_the_end_of_its_attach_cannot_be_read(world):
+    noisy = Tenants(world, 10)
+    start_gates(world, compute_reads_per_minute=20)
+    world.advance(120)
+    world.cloud.behaviour.operation_latency = 2
+    noisy.churn(4, 40, add=1)
+    world.advance(30)
+
+    gated.pod(world)
+
+    gated.wait_for(world, "WaitingForAttach", saying="raise --compute-reads-per-minute")
+
+
 # Metrics.
 
 

@@ -30,6 +30,8 @@ from negsync.runtime.workers import Workers
 from negsync.runtime.workqueue import WorkQueue
 
 _CONFLICT_PAUSE = 0.2
+# Only a read can end these waits, because even the end of an attach or a detach has to be read.
+_WAITS_FOR_A_READ = (Waiting.ATTACH, Waiting.DRAIN, Waiting.HEALTH, Waiting.SETTLE)
 
 
 @dataclass
@@ -145,7 +147,7 @@ class Gates:
         else:
             tables = [(wait, self._waits.tables(wait.service)) for wait in waits]
             decided = decision.decide(tables, now)
-            if decided.reason in (Waiting.HEALTH, Waiting.SETTLE) and any(map(self._is_rate_limited, waits)):
+            if decided.reason in _WAITS_FOR_A_READ and any(map(self._is_rate_limited, waits)):
                 decided = decision.rate_limited(decided)
         if self._settings.gate_timeout is not None and not decided.opens:
             left = record.ready_at + self._settings.gate_timeout - self._clock.wall()
@@ -210,6 +212,9 @@ class Gates:
             self._wake(pod for pod in (old, new) if pod and waits_at_gate(pod))
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
+        # The Serving condition follows the pods' health, and no gate depends on it.
+        if old and new and structs.replace(old, version=new.version, serving=new.serving) == new:
+            return
         for service in filter(is_managed, filter(None, (old, new))):
             if waiting := self._watcher.pods.lookup(_ready_at_gate, service.key.namespace):
                 slices = self._watcher.slices_of(service.key)

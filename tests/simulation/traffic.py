@@ -83,7 +83,16 @@ class Judge:
                 for loss in outages:
                     caused = request.time <= loss.start and not request.time <= stopped <= loss.start
                     require(not caused, LOST, (balancer, request, place, loss))
-        self._suspects = [each for each in self._suspects if self._is_recent(each[1])]
+        # Once a replacement works, a later loss has another cause.
+        self._suspects = [
+            (balancer, request, place)
+            for balancer, request, place in self._suspects
+            if self._is_recent(request) and self._takes_all(balancer)
+        ]
+
+    def _takes_all(self, balancer):
+        """Whether every endpoint that works is being taken from the load balancer."""
+        return all((balancer, place) in self._taken for place in self._working(balancer))
 
     def check_request(self, request, body):
         places = {Place(request.zone, request.name, each) for each in request.endpoints}
@@ -189,11 +198,13 @@ class Judge:
         return detach and detach.status in (None, 200) and (unreadable or self._is_recent(detach))
 
     def _check_removal(self, request, balancer, places):
+        if self._suspects:
+            self.check_traffic()
         self._taken = {key: each for key, each in self._taken.items() if self._is_recent(each)}
         self._taken |= {(balancer, place): request for place in places}
-        working = self._working(balancer)
-        if all((balancer, place) in self._taken for place in working):
-            early = (place for place in sorted(working & places) if self._must_stay(balancer, place))
+        if self._takes_all(balancer):
+            working = sorted(self._working(balancer) & places)
+            early = (place for place in working if self._must_stay(balancer, place))
             self._suspects += ((balancer, request, place) for place in early)
 
     def _must_stay(self, balancer, place):

@@ -5,11 +5,13 @@ import json
 import pytest
 
 from negsync.model import keys
+from negsync.model.objects import Key, Slice, SliceEndpoint, SlicePort
 from negsync.sandbox.emulator import Behaviour
 from tests.simulation import oracle, rules
 from tests.simulation.history import History
 from tests.simulation.sabotage import SABOTAGE
 from tests.simulation.stage import SERVICES, A, B, C
+from tests.simulation.traffic import LOST
 
 WEB = SERVICES[0]
 CLASSES = (
@@ -21,6 +23,7 @@ CLASSES = (
 def serve():
     history = History(seed=1)
     history.settings = oracle.Settings((A, B), CLASSES)
+    history.shows_health = True
     for project in history.projects.values():
         project.cloud.behaviour = Behaviour()
     history.change(SERVICES[1], {keys.NEG: None})
@@ -54,11 +57,32 @@ def move_to_other_zones():
     churn_and_converge(history)
 
 
+def replace_a_pod_by_one_that_never_answers():
+    history = serve()
+
+    def select(ip):
+        endpoint = SliceEndpoint((ip,), True, True, zone=A, pod=history.pods.at(ip))
+        for key in (Key("shop", "web-1"), Key("shop", "web-2")):
+            history.cluster.slices.put(
+                Slice(key, "web", ports=(SlicePort("http", 8080),), endpoints=(endpoint,))
+            )
+
+    select("10.0.1.1")
+    history.pods.repair()
+    history.pods.follow_slices()
+    history.timeline.advance(200)
+    select("10.0.1.2")
+    for _ in range(30):
+        history.timeline.advance(5)
+        history.projects[oracle.HOME].judge.check_traffic()
+
+
 @pytest.mark.parametrize(
     ("play", "sabotage", "rule"),
     [
         (forge_a_status, "closed-project", rules.CLOSED),
         (move_to_other_zones, "retired-zone", "the NEGs converge"),
+        (replace_a_pod_by_one_that_never_answers, "time-limit", LOST),
     ],
 )
 def test_the_rule_is_kept_and_breaking_it_on_purpose_is_caught(play, sabotage, rule):

@@ -1,7 +1,10 @@
 """Drives the real reconciler through seeded random histories, on a clock of its own.
 
-A history has churn, edits, broken caches, crashes, lost Leases, drift and cloud errors. Every write is
-checked for the Lease, ownership, and that it detaches no wanted endpoint. The traffic model, with its times
+A history has churn, edits, broken caches, crashes, lost Leases, drift, cloud errors, moves between classes
+and forged status. Every write is checked for the Lease, for ownership, that its project is open to the
+namespace or its NEG is a former one, and that it detaches no wanted endpoint.
+
+The traffic model, with its times
 varied, judges rule 10: a history fails if taking the last working endpoints too early lost requests, if a
 connection was cut, or if over half of a port moved at once. Rule 11 is checked every 5 s. Once the faults
 stop, the NEGs must become right and stay so with no write, and deleting everything must leave nothing.

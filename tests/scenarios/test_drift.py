@@ -45,7 +45,7 @@ def test_a_swap_that_keeps_the_size_is_repaired_at_the_resync(world):
     assert controller.metric(DRIFT, kind="endpoints") >= 1
 
 
-def test_a_neg_that_is_replaced_by_anothers_is_left_alone(world):
+def test_a_neg_that_is_replaced_by_a_foreign_one_is_left_alone(world):
     start_synced(world)
     world.cloud.clear_requests()
 

@@ -115,7 +115,7 @@ def test_a_forged_status_releases_nothing(world):
     assert written(world) == []
 
 
-def test_a_name_that_is_anothers_in_one_zone_is_not_created_in_the_rest(world):
+def test_a_name_that_has_another_owner_in_one_zone_is_not_created_in_the_rest(world):
     make_negs(world, ips={B: {STRANGER}}, description=world.marker(uid=OTHER_UID))
     world.web()
     world.start()

@@ -31,7 +31,7 @@ class Conflict(NamedTuple):
     # Who owns the NEG, a semicolon, and the way out.
     message: str
     # The NEG is provably another Service's or another cluster's.
-    anothers: bool = False
+    has_other_owner: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class NegOwnership:
     appearing: bool = False
 
     @property
-    def anothers(self) -> bool:
-        return any(conflict.anothers for conflict in self.conflicts.values())
+    def has_other_owner(self) -> bool:
+        return any(conflict.has_other_owner for conflict in self.conflicts.values())
 
     @property
     def gone(self) -> bool:
         """Nothing of this name is left that concerns the Service."""
-        return not self.held and not self.undecided and (self.anothers or not self.conflicts)
+        return not self.held and not self.undecided and (self.has_other_owner or not self.conflicts)
 
     def not_marked_for(self, service: Key) -> list[NegRef]:
         """The held NEGs that are borrowed, the Go controller's, or inherited from another Service."""
@@ -76,7 +76,9 @@ def resolve_ownership(given: ServiceInput, name: str) -> NegOwnership:
     missing, unlisted = _without_neg(given, expected - found.keys())
     access = _access_by_zone(given, found)
     if missing and not access and (winner := _rival_creator(given, name)):
-        conflict = Conflict(f"is wanted by Service {winner.key} too; choose another name", anothers=True)
+        conflict = Conflict(
+            f"is wanted by Service {winner.key} too; choose another name", has_other_owner=True
+        )
         access = dict.fromkeys(missing, conflict)
 
     def zones_with(*kinds: Access) -> list[str]:
@@ -121,7 +123,7 @@ def _may_appear(states: Iterable[NegState | None]) -> bool:
 
 def _access_by_zone(given: ServiceInput, found: Mapping[str, NegState]) -> dict[str, Access | Conflict]:
     access = {zone: _access(given, state.neg) for zone, state in found.items() if state.neg}
-    if any(isinstance(each, Conflict) and each.anothers for each in access.values()):
+    if any(isinstance(each, Conflict) and each.has_other_owner for each in access.values()):
         # An unmarked NEG is not borrowed under a name that has another owner elsewhere.
         conflict = Conflict("has another owner in another zone; choose another name")
         access |= {
@@ -133,7 +135,7 @@ def _access_by_zone(given: ServiceInput, found: Mapping[str, NegState]) -> dict[
 def _access(given: ServiceInput, neg: Neg) -> Access | Conflict:
     config, service, name = given.config, given.service, neg.ref.name
     if owner := _other_owner(given, neg):
-        return Conflict(owner, anothers=True)
+        return Conflict(owner, has_other_owner=True)
     if neg.type != HYBRID:
         return Conflict(f"is of type {neg.type}, not {HYBRID}; choose another name")
     # Our own NEG may be carrying traffic in whatever network it is, so it is never left with dead endpoints.

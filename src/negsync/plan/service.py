@@ -209,7 +209,7 @@ def _plan_release(
         yield from plan_release(given, owner, backends)
     for zone, state in owner.held.items():
         yield NegPlan(state.ref, binding.port, Role.RELEASED, borrowed=zone in owner.borrowed)
-    if owner.conflicts and not owner.anothers and name in given.status.names.values():
+    if owner.conflicts and not owner.has_other_owner and name in given.status.names.values():
         yield Notice(
             Reason.LEFT_BEHIND, f"NEG {name} is left as it is: it {min(owner.conflicts.values()).message}"
         )

@@ -96,7 +96,11 @@ def _unlisted(given: ServiceInput, bound: Sequence[Bound], status: Status) -> di
 
 
 def _may_be_in(owner: NegOwnership, zone: str, expected: Set[NegRef]) -> bool:
-    there = zone in owner.held or zone in owner.undecided or (zone in owner.conflicts and not owner.anothers)
+    there = (
+        zone in owner.held
+        or zone in owner.undecided
+        or (zone in owner.conflicts and not owner.has_other_owner)
+    )
     return there or NegRef(zone, owner.name) in expected
 
 

@@ -116,7 +116,7 @@ def _names_by_port(
 
 def _is_usable(owner: NegOwnership, listed: bool) -> bool:
     """A listed name whose NEGs have been deleted is created again, unless it has gone to another owner."""
-    return not owner.gone or (listed and not owner.anothers)
+    return not owner.gone or (listed and not owner.has_other_owner)
 
 
 def _may_stand(given: ServiceInput, binding: Binding) -> bool:

@@ -122,7 +122,7 @@ def test_a_cluster_with_a_live_neg_controller_is_refused(plane, own, name, annot
     assert leftovers(own) == []
 
 
-def test_leases_that_are_released_expired_or_anothers_are_no_obstacle(own):
+def test_leases_that_are_released_expired_or_unrelated_are_no_obstacle(own):
     hold(own, "hybrid-neg-controller-manager", holderIdentity="")
     hold(own, "crashed", {keys.LEASE_SETTINGS: "{}"}, renewTime="2020-01-01T00:00:00.000000Z")
     hold(own, "another-controller")
@@ -163,4 +163,5 @@ def test_without_the_sandbox_extra_the_error_says_what_to_install(tmp_path, monk
     monkeypatch.setitem(sys.modules, "rattler", None)
     result = CliRunner().invoke(negsync, ["demo"], env={"NEGSYNC_CACHE_DIR": str(tmp_path), "PATH": ""})
     assert isinstance(result.exception, NegsyncError)
-    assert "pip install '.[sandbox]'" in str(result.exception)
+    checkout = Path(re.search(r"pip install '(.*)\[sandbox]'", str(result.exception))[1])
+    assert checkout.is_absolute() and (checkout / "src" / "negsync").is_dir()

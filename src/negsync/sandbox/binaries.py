@@ -2,13 +2,18 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import platform
+import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from negsync.model.errors import NegsyncError
 
@@ -88,7 +93,7 @@ def _fetch(specs: Sequence[str], prefix: Path, cache: Path) -> None:
         from rattler import Gateway, VirtualPackage, install, solve
         from rattler.exceptions import SolverError
     except ImportError as error:
-        fix = "in your checkout of negsync, run: pip install '.[sandbox]'"
+        fix = f"run: pip install {shlex.quote(_checkout() + '[sandbox]')}"
         raise NegsyncError(f"the sandbox is not installed; {fix}") from error
 
     names = ", ".join(specs)
@@ -116,6 +121,12 @@ def _fetch(specs: Sequence[str], prefix: Path, cache: Path) -> None:
             f"cannot download {names} from conda-forge ({detail}); "
             "check the network and the free disk space, or put the programs on PATH"
         ) from error
+
+
+def _checkout() -> str:
+    """The directory that pip installed negsync from. A wheel has none, so the user has to fill it in."""
+    origin = json.loads(distribution("negsync").read_text("direct_url.json") or "{}")
+    return url2pathname(urlsplit(origin["url"]).path) if "dir_info" in origin else "PATH_OF_YOUR_CHECKOUT"
 
 
 @contextmanager

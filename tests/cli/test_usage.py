@@ -23,6 +23,12 @@ def test_runs_help_starts_with_the_installation_and_ends_with_the_go_time_outs()
     assert sorted(listed) == sorted(["config", *options_of(Settings)])
 
 
+def test_traffics_help_lists_only_the_settings_that_bear_on_it():
+    shown = CliRunner().invoke(negsync, ["traffic", "--help"]).output
+    assert "--project-id" in shown and "--leader-election-id" in shown
+    assert "--gate-settle" not in shown and "time-outs" not in shown
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

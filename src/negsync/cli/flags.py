@@ -50,9 +50,14 @@ _KLOG_VALUES = (
 
 
 class SettingsCommand(click.Command):
-    """Has `--config`, and a flag for each setting. The callback gets each as text, or None if not given."""
+    """Has `--config`, and a flag for each setting. The callback gets each as text, or None if not given.
 
-    def __init__(self, settings: type[Any] = Settings, only: Collection[str] = (), **command: Any) -> None:
+    `only` limits the settings that are accepted, and `listed` is the globs of those that `--help` shows.
+    """
+
+    def __init__(
+        self, settings: type[Any] = Settings, only: Collection[str] = (), listed: str = "*", **command: Any
+    ) -> None:
         super().__init__(**command)
         help = "A YAML file of settings, whose keys are these flags' names."
         self._settings = [click.Option(["--config"], metavar="FILE", type=FILE, help=help)]
@@ -61,7 +66,9 @@ class SettingsCommand(click.Command):
                 metavar = "[=BOOL]" if option.metavar == "BOOL" else option.metavar
                 default = f" Default: {option.default}." if option.default else ""
                 help, kind = option.help + default, FILE if metavar in ("FILE", "DIRECTORY") else str
-                self._settings.append(click.Option([f"--{name}"], metavar=metavar, type=kind, help=help))
+                flag = click.Option([f"--{name}"], metavar=metavar, type=kind, help=help)
+                flag.hidden = not any(fnmatch(name, glob) for glob in listed.split())
+                self._settings.append(flag)
         self.params += self._settings
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
 _NAME = values.matching(RESOURCE_NAME.pattern, "a name of lower-case letters, digits and dashes")
 _BAR = 10
+_SETTINGS = "project-id classes compute-endpoint kubeconfig context leader-election-*"
 
 
-@click.command(cls=SettingsCommand)
+@click.command(cls=SettingsCommand, listed=_SETTINGS)
 @click.argument("backend_service", type=_NAME)
 @click.option("--region", metavar="NAME", type=_NAME, default="global", help="For a regional one.")
 @click.option("--class", "neg_class", metavar="NAME", default="", help="For one in that class's project.")

@@ -85,6 +85,7 @@ def test_traffic_moves_from_blue_to_green_as_the_manual_says(shell):
 
         eventually(check, timeout=60)
     assert "(capacity 50%)" in output
+    assert "UnsafeRollout" not in shell("kubectl get events")
 
 
 def test_the_tutorial_works_and_the_audit_log_says_why_a_pod_left(shell):

@@ -135,7 +135,7 @@ class _CloudSettings:
         "The time limit for an attach or a backend service update. A draining detach has none."
     )
     timeout_sync_service_endpoints_seconds: int = _timeout(
-        "A second limit on the same operations. The shorter of the two applies."
+        "Also limits an attach or a backend service update. The shorter limit applies."
     )
 
 

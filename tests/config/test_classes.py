@@ -1,13 +1,16 @@
 """The `classes` setting, from a file, a flag or a variable."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from negsync.config.cluster import ClusterConfig
 from negsync.config.options import build, gather
 from negsync.config.settings import Settings
+from negsync.controllers.discovery import connect_compute
 from negsync.model.errors import NegsyncError
+from negsync.runtime.process import Process
 
 FILE = """\
 project-id: platform
@@ -89,6 +92,26 @@ def test_a_wrong_class_is_refused_in_one_line_that_names_it(entry, saying):
 def test_a_wrong_list_is_refused(classes, saying):
     with pytest.raises(NegsyncError, match=saying):
         from_flag(classes)
+
+
+@pytest.mark.parametrize(("top", "other"), [("platform", "123456789012"), ("123456789012", "platform")])
+def test_a_project_number_is_refused_beside_another_project(top, other):
+    classes = json.dumps([{"name": "payments", "project-id": other}])
+    with pytest.raises(NegsyncError, match=r"class 'payments': 123456789012 is a project's number"):
+        build(Settings, gather(Settings, {"classes": classes}, {"NEGSYNC_PROJECT_ID": top}))
+
+
+def test_a_project_number_is_accepted_if_there_is_no_other_project():
+    settings = replace(from_flag([{"name": "payments"}]), project_id="123456789012")
+    assert settings.of_class(settings.classes[0]).project_id == "123456789012"
+
+
+def test_a_project_number_from_the_environment_is_refused_beside_another_project(monkeypatch):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "123456789012")
+    settings = from_flag([{"name": "payments", "project-id": "platform"}])
+    settings, process = replace(settings, compute_endpoint="http://127.0.0.1:1"), Process()
+    with pytest.raises(NegsyncError, match="123456789012 is a project's number"):
+        connect_compute(settings, process.clock, process.metrics)
 
 
 def test_500_classes_fit_in_a_file_and_in_the_leases_annotation(tmp_path):

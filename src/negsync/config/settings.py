@@ -284,7 +284,12 @@ class Settings(ProcessSettings, _CloudSettings):
                 raise NegsyncError(f"class {each.name!r}: {str(error).replace('--', '')}") from None
 
     def of_class(self, neg_class: NegClass) -> "Settings":
-        return replace(self, classes=(), **neg_class.overrides)
+        settings = replace(self, classes=(), **neg_class.overrides)
+        # If one project were named twice, a Service's NEGs would pass for its own former ones.
+        projects = {self.project_id, settings.project_id}
+        if len(projects) > 1 and (number := next(filter(str.isdigit, sorted(projects)), None)):
+            raise NegsyncError(f"{number} is a project's number; with several projects, give each one's ID")
+        return settings
 
     @property
     def configured_zones(self) -> tuple[str, ...]:

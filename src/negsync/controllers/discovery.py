@@ -1,6 +1,7 @@
 """Connects to Google Cloud, and looks up what the settings leave open."""
 
 import os
+from dataclasses import replace
 
 from negsync.compute.api import Compute
 from negsync.compute.client import ComputeClient, Transport
@@ -23,6 +24,8 @@ def connect_compute(settings: Settings, clock: Clock, metrics: Metrics) -> Compu
     )
     if not project:
         raise NegsyncError("the Google Cloud project is not known; set --project-id")
+    # The classes are checked again, now that the top-level project is known.
+    settings = replace(settings, project_id=project)
     client = ComputeClient(Transport(settings.compute_endpoint), project, credentials)
     return Compute(client, _new_limiter(settings, clock, metrics), clock, metrics)
 

@@ -220,6 +220,77 @@ def test_former_negs_stay_listed_and_filled_while_the_new_project_refuses(world,
     assert (world.status(), recorded(world)["project"]) == (status_of("web"), world.cloud.project)
 
 
+@pytest.mark.parametrize("obstacle", ["mistyped class", "new project refuses"])
+def test_nobody_is_told_to_remove_the_only_negs_from_their_backend_service(world, payments, obstacle):
+    world.by_hand.create_backend_service("lb")
+    start(world, OPEN, allow_backend_service="shop=lb")
+    world.web(annotations=joining("lb"))
+    world.wait_for_reason("Synced")
+    payments.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "insert")
+    world.cluster.annotate("web", {keys.CLASS: "paymnets" if obstacle == "mistyped class" else "payments"})
+    world.advance(SLOW_RETRY)
+    assert world.cluster.condition()["status"] == "False"
+    assert world.cluster.events("web", reason="RenamePending") == []
+
+
+def test_the_advice_to_finish_a_move_is_not_repeated_for_each_pod(world, payments):
+    serve_held(world, OPEN)
+    payments.cloud.behaviour.operation_latency = 2.0
+    world.cluster.annotate("web", IN_PAYMENTS)
+    world.advance(SLOW_RETRY)
+    grow(world)
+    world.advance(SLOW_RETRY)
+    assert len(world.cluster.events("web", reason="RenamePending")) == 1
+
+
+def test_a_former_neg_that_cannot_be_deleted_takes_over_from_one_that_was(world, payments):
+    serve_held(world, OPEN)
+    world.by_hand.remove_backend("lb", A, "web")
+    world.cluster.annotate("web", IN_PAYMENTS)
+    world.wait_for_ips({B: {POD_A, POD_B}})
+
+
+def test_a_former_neg_keeps_the_identity_of_a_class_that_is_open_to_its_namespace(world, payments):
+    closed = PAYMENTS | {"name": "closed", "impersonate-service-account": f"another-{ACCOUNT}"}
+    start(world, closed, OPEN)
+    world.web(annotations=IN_PAYMENTS)
+    world.wait_for_reason("Synced")
+    world.cluster.annotate("web", {keys.CLASS: "paymnets"})
+    grow(world)
+    payments.wait_for_ips(GROWN)
+    assert {request.token for request in payments.cloud.writes()} == {ACCOUNT}
+
+
+def test_a_borrowed_neg_in_a_project_that_has_been_closed_is_reported(world, payments):
+    make_negs(payments)
+    controller = start(world, DEFAULT, allow_adopt="shop=web")
+    world.web()
+    world.wait_for_reason("Synced")
+    controller.stop()
+    payments.cloud.clear_requests()
+    start(world, PAYMENTS, allow_adopt="shop=web")
+    message = warning(world, "LeftBehind")
+    assert "payments-prod" in message and "NEG web no longer follows" in message
+    assert written(payments) == []
+
+
+def test_a_deleted_service_reports_its_negs_in_a_project_that_the_settings_no_longer_name(world, payments):
+    serve_held(world).stop()
+    world.cluster.delete_service("web")
+    payments.start()
+    assert f"NEG web in project {world.cloud.project}" in warning(world, "LeftBehind")
+    world.eventually(lambda: world.cluster.service() is None)
+
+
+def test_a_rename_leaves_endpoints_with_no_zone_where_they_are(world):
+    world.start()
+    world.web(endpoints=[(POD_A, "unmapped")])
+    world.wait_for_ips({A: {POD_A}, B: set()})
+    world.cluster.annotate("web", {keys.NEG: exposing("next")})
+    world.advance(A_LONG_WHILE)
+    assert (world.ips(), world.ips("next")) == ({}, {A: {POD_A}, B: set()})
+
+
 def test_a_move_can_be_undone(world, payments):
     serve_held(world, OPEN)
     world.cluster.annotate("web", IN_PAYMENTS)

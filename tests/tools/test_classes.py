@@ -144,6 +144,15 @@ def test_plan_shows_a_whole_move_before_it_is_applied(world, payments):
     assert writes(result) == sorted(2 * [(TOP, "delete"), (PAYMENTS, "create"), (PAYMENTS, "attach")])
 
 
+def test_status_says_which_projects_neg_gets_no_traffic_in_a_move(moving):
+    lines = negsync(moving, "status", "-A").out.splitlines()
+    assert [line.endswith(f"(project {PAYMENTS})") for line in lines if "NoBackendService" in line] == [True]
+
+
+def test_plan_attaches_nothing_to_the_former_negs_that_it_would_delete(moving):
+    assert writes(ask(moving, "plan")) == 2 * [(TOP, "delete")]
+
+
 def test_plan_finds_the_orphans_of_every_project(world, payments):
     make_negs(world, payments)
     assert writes(ask(world, "plan")) == 2 * [(PAYMENTS, "delete")]

@@ -76,7 +76,8 @@ class Status:
     @property
     def zones_in_order(self) -> tuple[str, ...]:
         """The zones, with the one for endpoints that are not mapped first."""
-        return (self.default_zone, *self.zones)
+        # A rename shortens `zones` as it deletes the former NEGs, and the new ones are not listed yet.
+        return (self.default_zone, *sorted({*self.zones, *(ref.zone for ref in self.unlisted)}))
 
     def __bool__(self) -> bool:
         return bool(self.names or self.joined or self.unlisted or self.bindings or self.others)

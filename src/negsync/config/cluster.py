@@ -62,9 +62,13 @@ class ClusterConfig:
         classes = self.projects[project]
         return replace(classes[0], zones=tuple(sorted({zone for each in classes for zone in each.zones})))
 
-    def class_in(self, project: str, zones: Set[str]) -> "ClusterConfig":
-        """The project's first class among those that have the most of these zones."""
-        return max(self.projects[project], key=lambda each: len(zones & set(each.zones)))
+    def class_in(self, project: str, zones: Set[str], namespace: str = "") -> "ClusterConfig":
+        """The project's first class with the most of these zones, and if possible open to the namespace."""
+
+        def fit(each: ClusterConfig) -> tuple[int, bool]:
+            return len(zones & set(each.zones)), bool(namespace) and each.neg_class.is_open_to(namespace)
+
+        return max(self.projects[project], key=fit)
 
     def class_of(self, service: Service) -> "ClusterConfig | None":
         """None if the Service names a class that does not exist, or that is not open to its namespace."""

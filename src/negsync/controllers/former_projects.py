@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from negsync.annotations.marker import go_service, own_marker
+from negsync.annotations.marker import go_service, own_marker, read_marker
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
 from negsync.config.cluster import ClusterConfig
@@ -29,7 +29,7 @@ def former_classes(
             covered, complete = observed.coverage.zones, observed.coverage.project
             zones = {zone for zone in stored.of(project).zones if zone in covered or not complete}
             zones |= _marked_zones(config, observed)
-            former = config.class_in(project, zones)
+            former = config.class_in(project, zones, service.key.namespace)
             # A zone that has not been listed may have a NEG too, whose endpoints must not go to another.
             zones |= set(former.zones) - covered
             yield replace(former, zones=tuple(sorted(zones)) or former.zones)
@@ -47,7 +47,7 @@ def only_its_own(
 
     A status can be forged. So it vouches for a borrowed NEG only in a project that is open to the namespace.
     """
-    is_open = any(each.neg_class.is_open_to(service.namespace) for each in config.projects[project])
+    is_open = _is_open(config, project, service.namespace)
 
     def is_its_own(neg: Neg) -> bool:
         if marker := own_marker(config, neg.description):
@@ -59,3 +59,18 @@ def only_its_own(
         for name, states in observed.negs.items()
     }
     return structs.replace(observed, negs=negs)
+
+
+def borrowed_where_closed(
+    config: ClusterConfig, project: str, service: Key, status: Status, observed: ObservedState
+) -> set[str]:
+    """The names that `only_its_own` hides although the status may be true, which the Service is told of."""
+    if _is_open(config, project, service.namespace):
+        return set()
+    lent = (name for name in status.bindings if config.allow_adopt.cover(service.namespace, name))
+    negs = (state.neg for name in lent for state in observed.negs.get(name, {}).values() if state.neg)
+    return {neg.ref.name for neg in negs if not (read_marker(neg.description) or go_service(neg))}
+
+
+def _is_open(config: ClusterConfig, project: str, namespace: str) -> bool:
+    return any(each.neg_class.is_open_to(namespace) for each in config.projects[project])

@@ -86,7 +86,8 @@ class GarbageCollector:
             writes = preview_orphan(context, orphan, plan)
             log_preview(orphan, orphan.project, writes, self._announced[orphan])
             self._announced[orphan] = writes
-        config = self._inputs.config.class_in(orphan.project, {neg.ref.zone for neg in plan.negs})
+        zones = {neg.ref.zone for neg in plan.negs}
+        config = self._inputs.config.class_in(orphan.project, zones, orphan.owner.namespace)
         requester = Requester(
             orphan, self._projects.caller(config, orphan.owner), lambda write: self._is_orphan(orphan)
         )

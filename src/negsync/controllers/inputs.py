@@ -12,7 +12,7 @@ from negsync.annotations.spec import is_managed, read_spec, wanted_names
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
 from negsync.config.cluster import ClusterConfig
-from negsync.controllers.former_projects import former_classes, only_its_own
+from negsync.controllers.former_projects import borrowed_where_closed, former_classes, only_its_own
 from negsync.controllers.quota import NegQuota
 from negsync.endpoints.snapshot import PortEndpoints, Snapshot
 from negsync.endpoints.watcher import Watcher
@@ -93,7 +93,9 @@ class Inputs:
         spec = read_spec(service, config.cluster_id)
         memory, status = _remembered(service, memory, config.project)
         observed = self._observe(config, service, memory, status, gated=bool(awaited))
+        shut_out = set[str]()
         if moved:
+            shut_out = borrowed_where_closed(self.config, config.project, service.key, status, observed)
             observed = only_its_own(self.config, config.project, service.key, status, observed)
         negs = [state.neg for zones in observed.negs.values() for state in zones.values() if state.neg]
         others = self._other_services(config.project, service, observed, negs)
@@ -127,6 +129,7 @@ class Inputs:
             wall=self._clock.wall(),
             without_room=frozenset() if moved else self.quota.without_room(service, observed, memory),
             moved=moved,
+            shut_out=shut_out,
             class_refusal=class_refusal,
         )
 

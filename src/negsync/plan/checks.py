@@ -25,6 +25,11 @@ def check_annotations(given: ServiceInput) -> Iterator[Item]:
         yield from given.spec.problems()
         if given.class_refusal:
             yield Problem(Reason.NOT_ALLOWED, given.class_refusal)
+    if given.shut_out:
+        cause = f"it is borrowed, and no class of its project is open to {given.service.key.namespace}"
+        fix = "take it out of its backend services, or open a class and name that one"
+        message = f"NEG {some(given.shut_out)} no longer follows the endpoints, because {cause}"
+        yield Notice(Reason.LEFT_BEHIND, f"{message}; {fix}")
     if given.spec.ports and given.service.reads_gke and has_foreign_status(given.service):
         yield Notice(Reason.CONFLICT, FOREIGN_STATUS)
     for key, warning in given.spec.warnings:

@@ -67,6 +67,8 @@ class ServiceInput(Context):
     # This is not the project of the Service's class. A port's NEGs here may go once it is in `moved_ports`.
     moved: bool = False
     moved_ports: Set[int] = frozenset()
+    # The names that the Service had borrowed in this project, which is no longer open to its namespace.
+    shut_out: Set[str] = frozenset()
     # Why the Service has no class. It then counts as having moved out of every project.
     class_refusal: str = ""
 

@@ -61,7 +61,7 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     ]
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
     wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from) | following
-    for ref, endpoints in without_a_zone(given, port.desired, states) if given.moved else ():
+    for ref, endpoints in without_a_zone(given, port, backends) if given.moved else ():
         wanted[ref] |= endpoints
     return PortInput(
         given=given,

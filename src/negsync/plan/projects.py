@@ -31,15 +31,18 @@ def plan_projects(inputs: Sequence[ServiceInput]) -> Plan:
     statuses = {each: part.memory.status for each, part in parts.items()}
     # The record of a project that the settings no longer name stays, so that its Warning does.
     unnamed = {each: stored.of(each) for each in stored.projects - parts.keys()}
-    unnamed = unnamed if given.spec.any and not given.service.deleted else {}
+    kept = unnamed if given.spec.any and not given.service.deleted else {}
     # Other tools read the listed names, so the former ones stay listed until there are new ones.
-    status = Status.combined(statuses | unnamed, listed_first=(project, stored.project))
+    status = Status.combined(statuses | kept, listed_first=(project, stored.project))
     memories = {each: part.memory for each, part in parts.items()}
     combined = replace(plan, parts=parts, memory=replace(plan.memory, status=status, parts=memories))
     for other in inputs[1:]:
         combined = _with_former(combined, other.config.project, parts[other.config.project])
     serving = serving_by_port(parts.values())
     notices = (*combined.notices, *_report_unnamed(unnamed), *report_outages(serving))
+    if given.moved or (len(parts) > 1 and (plan.problems or not plan.memory.status.names)):
+        # Nothing replaces the former NEGs yet, so the advice to take them out would stop the traffic.
+        notices = tuple(each for each in notices if each.reason is not Reason.RENAME_PENDING)
     return replace(combined, notices=notices, serving=serving)
 
 
@@ -76,6 +79,6 @@ def _report_unnamed(statuses: Mapping[str, Status]) -> Iterator[Notice]:
         yield Notice(
             Reason.LEFT_BEHIND,
             f"NEG {some(status.bindings)} in project {project} no longer follows the endpoints, because the"
-            " settings do not name that project; add a class for it, and negsync finishes the move,"
+            " settings do not name that project; add a class for it, and negsync sees to the NEG,"
             f" or delete the NEG by hand and remove {keys.PROJECT_STATUS}",
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from negsync.annotations.ignored import ignored_annotations
@@ -49,7 +49,10 @@ def check_backend_services(view: ClusterView, plans: Mapping[Key, Plan]) -> Iter
     view.cloud.in_each(in_use, lambda each: each.list_holders())
     for name, negs in in_use.items():
         for found in _check_project(view, view.cloud.projects[name], negs):
-            yield view.cloud.label(name, found) if isinstance(found, str) else found
+            if isinstance(found, str):
+                yield view.cloud.label(name, found)
+            else:
+                yield replace(found, message=view.cloud.label(name, found.message))
 
 
 def _check_project(
@@ -93,8 +96,8 @@ def _without_traffic(service: Service, negs: Sequence[NegPlan], entries: Holders
     zones: dict[tuple[str, frozenset[BackendServiceRef]], list[str]] = {}
     for neg in (each for each in negs if each.role is Role.CURRENT):
         # During a rename, the NEG of the former name carries the zone's traffic.
-        same_place = (each.ref for each in negs if (each.port, each.ref.zone) == (neg.port, neg.ref.zone))
-        uses = [use for ref in same_place for use in entries.get(ref, {}).items()]
+        in_zone = (each.ref for each in negs if (each.port, each.ref.zone) == (neg.port, neg.ref.zone))
+        uses = [use for ref in in_zone for use in entries.get(ref, {}).items()]
         if not any(capacity_of(entry) for _, entry in uses):
             zones.setdefault((neg.ref.name, frozenset(dict(uses))), []).append(neg.ref.zone)
     for (name, holders), where in zones.items():

@@ -4,10 +4,12 @@ A retired NEG usually holds nothing: its endpoints move to the port's current NE
 that has none of those would be left with no endpoint, so for its sake the NEG goes on following the Service.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
-from negsync.model.cloud import EVERY_BACKEND_SERVICE, BackendServiceRef, Endpoint, NegRef
+from negsync.model.cloud import EVERY_BACKEND_SERVICE, BackendServiceRef, Endpoint, NegRef, Verb
+from negsync.plan.backends import BackendView
 from negsync.plan.endpoints.desired import DesiredEndpoints
+from negsync.plan.exposed_port import Port
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.observed import NegState
 
@@ -41,14 +43,18 @@ def still_following(
 
 
 def without_a_zone(
-    given: ServiceInput, desired: DesiredEndpoints, states: Mapping[NegRef, NegState]
+    given: ServiceInput, port: Port, backends: Sequence[BackendView]
 ) -> Iterator[tuple[NegRef, frozenset[Endpoint]]]:
     """No NEG is created in a former project, so a name's NEGs stand in for the zones that it lacks."""
-    for name in {ref.name for ref in states}:
-        lacking = (zone for zone in given.observed.coverage.zones if NegRef(zone, name) not in states)
-        endpoints = frozenset[Endpoint]().union(*map(desired.in_zone, lacking))
-        own = [states[ref] for ref in sorted(states) if ref.name == name]
-        yield from _share_out(endpoints, own, desired.barred).items()
+    for owner in (each for each in port.names if each.held):
+        lacking = given.observed.coverage.zones - owner.held.keys()
+        endpoints = frozenset[Endpoint]().union(*map(port.desired.in_zone, lacking))
+        states = [owner.held[zone] for zone in sorted(owner.held)]
+        refused = any(Verb.DELETE in state.failures for state in states)
+        joined = any(view.may_hold(state.ref) for view in backends for state in states)
+        # A name is deleted zone by zone, and its other NEGs need not take over meanwhile.
+        going = port.number in given.moved_ports and not (owner.borrowed or refused or joined)
+        yield from _share_out(endpoints, states, endpoints if going else port.desired.barred).items()
 
 
 def _share_out(

@@ -38,7 +38,7 @@ _PROJECTS_AT_ONCE = 16
 
 class CloudView:
     def __init__(self, config: ClusterConfig, compute: Compute | str, process: Process) -> None:
-        """In place of `compute` may be the reason why there is none. Then nothing is known of the cloud."""
+        """If `compute` is a string, it says why the cloud cannot be read."""
         self.config = config
         self.process = process
         self._woken: set[Hashable] = set()
@@ -88,7 +88,7 @@ class CloudView:
         return f"{text} (project {project})" if len(self.projects) > 1 else text
 
     def drive(self, subscribers: Iterable[S], term: Term, reconcile: Callable[[S, Execute], bool]) -> None:
-        """Reconciles each subscriber until that returns False. It is repeated whenever a cache has news."""
+        """Reconciles each subscriber until that returns False. A change in a cache repeats it."""
         clock, metrics = self.process.clock, self.process.metrics
         threads = Threads(len(self.config.zones), len(self.projects))
         dispatcher = Dispatcher(threads, self._scheduler, clock, metrics)
@@ -109,7 +109,7 @@ class CloudView:
         while due:
             for each in [each for each, at in due.items() if each in self._woken or at <= clock.now()]:
                 self._woken.discard(each)
-                # A wait can also end with no news, by time alone.
+                # A subscriber that no cache wakes is still reconciled now and then, for its timeouts.
                 due[each] = clock.now() + _POLL * (10 + len(due))
                 if not reconcile(each, partial(execute, each)):
                     del due[each]
@@ -156,7 +156,7 @@ class CloudView:
         return plans
 
     def read_contents(self, negs: Iterable[tuple[str, NegRef]]) -> None:
-        """For NEGs, each with its project, that a settled plan names but had no need to look into."""
+        """Reads the endpoints of NEGs that planning did not have to read. Each comes with its project."""
 
         def planner(project: str, ref: NegRef, memory: Memory, now: float) -> tuple[Sequence[Context], Plan]:
             known = self.projects[project].cache

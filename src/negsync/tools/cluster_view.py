@@ -49,13 +49,13 @@ _SEEN_BY_WRITING = (
 class Connection:
     kube: KubeClient
     config: ClusterConfig
-    # Or why the cloud cannot be checked.
+    # A string is the reason why the cloud cannot be checked.
     compute: Compute | str
     process: Process
 
 
 def connect(settings: Settings, kube: KubeClient, *, need_cloud: bool) -> Connection:
-    """Without `need_cloud`, what stands between us and the cloud is noted, and the rest goes on."""
+    """Without `need_cloud`, a failure to reach the cloud is recorded instead of raised."""
     process = Process()
     try:
         compute = connect_compute(settings, process.clock, process.metrics)
@@ -78,10 +78,10 @@ class ClusterView:
     def __init__(self, connection: Connection, cloud: CloudView, namespace: str) -> None:
         self.config = config = connection.config
         self.cloud = cloud
-        # Empty for all that the controller serves.
+        # If it is empty, the view covers every namespace that the controller serves.
         self.namespace = namespace
         # Without the controller's settings, nothing can be said about classes, projects or zones.
-        self.lacks_place = UNKNOWN in config.zones or not config.project
+        self.lacks_cloud_settings = UNKNOWN in config.zones or not config.project
         settings, clock = config.settings, connection.process.clock
         informers = Informers(connection.kube, clock, once=True)
         if namespace and not self.outside_shard(namespace):
@@ -136,7 +136,7 @@ class ClusterView:
         return plan
 
     def plan(self, service: Service) -> Plan:
-        """From what has been read so far."""
+        """Plans from what has been read so far, and reads nothing."""
         return self.planner(service)(Memory(), self.cloud.process.clock.now())[1]
 
     def plans(self, services: Sequence[Service]) -> dict[Key, Plan]:

@@ -73,7 +73,7 @@ class StatusReport:
     # Something that bears on these Services could not be read.
     incomplete: bool
     unchecked: list[str]
-    # These two change the exit code only with --strict. The second says that a warning may be missing.
+    # These two change the exit code only with --strict. The second lists the checks that could not be made.
     warnings: list[StatusWarning]
     warnings_incomplete: bool
 
@@ -156,7 +156,7 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
         for neg in sorted(part.negs, key=lambda neg: (neg.port, neg.ref.name, neg.ref.zone))
     ]
     if read_spec(service).paused:
-        # It is the pause that keeps them, whatever a handover would do.
+        # A paused Service keeps its endpoints because of the pause, so no handover is given as the reason.
         negs = [replace(each, held=[]) for each in negs]
     if _lacks_settings(view, service):
         negs = _ports(view, service)
@@ -170,9 +170,9 @@ def _service_status(view: ClusterView, service: Service, layout: Plan) -> Servic
 
 
 def _lacks_settings(view: ClusterView, service: Service) -> bool:
-    """Whether the planner would look for the Service's NEGs in the wrong place, or under the wrong names."""
+    """Whether the planner would look for the Service's NEGs with the wrong project, zones or names."""
     needs_id = any(name is None or CLUSTER in name for name in read_spec(service).ports.values())
-    return view.lacks_place or (needs_id and view.config.cluster_id == UNKNOWN)
+    return view.lacks_cloud_settings or (needs_id and view.config.cluster_id == UNKNOWN)
 
 
 def _ports(view: ClusterView, service: Service) -> list[NegStatus]:
@@ -232,7 +232,7 @@ def _endpoint_troubles(
 ) -> list[str]:
     healths = project.health_of(neg.ref)
     pending = {each for each in plan.differences.get(neg.ref, ()) if isinstance(each, Endpoint)}
-    # A command cannot tell how long a handover has lasted, so one that is meant to end is not in sync yet.
+    # A command cannot tell how long a handover has lasted, so a temporary hold counts as out of sync.
     held = (row for row in plan.rows_of(neg).rows.values() if row.hold and row.cause is not Cause.MOVED)
     pending |= {
         row.address for row in held if row.awaits_replacement or (row.hold and row.hold.limit != NEVER)

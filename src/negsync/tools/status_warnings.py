@@ -35,7 +35,7 @@ class StatusWarning:
     message: str
 
 
-# A warning, or in words something that could not be checked.
+# A string describes something that could not be checked.
 Finding = StatusWarning | str
 
 

@@ -1,1 +1,1 @@
-"""One module a command. Each defines a click command of its own name."""
+"""Each module defines the click command of the same name."""

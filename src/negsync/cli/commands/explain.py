@@ -116,7 +116,7 @@ def _has_pod(key: Key, flags: Flags) -> bool:
 def _answer(
     connection: "Connection", lease: Key, namespace: str, asked: _Subject, gaps: list[str]
 ) -> _Answer:
-    """`gaps` says what is already known to be out of reach."""
+    """`gaps` lists what is already known to be unreadable."""
     from negsync.tools.cluster_view import view_cluster
     from negsync.tools.explain.explainer import Explainer
     from negsync.tools.status_warnings import StatusWarning, check_controllers

@@ -1,4 +1,4 @@
-"""`negsync watch`: streams what the watcher core sees."""
+"""`negsync watch`: streams a Service's ready addresses as they change."""
 
 import json
 import os
@@ -102,7 +102,7 @@ def _service_of(target: str, namespace: str | None) -> Key | None:
 
 
 def _reader_has_left() -> bool:
-    """Otherwise `negsync watch | head -1` would last until the next change."""
+    """Without this check, `negsync watch | head -1` would not exit until the next change."""
     pipe = select.poll()
     pipe.register(sys.stdout, 0)
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in pipe.poll(0))

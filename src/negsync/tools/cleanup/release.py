@@ -49,7 +49,7 @@ def run_releases(
 
 
 def _in_use(observed: ObservedState) -> list[BackendState]:
-    """One that holds a NEG, but for which there is no grant, is never read."""
+    """Leaves out the backend services that hold a NEG but have no grant, as those are never read."""
     return [each for each in observed.backends.values() if each.ever_read or each.reading or each.failures]
 
 

@@ -34,7 +34,7 @@ _PATCH_ATTEMPTS = 5
 @dataclass
 class Outcome:
     writes: list[PlannedWrite] = field(default_factory=list)
-    # Those that lose negsync's finalizer and condition.
+    # The Services that lose negsync's finalizer and conditions.
     services: list[str] = field(default_factory=list)
     # The pods whose gates are opened.
     gates: list[str] = field(default_factory=list)

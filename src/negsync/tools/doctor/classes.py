@@ -49,7 +49,7 @@ def _worst_finding(config: ClusterConfig, compute: Compute, top: Compute) -> Che
 def _checks(config: ClusterConfig, compute: Compute, top: Compute) -> Iterator[Check]:
     refusal = error_of(compute.client.authorize)
     if refusal and refusal.fault is Fault.DENIED:
-        # Few people may impersonate. Their own credentials still show whether the place exists.
+        # Few people may impersonate, but their own credentials show whether the zones and network exist.
         fix = "if these are the controller's credentials, grant them roles/iam.serviceAccountTokenCreator"
         account = config.neg_class.service_account
         yield Check("identity", Result.WARNING, f"cannot act as {account}: {refusal}; {fix}")

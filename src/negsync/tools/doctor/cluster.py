@@ -15,7 +15,7 @@ from negsync.model.problems import some
 from negsync.model.selector import Requirement, Selector
 from negsync.tools.leases import Lease, controller_leases
 
-# A Lease's times are its holder's, and that clock may differ from this one.
+# A Lease's timestamps come from its holder's clock, which may differ from this machine's.
 _SKEW = 120.0
 
 
@@ -47,7 +47,7 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     except KubeError as error:
         return _unreadable(name, error)
     live = {lease.key: lease for lease in leases if lease.is_live(now - _SKEW)}
-    # With no election, not even the same Lease keeps two controllers apart.
+    # Without leader election, this controller would also write beside the holder of its own Lease.
     shared = live.pop(own, None) if settings.leader_elect else None
     overlaps = {key: _overlap(settings, lease) for key, lease in live.items()}
     if rivals := [live[key] for key, each in overlaps.items() if each]:
@@ -57,10 +57,10 @@ def check_other_controllers(kube: KubeClient, settings: Settings, own: Key, now:
     if unsure := [key for key, each in overlaps.items() if each is None]:
         detail = f"a Service may match both --service-selector and that of the shard on Lease {some(unsure)}"
         return Check(name, Result.WARNING, detail)
-    held = f"; {shared.holder} holds {own}, and a new replica would stand by" if shared else ""
+    standby = f"; {shared.holder} holds {own}, and a new replica would stand by" if shared else ""
     if not everywhere:
-        return Check(name, Result.UNCHECKED, f"you may not list the Leases of all namespaces{held}")
-    return Check(name, Result.OK, f"none serves the same Services from another Lease{held}")
+        return Check(name, Result.UNCHECKED, f"you may not list the Leases of all namespaces{standby}")
+    return Check(name, Result.OK, f"none serves the same Services from another Lease{standby}")
 
 
 def _way_out(ours: Settings, rivals: Sequence[Lease]) -> str:
@@ -72,7 +72,7 @@ def _way_out(ours: Settings, rivals: Sequence[Lease]) -> str:
     if not same or len(rivals) > 1:
         return "set their --namespaces or --service-selector so that each Service is served by exactly one"
     flags = f"--leader-election-namespace={key.namespace} --leader-election-id={key.name}"
-    return f"to take turns with it, set {flags}{'' if ours.leader_elect else ' --leader-elect=true'}"
+    return f"to share its Lease, set {flags}{'' if ours.leader_elect else ' --leader-elect=true'}"
 
 
 def _scope(lease: Lease) -> Settings | None:

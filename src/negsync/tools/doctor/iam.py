@@ -51,7 +51,7 @@ def check_reads(client: ComputeClient, zone: str, settings: Settings) -> Iterato
             read("backendServices.get", "global/backendServices", f"no global {cannot}"),
             read("regionBackendServices.get", f"{region}/backendServices", f"no regional {cannot}"),
         ]
-        # The grants do not say which kind they are for, so one of the two may be enough.
+        # The grants do not say whether a backend service is global or regional, so one may be enough.
         neither = all(check.result is Result.WARNING for check in either)
         yield from (Check(each.name, Result.FAILED, each.detail) if neither else each for each in either)
         yield read("globalOperations.get", "global/operations", _SLOWER)

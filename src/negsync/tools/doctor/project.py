@@ -141,7 +141,7 @@ class _Project:
         return Result.WARNING, f"{used}, and {need}; ask Google for a higher NETWORK_ENDPOINT_GROUPS quota"
 
     def _addresses(self) -> list[IPv4Address]:
-        """Sorted. They are those of the annotated Services, or those of all pods until one is annotated."""
+        """The sorted addresses of the annotated Services, or of all pods if no Service is annotated."""
         settings = self._config.settings
         targets = {each.key: spec.target for each in self._services if (spec := read_spec(each)).any}
         pod_services = {key for key, target in targets.items() if target == "pod"}

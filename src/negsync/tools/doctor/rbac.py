@@ -21,7 +21,7 @@ class Need(NamedTuple):
     verbs: tuple[str, ...]
     # An empty namespace stands for the whole cluster.
     namespaces: tuple[str, ...]
-    # What happens without it.
+    # What goes wrong if the permission is missing.
     otherwise: str
     name: str = ""
     required: bool = True

@@ -36,7 +36,7 @@ def check_reflectors(kube: KubeClient, config: ClusterConfig, clock: Clock) -> C
         informers.store(_REFLECTIONS, config.settings.namespaces).subscribe(fight.observe)
         informers.wait_until_loaded()
         fight.seen.wait(WATCH_SECONDS)
-        # A watch that has failed saw nothing.
+        # If the watch has failed, the absence of changes proves nothing.
         informers.wait_until_loaded()
     except KubeError as error:
         return Check(name, Result.UNCHECKED, str(error))

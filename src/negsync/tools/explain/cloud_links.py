@@ -167,7 +167,7 @@ class CloudLinks:
 
 
 def _holders_in(project: ProjectView) -> Holders | str:
-    """Or why they are not known, which is also noted as a gap."""
+    """Returns the reason instead if they could not be read, and notes that as a gap."""
     if isinstance(listed := project.list_holders(), CloudError):
         gaps, cause = [f"the backend services: {listed}"], "the backend services could not be listed"
     else:

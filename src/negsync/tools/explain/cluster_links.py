@@ -255,7 +255,7 @@ def _describe(pod: Pod) -> str:
 
 
 def _split(message: str) -> BrokenError:
-    """For a message that gives the cause, and after a semicolon the fix."""
+    """Splits a message at its first semicolon, into the cause and the fix."""
     cause, _, fix = message.partition("; ")
     return BrokenError(cause, fix)
 

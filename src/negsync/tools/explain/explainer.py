@@ -170,12 +170,12 @@ class Explainer:
         """Addresses that are in a NEG, although no slice or Node has them."""
         services = [each for each in self._view.services() if not self._shared(each.key).nodes_forbidden]
         for key, plan in self._view.plans_if_unpaused(services).items():
-            held = (
+            attached = (
                 (neg.port, each)
                 for project, neg in plan.all_negs()
                 for each in self._view.cloud.projects[project].contents_of(neg.ref) or ()
             )
-            for port, address in sorted({(port, each) for port, each in held if matches(each)}):
+            for port, address in sorted({(port, each) for port, each in attached if matches(each)}):
                 yield ClusterLinks(self._shared(key), port, address=address)
 
     def _walk(self, cluster: ClusterLinks) -> Trace:
@@ -192,7 +192,7 @@ class Explainer:
             links,
             cluster.node.key.name if cluster.node else None,
             cluster.shared.why_held(cluster.number, endpoint, pod),
-            None if self._view.lacks_place else project,
+            None if self._view.lacks_cloud_settings else project,
         )
 
     def _checks(self, cluster: ClusterLinks, cloud: Callable[[], CloudLinks]) -> Iterator[tuple[Link, Check]]:

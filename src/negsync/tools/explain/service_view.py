@@ -76,7 +76,7 @@ class ServiceView:
 
     @cached_property
     def plan(self) -> Plan:
-        """It can be made only if the Nodes are not forbidden."""
+        """A Service that uses node ports can be planned only by a user who may list the Nodes."""
         return self.view.plans_if_unpaused([self.service])[self.service.key]
 
     def why_held(self, port: int | str | None, address: Endpoint | None, pod: Pod | None) -> str | None:
@@ -104,7 +104,7 @@ class ServiceView:
         problems = list(filter(None, [view.reported(service)]))
         notices: list[Problem] = []
         if self._is_planned:
-            shown = set(_SHOWN) - {Reason.NOT_ALLOWED} if view.lacks_place else _SHOWN
+            shown = set(_SHOWN) - {Reason.NOT_ALLOWED} if view.lacks_cloud_settings else _SHOWN
             problems += (each for each in self.plan.problems if each.reason in shown)
             notices += (each for each in self.plan.notices if each.reason in _SHOWN)
             notices += view.pod_notices(service)

@@ -202,7 +202,7 @@ def _against_the_limits(
 
 
 def _existing(config: ClusterConfig, service: Service) -> set[tuple[str, str]]:
-    """Each name with its project. One that the settings do not name may be the Service's own."""
+    """Each NEG name with its project. A project that is not configured counts as the Service's own."""
     status = read_status(service.annotations)
     return {
         (project if project in config.projects else project_of(config, service), name)

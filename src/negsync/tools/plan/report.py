@@ -24,7 +24,7 @@ class PlannedWrite:
     verb: Verb
     # ZONE/NAME of a NEG, or REGION/NAME of a backend service.
     resource: str
-    # For a delete, those that the NEG holds.
+    # For a delete, these are the endpoints that the NEG has.
     endpoints: list[str]
     # No Service wants the NEG, and `service` is the one in its marker.
     orphan: bool
@@ -78,13 +78,13 @@ def plan_report(view: ClusterView) -> PlanReport:
     for service in services:
         plan = plans[service.key]
         writes = service_writes(view, service, plan)
-        # A plan from partial knowledge would pass for a short one.
+        # If something could not be read, writes may be missing from a plan that looks complete.
         if view.gaps_of(service):
             continue
         found.writes += writes
         found.held += (held for at, neg in plan.all_negs() for held in held_in(plan.parts[at], neg))
         found.unmanaged += _unmanaged(service.key, plan)
-        # Conflicts are among the unmanaged NEGs.
+        # Conflicts are left out here, because they are reported with the unmanaged NEGs.
         found.problems += _of(
             service.key, [each for each in plan.problems if each.reason is not Reason.CONFLICT]
         )

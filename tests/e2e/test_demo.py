@@ -1,5 +1,6 @@
 """The demo refuses a cluster with a live controller, so these tests cannot use the shared one."""
 
+import json
 import os
 import re
 import signal
@@ -141,6 +142,16 @@ def children_of(process):
             for pid in (task / "children").read_text().split():
                 children[Path("/proc", pid)] = Path("/proc", pid, "cmdline").read_text()
     return children
+
+
+def test_the_controller_can_be_given_a_class_in_the_second_project(plane, own):
+    with demo(f"--kubeconfig={plane.kubeconfig}", "--empty", "--with-class") as process:
+        settings = re.search(r"NEGSYNC_CONFIG=(\S+)", read_until(process, "export LB="))[1]
+        classes = json.loads(Path(settings).read_text())["classes"]
+        process.send_signal(signal.SIGINT)
+        process.stdout.read()
+        process.wait()
+    assert classes == [{"name": "payments", "open-to": ["*"], "project-id": "payments-prod"}]
 
 
 def test_ctrl_c_leaves_no_server_and_no_file(tmp_path):

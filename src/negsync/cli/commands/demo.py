@@ -13,10 +13,13 @@ from negsync.model.errors import NegsyncError
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave it up until Ctrl-C, and say how to reach it.")
 @click.option("--empty", is_flag=True, help="Like --keep, but skip the tour and deploy nothing.")
+@click.option("--with-class", is_flag=True, help="Add the class payments, which has a project of its own.")
 @click.option("--kubeconfig", metavar="FILE", type=FILE, help="Use this cluster instead of starting one.")
 @click.option("--context", metavar="NAME", help="That kubeconfig's context.")
 @click.pass_context
-def demo(ctx: click.Context, keep: bool, empty: bool, kubeconfig: str | None, context: str | None) -> None:
+def demo(
+    ctx: click.Context, keep: bool, empty: bool, with_class: bool, kubeconfig: str | None, context: str | None
+) -> None:
     """Watch the controller deploy, scale, roll, swap and delete a Service.
 
     It runs against a real Kubernetes API server on loopback and an emulator of Google Cloud, and exits 0 only
@@ -33,5 +36,5 @@ def demo(ctx: click.Context, keep: bool, empty: bool, kubeconfig: str | None, co
     for number in (signal.SIGINT, signal.SIGTERM):
         before = signal.signal(number, signal.default_int_handler)
         ctx.call_on_close(partial(signal.signal, number, before))
-    if not run_demo(kubeconfig, context, keep=keep or empty, tour=not empty):
+    if not run_demo(kubeconfig, context, keep=keep or empty, tour=not empty, with_class=with_class):
         ctx.exit(1)

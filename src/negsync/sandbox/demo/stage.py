@@ -24,6 +24,7 @@ from negsync.sandbox.processes import Child, reserved_port, scratch_directory
 
 OPERATION_SECONDS = 0.6
 SECOND_PROJECT = "payments-prod"
+CLASS = {"name": "payments", "open-to": ["*"], "project-id": SECOND_PROJECT}
 # The default of 60 s would make the tour long.
 PRESTOP_SECONDS = 8
 
@@ -43,7 +44,9 @@ class Stage:
     has_webhook: bool
 
 
-def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context: str | None) -> Stage:
+def set_stage(
+    stack: ExitStack, screen: Screen, kubeconfig: str | None, context: str | None, with_class: bool
+) -> Stage:
     """With no `kubeconfig`, it starts a control plane. Closing `stack` leaves nothing behind."""
     if kubeconfig is None:
         # A download shows its own progress, which a spinner would draw over.
@@ -78,6 +81,7 @@ def set_stage(stack: ExitStack, screen: Screen, kubeconfig: str | None, context:
         "compute-endpoint": server.url,
         "project-id": server.emulator.project,
         "neg-zones": list(manifests.ZONES),
+        **({"classes": [CLASS]} if with_class else {}),
         "cluster-id": "demo",
         **({"namespaces": [namespace]} if borrowed else {}),
         "leader-election-id": lease.name,

@@ -434,6 +434,39 @@ def test_a_move_and_a_rollout_during_it_lose_no_request(
     assert site.serving() == on_8080(NEW_A, NEW_B)
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_former_zones_neg_in_a_shared_backend_service_is_filled_again_after_a_scale_to_zero(world, restart):
+    controller = serve_held(world, ELSEWHERE)
+    make_negs(world, "theirs", {A: {NEW_B}})
+    world.by_hand.put_backend("lb", A, "theirs")
+    world.cloud.behaviour.operation_latency = 2.0
+    world.cluster.annotate("web", {keys.CLASS: "elsewhere"})
+    world.advance(SLOW_RETRY)
+    world.cluster.put_slice("web", [])
+    world.wait_for_ips(EMPTY | {C: set()}, timeout=A_LONG_WHILE)
+    if restart:
+        controller.stop()
+        start(world, ELSEWHERE)
+    world.advance(A_LONG_WHILE)
+    world.cluster.put_slice("web", [(NEW_A, A)])
+    world.advance(A_LONG_WHILE)
+    assert world.ips() == {A: {NEW_A}, B: set(), C: {NEW_A}}
+
+
+def test_a_dropped_zones_neg_gets_other_zones_pods_only_once_it_has_none_of_its_own(world):
+    controller = world.start()
+    world.web()
+    world.wait_for_reason("Synced")
+    hold(world, zones=[B])
+    controller.stop()
+    world.start(neg_zones=A)
+    world.advance(A_LONG_WHILE)
+    assert world.ips() == {A: {POD_A, POD_B}, B: {POD_B}}
+    world.cluster.put_slice("web", [(POD_A, A)])
+    world.advance(A_LONG_WHILE)
+    assert world.ips() == {A: {POD_A}, B: {POD_A}}
+
+
 def test_a_former_zones_neg_is_emptied_and_deleted_once_its_backend_service_has_the_new_one(world):
     site = Site(world)
     site.pod("old-a", POD_A)

@@ -125,9 +125,12 @@ class ClusterConfig:
         return uid == self.cluster_uid or uid in self.settings.take_over
 
     def zone_for(self, kubernetes_zone: str, earlier: Sequence[str] = ()) -> str:
+        return self.mapped_zone(kubernetes_zone) or self.default_zone(earlier)
+
+    def mapped_zone(self, kubernetes_zone: str) -> str | None:
         mapping = self.settings.zone_mapping
         zone = mapping.get(kubernetes_zone) if mapping else kubernetes_zone
-        return zone if zone and zone in self.zones else self.default_zone(earlier)
+        return zone if zone in self.zones else None
 
     def default_zone(self, earlier: Sequence[str] = ()) -> str:
         """A Service keeps to its `earlier` zones, because the NEG in a new zone may not be a backend yet."""

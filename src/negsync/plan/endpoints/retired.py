@@ -35,10 +35,15 @@ def still_following(
         relied_on = {ref for negs in others if current.isdisjoint(negs) for ref in retired & negs}
 
     everything = frozenset[Endpoint]().union(*desired.by_zone.values())
+    listed = (*desired.source.ready.items(), *desired.source.starting.items())
+    unmapped = everything.difference(*(each for zone, each in listed if given.config.mapped_zone(zone)))
     wanted: dict[NegRef, frozenset[Endpoint]] = {}
     for name in {ref.name for ref in relied_on}:
         own = [states[ref] for ref in sorted(relied_on) if ref.name == name]
-        wanted |= _share_out(everything, own, desired.barred if every else everything)
+        attached = everything & frozenset[Endpoint]().union(*map(NegState.arriving, own))
+        # The NEG of a zone that was only dropped keeps to that zone's pods, for as long as it has any.
+        endpoints = unmapped if attached and attached <= unmapped else everything
+        wanted |= _share_out(endpoints, own, desired.barred if every else everything)
     return wanted
 
 

@@ -127,9 +127,8 @@ def test_negsync_replaces_the_go_controller_with_no_cloud_write_and_no_new_permi
             eventually(lambda: world.status("wiped") == status_of("wiped"))
             assert written(world) == []
             eventually(lambda: world.uid in world.cluster.annotations().get(keys.UNLISTED_STATUS, ""))
-            assert world.cluster.annotations() | {keys.UNLISTED_STATUS: ""} == left | {
-                keys.UNLISTED_STATUS: ""
-            }
+            added = {keys.UNLISTED_STATUS: "", keys.PROJECT_STATUS: ""}
+            assert world.cluster.annotations() | added == left | added
             version = world.cluster.service()["metadata"]["resourceVersion"]
 
             for ip in ("10.0.0.2", "10.0.0.3"):

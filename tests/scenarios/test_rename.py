@@ -5,7 +5,7 @@ import pytest
 from negsync.model import keys
 from negsync.sandbox.emulator import ErrorKind, HttpError, InUse, SlowOperation
 from tests.harness import gated
-from tests.harness.base import POD_B, A, B, C
+from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.gated import IP
 from tests.harness.scenes import (
     A_LONG_WHILE,
@@ -213,3 +213,15 @@ def test_a_retired_zone_that_the_new_name_never_had_does_not_hold_up_the_gate(wo
     gated.pod(world)
     gated.opens(world, "Attached")
     assert world.status() == status_of("web", [A, B, C])
+
+
+def test_a_former_neg_whose_refused_delete_cannot_be_read_goes_on_following(world):
+    start_synced(world)
+    hold(world)
+    world.cloud.behaviour.operation_latency = 1.0
+    world.cloud.behaviour.in_use = InUse.FAILED_OPERATION
+    world.cloud.behaviour.denied_permissions.add("compute.zoneOperations.get")
+    rename(world, "next")
+    world.advance(A_LONG_WHILE)
+    world.cluster.put_slice("web", [(POD_A, A)])
+    world.wait_for_ips({A: {POD_A}, B: set()}, timeout=20)

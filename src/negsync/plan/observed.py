@@ -173,7 +173,8 @@ class NegState(ResourceState, frozen=True, kw_only=True):
 
     def surely_attached(self) -> frozenset[Endpoint]:
         """The endpoints that can be relied on to replace others."""
-        if self.unconfirmed or self.operations(Verb.DELETE):
+        # A delete that has failed before is tried again and again, and must not keep the NEG from counting.
+        if self.unconfirmed or (self.operations(Verb.DELETE) and Verb.DELETE not in self.failures):
             return frozenset()
         # A list that lags may still show an endpoint that was detached, and that is now wanted again.
         doubtful = self.in_flight(Verb.ATTACH) | self.unsure

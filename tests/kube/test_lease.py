@@ -31,7 +31,7 @@ def spec(cluster):
 
 
 def leads(elector):
-    return bool(elector.term and elector.term.held())
+    return bool(elector.term and elector.term.is_leading())
 
 
 def wins(elector):
@@ -95,10 +95,10 @@ def test_a_term_ends_at_the_renew_deadline_and_stays_over(elector, clock):
     leader.attempt()
     term = leader.term
     clock.sleep(9.9)
-    assert term.held()
+    assert term.is_leading()
     clock.sleep(0.1)
-    assert not term.held()
-    assert wins(leader) and not term.held()
+    assert not term.is_leading()
+    assert wins(leader) and not term.is_leading()
 
 
 def test_the_deadline_counts_from_the_start_of_a_slow_renewal(elector, proxy, clock):

@@ -82,11 +82,11 @@ def test_who_may_write_a_neg(service, state, options, expected):
     owner = resolve_ownership(given(service, state, **options), "web")
     found = {
         "borrowed": owner.borrowed,
-        "owned": owner.held,
+        "owned": owner.writable,
         "undecided": owner.undecided,
         "missing": owner.missing,
     }
     if ZONE in owner.conflicts:
-        assert expected in owner.conflicts[ZONE].message and not owner.held
+        assert expected in owner.conflicts[ZONE].message and not owner.writable
     else:
         assert next(word for word, zones in found.items() if ZONE in zones) == expected

@@ -20,7 +20,7 @@ def check_write(project, request, body):
     if not request.is_write:
         return
     cluster, process = project.stage.cluster, project.stage.process
-    require(process and process.term.held(), "no write without the Lease", request)
+    require(process and process.term.is_leading(), "no write without the Lease", request)
     if not project.stage.settings.is_open(project.name, "shop"):
         require(_is_for_former_negs(project, request, body), CLOSED, request)
     if request.method == "insert":

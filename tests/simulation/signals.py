@@ -32,7 +32,7 @@ def check_signals(history, memory):
     """`memory` starts as an empty dict, and carries what was seen from one call to the next."""
     process, cluster, now = history.process, history.cluster, history.timeline.now()
     can_patch = (
-        process and process.term.held() and not cluster.failure_rate and cluster.services.cache.synced()
+        process and process.term.is_leading() and not cluster.failure_rate and cluster.services.cache.synced()
     )
     if not can_patch or memory.get("process") is not process:
         memory.clear()

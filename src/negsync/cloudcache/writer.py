@@ -98,7 +98,7 @@ class Writer:
     def _begin(
         self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]
     ) -> Work | None:
-        if not self._term.held():
+        if not self._term.is_leading():
             return None
         holder, taken = requester.caller.holder(scope_of(seen.ref)), []
         for step in steps:
@@ -140,10 +140,10 @@ class Writer:
         """Logs the intent before the first attempt. The Lease is checked last, as logging can take time."""
         if not running.requester.still_right(running.write):
             return False
-        if not running.intent_logged and self._term.held():
+        if not running.intent_logged and self._term.is_leading():
             running.intent_logged = True
             log.info("Sending a write", intent=True, **_log_fields(running))
-        return self._term.held()
+        return self._term.is_leading()
 
     def _confirm(self, delete: Delete, compute: Compute) -> None:
         """Since the zone was last listed, someone else may have made another NEG of this name."""

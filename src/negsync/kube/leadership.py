@@ -27,11 +27,11 @@ def lead(elector: Elector | None, work: Work, process: Process) -> None:
         return
 
     leading = process.metrics.leader.labels(elector.key.name)
-    leading.set_function(lambda: bool(elector.term and elector.term.held()))
+    leading.set_function(lambda: bool(elector.term and elector.term.is_leading()))
     _first_attempt(elector)
     with campaigning(elector, process.clock):
         while not stop.is_set():
-            if (term := elector.term) and term.held():
+            if (term := elector.term) and term.is_leading():
                 log.info("Leading", lease=str(elector.key), identity=elector.identity)
                 _serve_term(term, work, stop)
                 log.info("No longer leading", lease=str(elector.key))
@@ -55,7 +55,7 @@ def campaigning(elector: Elector, clock: Clock) -> Iterator[None]:
 
 def _serve_term(term: Term, work: Work, stop: threading.Event) -> None:
     with work(term):
-        while term.held() and not stop.wait(_POLL):
+        while term.is_leading() and not stop.wait(_POLL):
             pass
         term.end()
 

@@ -41,7 +41,7 @@ class Term:
         self._until = until
         self._lock = threading.Lock()
 
-    def held(self) -> bool:
+    def is_leading(self) -> bool:
         with self._lock:
             return self._clock.now() < self._until
 

@@ -17,7 +17,7 @@ _LOOK_FOR_ROOM = 30.0
 def refusal(given: ServiceInput, owner: NegOwnership, port: int) -> list[Item]:
     """What to report instead of creating NEGs of that name. Empty if they may be created."""
     config, service, name = given.config, given.service, owner.name
-    if owner.held:
+    if owner.writable:
         return []
     # A name that has been deleted in every zone is vouched for by memory only. The status can be forged.
     if name not in given.memory.owned and not may_choose(config, service, name):
@@ -53,6 +53,6 @@ def report_out_of_range(
             # A single entry would turn the limit on, and leave every other namespace with no range.
             fix = "list no pod of another namespace, or set --allow-address-range for every namespace"
         message = f"port {port} may not attach {some(ips)}{stays}; {fix}"
-        attached = any(state.endpoints or state.size for owner in owners for state in owner.held.values())
+        attached = any(state.endpoints or state.size for owner in owners for state in owner.writable.values())
         kind = Notice if desired.any_ready or attached else Problem
         yield kind(Reason.ENDPOINTS_SKIPPED, message)

@@ -38,7 +38,7 @@ class Conflict(NamedTuple):
 class NegOwnership:
     name: str
     # The zonal NEGs that the Service may write, by zone, and the zones in which it only borrows them.
-    held: Mapping[str, NegState] = field(default_factory=dict)
+    writable: Mapping[str, NegState] = field(default_factory=dict)
     borrowed: Set[str] = frozenset()
     conflicts: Mapping[str, Conflict] = field(default_factory=dict)
     # Configured zones that are known not to have the NEG.
@@ -57,11 +57,13 @@ class NegOwnership:
     @property
     def gone(self) -> bool:
         """Nothing of this name is left that concerns the Service."""
-        return not self.held and not self.undecided and (self.has_other_owner or not self.conflicts)
+        return not self.writable and not self.undecided and (self.has_other_owner or not self.conflicts)
 
     def not_marked_for(self, service: Key) -> list[NegRef]:
-        """The held NEGs that are borrowed, the Go controller's, or inherited from another Service."""
-        markers = {state.ref: read_marker(state.neg.description) for state in self.held.values() if state.neg}
+        """The writable NEGs that are borrowed, the Go controller's, or inherited from another Service."""
+        markers = {
+            state.ref: read_marker(state.neg.description) for state in self.writable.values() if state.neg
+        }
         return [ref for ref, marker in markers.items() if marker is None or marker.service != service]
 
 

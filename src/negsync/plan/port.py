@@ -66,11 +66,13 @@ def _report_out_of_reach(given: ServiceInput, port: Port) -> Iterator[Problem]:
 
 def _keep_in_sync(port: PortInput, table: Table, owner: NegOwnership, active: bool) -> Iterator[Item]:
     given = port.given
-    for zone in sorted({*owner.held, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}):
+    for zone in sorted(
+        {*owner.writable, *owner.conflicts, *owner.undecided, *(owner.missing if active else ())}
+    ):
         ref, conflict = NegRef(zone, owner.name), owner.conflicts.get(zone)
         wanted = port.desired.attachable(given.observed.neg(ref))
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
-        if state := owner.held.get(zone):
+        if state := owner.writable.get(zone):
             draining = {row.address for row in table.negs[ref].rows.values() if row.phase is Phase.DRAINING}
             yield from plan_endpoints(given, state, port.wanted[ref], draining & (state.endpoints or set()))
         elif active and (zone not in owner.undecided or given.changed):
@@ -91,7 +93,7 @@ def _report_conflicts(owner: NegOwnership, replaced: bool) -> Iterator[Item]:
 def _report_other_network(given: ServiceInput, active: NegOwnership) -> Problem | None:
     """A NEG cannot change its network, and its name cannot be used twice in a zone."""
     config = given.config
-    negs = (state.neg for zone, state in active.held.items() if zone in config.zones and state.neg)
+    negs = (state.neg for zone, state in active.writable.items() if zone in config.zones and state.neg)
     if networks := {neg.network for neg in negs if not config.is_network(neg.network)}:
         cause = f"NEG {active.name} is in {some(networks)}, not {config.network}, and is kept in step there"
         return Problem(Reason.CONFLICT, f"{cause}; check {config.setting('network')}, or choose another name")

@@ -38,7 +38,7 @@ def plan_table(
 
 def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]) -> PortInput:
     names = tuple(owner.name for owner in port.names)
-    states = {state.ref: state for owner in port.names for state in owner.held.values()}
+    states = {state.ref: state for owner in port.names for state in owner.writable.values()}
     asked = {membership.service for membership in port.memberships}
     views = [view for view in backends if view.state.ref in asked and port.active]
     active = [ref for ref in states if views and ref.name == names[0] and ref.zone in given.config.zones]

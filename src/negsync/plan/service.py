@@ -82,7 +82,7 @@ def _plan_negs(given: ServiceInput) -> tuple[list[Item], Memory, bool]:
     forged = given.moved and all(owner.gone for _, owner in bound)
     refs = (
         *(() if forged else given.status.joined),
-        *(state.holder for _, owner in bound for state in owner.held.values()),
+        *(state.holder for _, owner in bound for state in owner.writable.values()),
         *(each.service for of_port in memberships.values() for each in of_port),
     )
     backends = view_backends(given, given.service.key, refs)
@@ -109,11 +109,11 @@ def _recorded_entries(given: ServiceInput) -> KnownEntries:
     The status names a backend service even before it is joined, so only the condition shows that it was.
     """
     status, synced = given.stored_status, given.service.synced
-    held = synced is not None and synced.reason == Reason.LAST_BACKEND
-    if not (held or (synced and synced.holds)):
+    was_last = synced is not None and synced.reason == Reason.LAST_BACKEND
+    if not (was_last or (synced and synced.holds)):
         return {}
     negs = [NegRef(zone, name) for zone in status.zones for name in status.names.values()]
-    return {(ref, neg): {"capacityScaler": 1.0} if held else {} for ref in status.joined for neg in negs}
+    return {(ref, neg): {"capacityScaler": 1.0} if was_last else {} for ref in status.joined for neg in negs}
 
 
 def _bind(given: ServiceInput) -> tuple[list[Bound], list[Item], bool]:
@@ -207,7 +207,7 @@ def _plan_release(
         yield Flag.RELEASE_PENDING
     else:
         yield from plan_release(given, owner, backends)
-    for zone, state in owner.held.items():
+    for zone, state in owner.writable.items():
         yield NegPlan(state.ref, binding.port, Role.RELEASED, borrowed=zone in owner.borrowed)
     if owner.conflicts and not owner.has_other_owner and name in given.status.names.values():
         yield Notice(
@@ -221,7 +221,7 @@ def _is_left_to_collector(given: ServiceInput, owner: NegOwnership) -> bool:
     writing = name in given.memory.owned or any(name == each for _, each in status.on_record())
     unmarked = owner.not_marked_for(given.service.key)
     # A detach has failed, or a late attach has landed, since the release was finished.
-    refilled = any(state.staying() for state in owner.held.values() if state.ref not in unmarked)
+    refilled = any(state.staying() for state in owner.writable.values() if state.ref not in unmarked)
     return status.is_releasing(name) and not (writing or refilled or given.service.deleted)
 
 
@@ -254,7 +254,7 @@ def _remember(
 
 def _is_owned(given: ServiceInput, owner: NegOwnership) -> bool:
     unseen = not owner.conflicts and bool(owner.undecided or owner.missing)
-    return bool(owner.held) or (
+    return bool(owner.writable) or (
         unseen and owner.name in given.memory.owned and owner.name not in given.without_room
     )
 
@@ -263,7 +263,7 @@ def _is_worth_storing(given: ServiceInput, binding: Binding, owner: NegOwnership
     if binding.name in owned or (owner.undecided and binding.name in given.status.bindings):
         return True
     # Without its binding, a released NEG that still exists would be recovered as if its record had been lost.
-    negs = (state.neg for state in owner.held.values() if state.neg)
+    negs = (state.neg for state in owner.writable.values() if state.neg)
     return not given.service.deleted and any(made_for(neg) == given.service.key for neg in negs)
 
 

@@ -28,15 +28,15 @@ def next_status(given: ServiceInput, bound: Sequence[Bound], creating: Set[NegRe
         if any(_may_be_in(owner, zone, expected) for owner in kept.values())
     }
     if kept:
-        zones |= set.intersection(*(set(owner.held) for owner in kept.values()))
+        zones |= set.intersection(*(set(owner.writable) for owner in kept.values()))
     elif entering:
-        zones = set(max(entering.values(), key=lambda owner: len(owner.held)).held)
+        zones = set(max(entering.values(), key=lambda owner: len(owner.writable)).writable)
     for owner in entering.values():
         # A zone that is no longer configured gets no new NEG, so it must not keep a name off the list.
-        if zones - owner.held.keys() <= zones - set(given.config.zones) and zones & owner.held.keys():
-            zones &= owner.held.keys()
+        if zones - owner.writable.keys() <= zones - set(given.config.zones) and zones & owner.writable.keys():
+            zones &= owner.writable.keys()
     names = {port: owner.name for port, owner in kept.items()}
-    names |= {port: owner.name for port, owner in entering.items() if zones <= owner.held.keys()}
+    names |= {port: owner.name for port, owner in entering.items() if zones <= owner.writable.keys()}
     default_zone = given.config.default_zone(given.status.zones_in_order)
     default_zone = "" if default_zone == given.config.default_zone() else default_zone
     status = Status(names, tuple(sorted(zones)), default_zone=default_zone) if names else Status()
@@ -53,7 +53,7 @@ def claims(given: ServiceInput, owners: Iterable[NegOwnership]) -> dict[str, str
         owner.name: given.config.cluster_uid
         for owner in owners
         if is_claimed(given, owner.name)
-        or any(go_service(each.neg) for each in owner.held.values() if each.neg)
+        or any(go_service(each.neg) for each in owner.writable.values() if each.neg)
     }
 
 
@@ -88,7 +88,7 @@ def _unlisted(given: ServiceInput, bound: Sequence[Bound], status: Status) -> di
         # A marker leads back to its Service, but says nothing of a rename or a release.
         refs = owner.not_marked_for(given.service.key)
         if port in changing or phase is Phase.RELEASING:
-            refs = [state.ref for state in owner.held.values()]
+            refs = [state.ref for state in owner.writable.values()]
         unread = (NegRef(zone, name) for zone in owner.undecided)
         refs += [ref for ref in unread if ref in before.unlisted or before.shows(ref)]
         unlisted |= {ref: port for ref in refs if not status.shows(ref)}
@@ -97,7 +97,7 @@ def _unlisted(given: ServiceInput, bound: Sequence[Bound], status: Status) -> di
 
 def _may_be_in(owner: NegOwnership, zone: str, expected: Set[NegRef]) -> bool:
     there = (
-        zone in owner.held
+        zone in owner.writable
         or zone in owner.undecided
         or (zone in owner.conflicts and not owner.has_other_owner)
     )
@@ -107,12 +107,12 @@ def _may_be_in(owner: NegOwnership, zone: str, expected: Set[NegRef]) -> bool:
 def _is_ready(given: ServiceInput, owner: NegOwnership, expected: Set[NegRef]) -> bool:
     """Waiting for the other zones costs a moment, and saves publishing a list that is about to grow."""
     unanswered = any(zone not in given.observed.coverage.errors for zone in owner.undecided)
-    vanishing = _is_being_deleted(owner) or any(state.unconfirmed for state in owner.held.values())
-    return bool(owner.held) and not (unanswered or vanishing or _is_expected(owner, expected))
+    vanishing = _is_being_deleted(owner) or any(state.unconfirmed for state in owner.writable.values())
+    return bool(owner.writable) and not (unanswered or vanishing or _is_expected(owner, expected))
 
 
 def _is_being_deleted(owner: NegOwnership) -> bool:
-    return any(state.operations(Verb.DELETE) for state in owner.held.values())
+    return any(state.operations(Verb.DELETE) for state in owner.writable.values())
 
 
 def _is_expected(owner: NegOwnership, expected: Set[NegRef]) -> bool:

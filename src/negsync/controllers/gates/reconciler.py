@@ -172,7 +172,7 @@ class Gates:
         ]
 
     def _open(self, pod: Pod, record: _Record, decided: GateDecision) -> None:
-        if not self._term.held():
+        if not self._term.is_leading():
             return
         now = self._clock.wall()
         if self._patches.open_gate(pod, Condition(True, decided.reason, decided.message, now)):
@@ -183,7 +183,7 @@ class Gates:
 
     def _explain(self, pod: Pod, record: _Record, decided: GateDecision) -> None:
         gate = pod.gate or Condition(False)
-        if (decided.provisional and (gate.reason or record.said)) or not self._term.held():
+        if (decided.provisional and (gate.reason or record.said)) or not self._term.is_leading():
             return
         before = record.said or gate
         if (before.reason, before.message) != (decided.reason, decided.message):

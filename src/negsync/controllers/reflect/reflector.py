@@ -92,7 +92,7 @@ class Reflector:
         return min(kept.values(), default=None)
 
     def _report(self, key: Key, sources: list[Service], notices: dict[Key, Notice]) -> None:
-        if not self.term.held():
+        if not self.term.is_leading():
             return
         before = self._reported.pop(key, {})
         for source in sources:

@@ -109,16 +109,16 @@ class Writes:
             if stored and not cached and stored.service == wanted.service:
                 raise _outdated(wanted.key)
             # A slice's address type cannot be changed.
-            if stored and stored.address_type != wanted.address_type and self._term.held():
+            if stored and stored.address_type != wanted.address_type and self._term.is_leading():
                 self._hub.delete(stored)
                 stored = None
-            if self._plan.hub and self._term.held():
+            if self._plan.hub and self._term.is_leading():
                 self._hub.apply(wanted, self._plan.hub, stored)
 
     def _delete(self, stale: Slice) -> None:
         if not self._would_hide(stale.key):
             with self._writing(stale.key):
-                if self._term.held():
+                if self._term.is_leading():
                     self._hub.delete(stale)
 
     @contextmanager

@@ -32,7 +32,7 @@ class Patcher:
         self._queue.add(record.service.key)
 
     def run(self, key: Key) -> None:
-        if key not in self._waiting or not self._term.held():
+        if key not in self._waiting or not self._term.is_leading():
             return
         record, request, outcome, optional = self._waiting.pop(key)
         result: Service | KubeError = KubeError(0, "negsync failed; see its log")

@@ -58,7 +58,7 @@ def _waiting(group: Sequence[NegState], wanted: Wanted, names: Sequence[str]) ->
     for state in (each for each in group if each.endpoints is not None):
         absent = wanted[state.ref] - state.contents()
         for other in (each for each in group if absent and each is not state):
-            elsewhere = _held_by(other, wanted[other.ref], absent)
+            elsewhere = _found_in(other, wanted[other.ref], absent)
             # A new endpoint goes to the last name first, because the active one may be no backend yet.
             if names.index(state.ref.name) < names.index(other.ref.name):
                 elsewhere |= absent & wanted[other.ref]
@@ -74,8 +74,8 @@ def _admitted(
     if any(map(_is_unlisted, group)):
         return frozenset()
     copies = Counter(address for state in group for address in wanted[state.ref])
-    held = Counter(address for state in group for address in state.contents() | state.unsure)
-    in_both = {address for address in copies if held[address] > 1}
+    attached = Counter(address for state in group for address in state.contents() | state.unsure)
+    in_both = {address for address in copies if attached[address] > 1}
     refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
     room = max(0, half - len(in_both))
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
@@ -93,7 +93,7 @@ def _is_unlisted(state: NegState) -> bool:
     return state.endpoints is None and state.occupied and Verb.READ not in state.failures
 
 
-def _held_by(state: NegState, wanted: Set[Endpoint], addresses: frozenset[Endpoint]) -> frozenset[Endpoint]:
+def _found_in(state: NegState, wanted: Set[Endpoint], addresses: frozenset[Endpoint]) -> frozenset[Endpoint]:
     if state.endpoints is not None:
         return addresses & (state.arriving() | state.unsure)
     # A change of zones comes with a restart. Until the NEG has been listed, only its size gives a hint.

@@ -51,10 +51,10 @@ def without_a_zone(
     given: ServiceInput, port: Port, backends: Sequence[BackendView]
 ) -> Iterator[tuple[NegRef, frozenset[Endpoint]]]:
     """No NEG is created in a former project, so a name's NEGs stand in for the zones that it lacks."""
-    for owner in (each for each in port.names if each.held):
-        lacking = given.observed.coverage.zones - owner.held.keys()
+    for owner in (each for each in port.names if each.writable):
+        lacking = given.observed.coverage.zones - owner.writable.keys()
         endpoints = frozenset[Endpoint]().union(*map(port.desired.in_zone, lacking))
-        states = [owner.held[zone] for zone in sorted(owner.held)]
+        states = [owner.writable[zone] for zone in sorted(owner.writable)]
         refused = any(Verb.DELETE in state.failures for state in states)
         joined = any(view.may_hold(state.ref) for view in backends for state in states)
         # A name is deleted zone by zone, and its other NEGs need not take over meanwhile.

@@ -81,7 +81,7 @@ def _ports(given: ServiceInput) -> list[int]:
 
 def _occupied(owner: NegOwnership) -> list[NegState]:
     # Ownership was decided from the listed endpoints, so a newer size must not count. It may be a twin's.
-    return [each for each in owner.held.values() if each.occupied]
+    return [each for each in owner.writable.values() if each.occupied]
 
 
 def _is_marked(given: ServiceInput, name: str) -> bool | None:
@@ -101,5 +101,5 @@ def _is_available(given: ServiceInput, owner: NegOwnership, generated_here: bool
         other.key != key and other.key.namespace == key.namespace and keys.FINALIZER in other.finalizers
         for other in others.listing.get(owner.name, ())
     )
-    usable = owner.held or (owner.undecided and not owner.conflicts)
+    usable = owner.writable or (owner.undecided and not owner.conflicts)
     return bool(usable) and (generated_here or not (wanted or inherited))

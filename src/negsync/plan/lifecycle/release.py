@@ -30,7 +30,7 @@ def plan_release(
     """Yields `Flag.RELEASE_PENDING` while there is anything that the Service has to wait for."""
     if owner.appearing or owner.undecided:
         yield Flag.RELEASE_PENDING
-    for zone, state in owner.held.items():
+    for zone, state in owner.writable.items():
         if any(view.may_hold(state.ref) for view in backends):
             yield Flag.RELEASE_PENDING
             yield from _empty(context, state) if may_empty else refresh_contents(context, state)

@@ -41,7 +41,8 @@ def renumber(
             moved = (each for binding in own for each in _moved(given, binding, successor.port))
             bindings = [*(each for each in bindings if each not in own), *moved]
         elif any(
-            each.undecided or any(state.endpoints is None for state in each.held.values()) for each in negs
+            each.undecided or any(state.endpoints is None for state in each.writable.values())
+            for each in negs
         ):
             return None
     return bindings
@@ -61,7 +62,7 @@ def _successor(given: ServiceInput, number: int, owners: Sequence[NegOwnership])
     ports, name = given.service.ports, _last_name(given, number)
     if same_name := next((port for port in ports if port.name == name), None):
         return same_name
-    targets = {each.port for owner in owners for state in owner.held.values() for each in state.staying()}
+    targets = {each.port for owner in owners for state in owner.writable.values() for each in state.staying()}
     free = (port for port in ports if port.port not in given.status.names)
     return next((port for port in free if targets & given.desired_for(port.port).port_numbers()), None)
 

@@ -23,7 +23,7 @@ def switch_over(
     endpoints: PortInput, table: Table, port: Port, active: NegOwnership, backends: Sequence[BackendView]
 ) -> Iterator[Item]:
     given = endpoints.given
-    serving = [state for zone, state in active.held.items() if zone in given.config.zones]
+    serving = [state for zone, state in active.writable.items() if zone in given.config.zones]
     outgoing = [state for owner in port.names for state in _outgoing(given, owner, active)]
     filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
     # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
@@ -38,7 +38,9 @@ def switch_over(
 def _outgoing(given: ServiceInput, owner: NegOwnership, active: NegOwnership | None) -> list[NegState]:
     """Every NEG of a replaced name, and those of the active name in zones that are no longer configured."""
     return [
-        state for zone, state in owner.held.items() if owner is not active or zone not in given.config.zones
+        state
+        for zone, state in owner.writable.items()
+        if owner is not active or zone not in given.config.zones
     ]
 
 
@@ -88,11 +90,11 @@ def _is_filled(
     given: ServiceInput, desired: DesiredEndpoints, active: NegOwnership, outgoing: list[NegState]
 ) -> bool:
     """Whether the active NEGs hold every endpoint that the outgoing ones do."""
-    if desired.partial or not active.held.keys() >= set(given.config.zones):
+    if desired.partial or not active.writable.keys() >= set(given.config.zones):
         return False
-    if not all(state.contents_known for state in (*active.held.values(), *outgoing)):
+    if not all(state.contents_known for state in (*active.writable.values(), *outgoing)):
         return False
-    attached = {zone: state.surely_attached() for zone, state in active.held.items()}
+    attached = {zone: state.surely_attached() for zone, state in active.writable.items()}
     # An endpoint with no zone is terminating or in doubt, and has no place in the active NEGs.
     return all(
         (zone := desired.zone_of(endpoint)) is not None and endpoint in attached[zone]

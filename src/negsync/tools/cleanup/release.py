@@ -21,7 +21,7 @@ def run_releases(
     leaving, drain = set[Hashable](), 0.0
 
     def reconcile(subscriber: Hashable, execute: Execute) -> bool:
-        if not term.held():
+        if not term.is_leading():
             raise NegsyncError("the Lease was lost, so the release has stopped; run this again")
         inputs, plan = planners[subscriber](plans[subscriber].memory, clock.now())
         plans[subscriber] = plan

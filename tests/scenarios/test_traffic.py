@@ -8,7 +8,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.model.objects import ServicePort
-from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, Lists, NotJson, SlowOperation
+from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, Lists, NotJson, SlowOperation, Timing
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
@@ -171,6 +171,21 @@ def test_pods_that_are_all_unready_for_a_second_are_not_detached(site):
     site.world.advance(STALL)
     assert site.detached() == set()
     site.run(0)
+
+
+@only_with_health
+@only_one_leader
+def test_a_replacement_is_waited_for_until_every_load_balancer_has_checked_it(world, site):
+    serve_two_pods(site)
+    world.by_hand.create_backend_service("slow", shows_health=True, traffic=Timing(health_check=20))
+    for zone in (A, B):
+        world.by_hand.put_backend("slow", zone, "web")
+    site.run(STALL)
+    world.by_hand.clear_traffic("slow")
+    site.pod("green", NEW_A, app="green")
+    site.edit(selector={"app": "green"})
+    site.run(STALL)
+    assert (world.by_hand.serving("slow"), world.by_hand.traffic("slow").losses) == (on_8080(NEW_A), ())
 
 
 # Replacements that do not work.

@@ -168,6 +168,9 @@ class Judge:
                 continue
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
+            backends = {
+                each for each in backends if each[0] not in self._project.cloud.behaviour.unreachable_zones
+            }
             # An attach that is under way counts, but a leader cannot know of its predecessor's last ones.
             since = request.time - self._project.cloud.behaviour.operation_latency
             sent = {

@@ -8,6 +8,7 @@ balancer shows it as HEALTHY. Where no health is shown, it works once it has bee
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -74,6 +75,12 @@ class _Transition:
         others = (each for ref, each in self.port.states.items() if ref.name == self.ref.name)
         occupied = (each for each in others if each.occupied and Verb.READ not in each.failures)
         self.all_read_at = min(each.health_at for each in (self.state, *occupied))
+
+    @cached_property
+    def load_balancers(self) -> int:
+        """The most load balancers that show health for any endpoint of the NEG's name."""
+        states = (each for ref, each in self.port.states.items() if ref.name == self.ref.name)
+        return max((len(health) for each in states for health in each.health.values()), default=0)
 
     def apply(self) -> NegRows:
         arriving = (self._wanted_row(address) for address in self.wanted - self._still_working())
@@ -152,7 +159,9 @@ class _Transition:
             if not _is_healthy(health):
                 return Obstacle.HEALTH
             lasted = self.state.health_at >= row.since + self.port.given.config.settings.gate_settle
-            return Obstacle.SETTLE if row.inherited and not lasted else None
+            # A load balancer that has yet to check the endpoint shows nothing for it.
+            doubtful = row.inherited or len(health) < self.load_balancers
+            return Obstacle.SETTLE if doubtful and not lasted else None
         # Any zone may be the one that shows health.
         if self.all_read_at < max(row.since, self.after.joined_at):
             return Obstacle.READING

@@ -18,8 +18,8 @@ from negsync.plan.observed import NEVER
 from tests.simulation.noisy import first_come_first_served
 
 
-class _AlwaysHeld:
-    held = staticmethod(lambda: True)
+class _AlwaysLeading:
+    is_leading = staticmethod(lambda: True)
 
 
 def _ignore_the_lease():
@@ -27,7 +27,7 @@ def _ignore_the_lease():
     return patch.object(
         executor,
         "Writer",
-        lambda *args: writer(*(_AlwaysHeld if isinstance(each, Term) else each for each in args)),
+        lambda *args: writer(*(_AlwaysLeading if isinstance(each, Term) else each for each in args)),
     )
 
 

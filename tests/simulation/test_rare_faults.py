@@ -34,9 +34,16 @@ def serve():
     return history
 
 
+def select(history, ip):
+    """Makes that the Service's only pod."""
+    endpoint = SliceEndpoint((ip,), True, True, zone=A, pod=history.pods.at(ip))
+    for key in (Key("shop", "web-1"), Key("shop", "web-2")):
+        history.cluster.slices.put(Slice(key, "web", ports=(SlicePort("http", 8080),), endpoints=(endpoint,)))
+
+
 def churn_and_converge(history):
-    for _ in range(3):
-        history.churn(WEB, terminating=False)
+    for number in range(1, 4):
+        select(history, f"10.0.1.{number}")
         history.pods.repair()
         history.pods.follow_slices()
         history.timeline.advance(200)
@@ -60,18 +67,11 @@ def move_to_other_zones():
 def replace_a_pod_by_one_that_never_answers():
     history = serve()
 
-    def select(ip):
-        endpoint = SliceEndpoint((ip,), True, True, zone=A, pod=history.pods.at(ip))
-        for key in (Key("shop", "web-1"), Key("shop", "web-2")):
-            history.cluster.slices.put(
-                Slice(key, "web", ports=(SlicePort("http", 8080),), endpoints=(endpoint,))
-            )
-
-    select("10.0.1.1")
+    select(history, "10.0.1.1")
     history.pods.repair()
     history.pods.follow_slices()
     history.timeline.advance(200)
-    select("10.0.1.2")
+    select(history, "10.0.1.2")
     for _ in range(30):
         history.timeline.advance(5)
         history.projects[oracle.HOME].judge.check_traffic()

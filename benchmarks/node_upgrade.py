@@ -83,7 +83,9 @@ class _Upgrade:
         for each in jobs:
             each.result()
         wait_until(lambda: len(self._opened_at) == len(names), "opening the gates", 900)
-        return self._rig.until_quiet(_DRAIN / 2)
+        # The calls never stop, because health is read for the Serving condition.
+        time.sleep(_DRAIN / 2)
+        return self._rig.requests()
 
     def figures(self, requests: list[Request]) -> list[float]:
         attached, detached = (

@@ -84,9 +84,9 @@ def _admitted(
     # Those that stay in their old NEG, or that are refused, go last. They would never make room.
     candidates = set[Endpoint]().union(*waiting.values()) - in_both
     ranked = sorted(candidates, key=lambda address: (address in refused, copies[address] > 1, address))
-    # One that is in two NEGs already takes no more room, unless it is on its way out of one.
+    # One that is in two NEGs already takes no more room, unless it is on its way from one to the other.
     staying = Counter(address for state in group for address in state.arriving() & wanted[state.ref])
-    return {*ranked[:room], *(address for address in in_both if must_finish or staying[address] > 1)}
+    return {*ranked[:room], *(address for address in in_both if must_finish or staying[address] != 1)}
 
 
 def _is_unlisted(state: NegState) -> bool:

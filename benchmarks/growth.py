@@ -114,7 +114,9 @@ def _cpu_while_stalled(count: int) -> float:
             for zone in ZONES:
                 rig.emulator("POST", "backends", service=name, zone=zone, neg=name)
         with rig.running(THIS, UNLIMITED) as running:
-            rig.until_quiet()
+            # The calls never stop, because health is read for the Serving condition.
+            rig.collect(lambda found: len(of_method("listEndpoints", found)) >= 3 * count, "the start")
+            running.until_idle()
             in_parallel(population.swap_to_unready, names)
             wait_until(lambda: population.count_with_reason("HandoverStalled") == count, "stalls", interval=2)
             running.until_idle()

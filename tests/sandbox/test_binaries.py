@@ -1,3 +1,4 @@
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from rattler.exceptions import SolverError
 
 from negsync.model.errors import NegsyncError
 from negsync.sandbox.binaries import cache_directory, control_plane_programs, ensure_programs
+from tests.support.tools import ROOT
 
 TOOL = {"tool==1.0": ["tool"]}
 
@@ -77,7 +79,7 @@ def test_a_platform_without_server_binaries_is_told_what_to_use(channel):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(NegsyncError, match=r"pip install '\.\[sandbox\]'"):
+    with pytest.raises(NegsyncError, match=re.escape(f"pip install '{ROOT}[sandbox]'")):
         ensure_programs(TOOL)
 
 

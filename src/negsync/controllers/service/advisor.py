@@ -31,7 +31,10 @@ class Advisor:
         self._has_opted_out = has_opted_out
         # By Service, its UID with the topic of each notice that it has had and that still holds.
         self._told: dict[Key, set[tuple[str, str]]] = {}
-        self.stops = [watcher.services.subscribe(self._on_service), watcher.subscribe(self._on_change)]
+        self.stops = [watcher.services.subscribe(self._on_service)]
+        # Only the advice about pods depends on the endpoints.
+        if config.settings.readiness_gates:
+            self.stops.append(watcher.subscribe(self._on_change))
         self._on_change(None)
 
     def reconcile(self, key: Key) -> None:

@@ -108,10 +108,8 @@ class Reconciler:
         self._unserved[key] = plan.memory
         self._announce(key, memory, plan.memory, now)
         for given in inputs:
-            project, requester = (
-                given.config.project,
-                Requester(key, self._projects.caller(given.config, key)),
-            )
+            project = given.config.project
+            requester = Requester(key, self._projects.caller(given.config, key))
             self._projects.executors[project].execute(requester, given.observed, plan.parts[project], ())
         return min(plan.requeue_at - now, SLOW_RETRY)
 
@@ -134,12 +132,8 @@ class Reconciler:
             self._forget(key)
         record = self.records.setdefault(key, Record(service))
         record.see(service)
-        return (
-            record
-            if self._inputs.is_ours(record.service)
-            or any(each.owned for each in record.memory.parts.values())
-            else None
-        )
+        owns_negs = any(each.owned for each in record.memory.parts.values())
+        return record if owns_negs or self._inputs.is_ours(record.service) else None
 
     def _forget(self, key: Key) -> None:
         record = self.records.pop(key, None)

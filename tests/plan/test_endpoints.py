@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 from negsync.model.cloud import Change, NegRef, Verb
@@ -80,7 +78,7 @@ def test_planning_changes_nothing_and_gives_the_same_frozen_plan_again():
     inputs = given(SYNCED, neg("web", 1, 2), ready=[1, 3])
     before, first = repr(inputs), plan_service(inputs)
     assert (plan_service(inputs), repr(inputs)) == (first, before)
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError, match="immutable"):
         first.steps = ()
 
 

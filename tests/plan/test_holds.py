@@ -4,7 +4,6 @@ Every case starts with pod `old` ready and working at 10.0.0.1:8080. It then cha
 which policy keeps that endpoint attached, and for how many seconds.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -193,7 +192,7 @@ def plan_scene(scene, now, memory):
         number: DesiredEndpoints.of(snapshot.port(port), made.config, "shop", made.status)
         for number, port in ((None, None), *((each.port, each) for each in web.ports))
     }
-    return plan_service(dataclasses.replace(made, desired=desired, memory=memory))
+    return plan_service(replace(made, desired=desired, memory=memory))
 
 
 def shown(hosts):

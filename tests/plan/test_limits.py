@@ -1,8 +1,7 @@
 """The limits for tenants, and protected Services."""
 
-import dataclasses
-
 import pytest
+from msgspec.structs import replace
 
 from negsync.annotations.names import generated_name
 from negsync.annotations.spec import wants
@@ -62,7 +61,7 @@ def test_a_service_that_may_not_choose_a_name_does_not_keep_it_from_one_that_may
 
 def test_a_name_that_has_lost_its_room_is_not_remembered_as_owned():
     before = given(service({80: "web"}), without_room={"web"})
-    made = plan_service(dataclasses.replace(before, memory=Memory(owned={"web"})))
+    made = plan_service(replace(before, memory=Memory(owned={"web"})))
     assert (writes(made), made.memory.owned) == ([], set())
 
 

@@ -1,5 +1,6 @@
 """Runs histories, and prints the seed of each that fails."""
 
+import gc
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,7 @@ from tests.simulation.sabotage import SABOTAGE
 
 # A history with noisy tenants takes as long as ten others.
 _NOISY_EVERY = 50
+gc.set_threshold(50_000, 20, 100)
 
 
 def play(seed, sabotage=None, trace=None):

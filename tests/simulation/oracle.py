@@ -1,6 +1,7 @@
 """What the NEGs should be, worked out from the objects with none of the controller's code."""
 
 import json
+from functools import lru_cache
 from typing import NamedTuple
 
 from negsync.annotations.names import generated_name
@@ -8,6 +9,8 @@ from negsync.model import keys
 
 CLUSTER_ID, UID = "sim", "00000000-0000-4000-8000-000000000001"
 HOME, TEAM = "home-project", "team-project"
+# The same few texts are read again and again, and nothing here changes what it has read.
+_loads = lru_cache(maxsize=256)(json.loads)
 
 
 class Settings(NamedTuple):
@@ -52,7 +55,7 @@ class View:
 
 def in_project(service, project, settings):
     annotations, (own, zones) = service.annotations, settings.place_of(service)
-    stored = json.loads(annotations.get(keys.PROJECT_STATUS, "{}"))
+    stored = _loads(annotations.get(keys.PROJECT_STATUS, "{}"))
     if stored.get("project", HOME) != project:
         annotations = {key: text for key, text in annotations.items() if key not in keys.STATUS_KEYS}
         annotations |= {
@@ -64,20 +67,20 @@ def in_project(service, project, settings):
 def exposed(service):
     """NEG names, or None, by port. None as a whole if the annotation is in error."""
     try:
-        ports = json.loads(service.annotations.get(keys.NEG, '{"exposed_ports":{}}'))["exposed_ports"]
+        ports = _loads(service.annotations.get(keys.NEG, '{"exposed_ports":{}}'))["exposed_ports"]
     except (ValueError, KeyError):
         return None
     return {int(port): value.get("name") for port, value in ports.items()}
 
 
 def status(service):
-    stored = json.loads(service.annotations.get(keys.NEG_STATUS, "{}"))
+    stored = _loads(service.annotations.get(keys.NEG_STATUS, "{}"))
     names = {int(port): name for port, name in stored.get("network_endpoint_groups", {}).items()}
     return names, stored.get("zones", [])
 
 
 def unlisted(service):
-    return json.loads(service.annotations.get(keys.UNLISTED_STATUS, "{}"))
+    return _loads(service.annotations.get(keys.UNLISTED_STATUS, "{}"))
 
 
 def releasing(service):
@@ -154,7 +157,7 @@ def group_of(backend):
 
 
 def marker(neg):
-    return json.loads(neg.description) if neg.description else {}
+    return _loads(neg.description) if neg.description else {}
 
 
 def is_foreign(neg):

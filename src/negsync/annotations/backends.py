@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from negsync.annotations.lenient import (
     AnnotationError,
     Pairs,
@@ -50,8 +52,7 @@ class CustomMetric(NamedTuple):
     dry_run: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Membership:
+class Membership(Struct, frozen=True):
     port: int | str
     service: BackendServiceRef
     max_rate: float | None

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 
 from negsync.model.objects import Key
 
@@ -11,6 +12,7 @@ NAME_RULE = "up to 63 lower-case letters, digits and dashes, with a letter first
 CLUSTER = "{cluster}"
 
 
+@lru_cache(maxsize=4096)
 def generated_name(cluster_id: str, service: Key, port: int) -> str:
     parts = (cluster_id[:8], *service, str(port))
     digest = hashlib.md5("".join(parts).encode(), usedforsecurity=False).hexdigest()

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from negsync.annotations.gke import status_for_gke
 from negsync.annotations.names import RESOURCE_NAME
@@ -33,25 +35,24 @@ class Binding(NamedTuple):
     phase: Phase
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(Struct, frozen=True):
     # The NEG name of each port, and the zones in which they exist. Other tools read these two fields.
-    names: Mapping[int, str] = field(default_factory=dict)
+    names: Mapping[int, str] = {}
     zones: tuple[str, ...] = ()
     joined: frozenset[BackendServiceRef] = frozenset()
     # Zonal NEGs that the Service writes and that `names` and `zones` cannot show, each with its port.
-    unlisted: Mapping[NegRef, int] = field(default_factory=dict)
+    unlisted: Mapping[NegRef, int] = {}
     # By NEG name. An active name that is in `names` needs no stored entry, so usually none is stored.
-    bindings: Mapping[str, Binding] = field(default_factory=dict)
+    bindings: Mapping[str, Binding] = {}
     # For each NEG name that the Go controller made, the UID of the cluster whose endpoints were found there.
     # The UID keeps a copy of the Service in another cluster from claiming the NEG.
-    claims: Mapping[str, str] = field(default_factory=dict)
+    claims: Mapping[str, str] = {}
     # The zone of the endpoints whose own zone is not mapped, once it is no longer the first NEG zone.
     default_zone: str = ""
     # The project that the fields above are about. It is empty in a status that an earlier release wrote.
     project: str = ""
     # The status in each other project that has NEGs of the Service, while it moves between projects.
-    others: Mapping[str, "Status"] = field(default_factory=dict)
+    others: Mapping[str, "Status"] = {}
 
     @classmethod
     def combined(cls, by_project: Mapping[str, "Status"], listed_first: Sequence[str]) -> "Status":

@@ -11,9 +11,11 @@ Google's throttling holds back, is passed over.
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from negsync.compute.api import Compute
 from negsync.compute.rate_limiter import CallKind, RateLimiter
@@ -56,8 +58,7 @@ class _Limit(NamedTuple):
     limiter: RateLimiter
 
 
-@dataclass(eq=False, slots=True)
-class Task:
+class Task(Struct, eq=False):
     # A task replaces a waiting one that has the same ID and was submitted under the same key.
     id: Hashable
     caller: Caller

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import Caller, Dispatcher, Task, Work
 from negsync.cloudcache.operations import Operations
@@ -33,8 +35,7 @@ MAX_DETACHES = 360
 _RESERVES = (0, 1 / 24, 1 / 12, 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Requester:
+class Requester(Struct, frozen=True):
     """The Service, orphan or command for which a plan is carried out."""
 
     subscriber: Hashable

@@ -129,9 +129,15 @@ def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> s
     """The addresses that `before` and `after` both list, but for different pods."""
     old = {key: view for key, view in before.items() if view is not after.get(key)}
     new = {key: view for key, view in after.items() if view is not before.get(key)}
-    were = find_members(old, addresses)
+    changed = (address for address, _ in _entries(old, addresses) ^ _entries(new, addresses))
+    were = find_members(old, set(changed))
     are = find_members(new, were.keys())
     return {address for address, member in are.items() if member.entry.pod != were[address].entry.pod}
+
+
+def _entries(views: Views, addresses: Set[Endpoint]) -> set[tuple[Endpoint, SliceEndpoint]]:
+    groups = (group for view in views.values() for group in (view.others, *view.ready.values()))
+    return {(address, group[address]) for group in groups for address in group.keys() & addresses}
 
 
 @once_per_version

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
+
+from msgspec import Struct, field
 
 from negsync.endpoints.addresses import SliceView, by_address, members, usable_ip, view_of
 from negsync.endpoints.nodes import LeftOut
@@ -14,23 +16,22 @@ from negsync.model.objects import Key, Pod, Service, ServicePort, Slice, SliceEn
 from negsync.runtime.store import Store
 
 
-@dataclass
-class PortEndpoints:
+class PortEndpoints(Struct):
     # By Kubernetes zone.
     ready: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
     # Gated pods that wait only for negsync's gate, by Kubernetes zone.
     starting: defaultdict[str, set[Endpoint]] = field(default_factory=lambda: defaultdict(set))
     # Terminating pods, and Nodes that are about to be removed, that still answer.
-    serving: set[Endpoint] = field(default_factory=set)
+    serving: set[Endpoint] = set()
     # Addresses that may or may not be ready. They are neither attached nor detached.
-    doubtful: set[Endpoint] = field(default_factory=set)
+    doubtful: set[Endpoint] = set()
     # Where pods are watched, the addresses that none of this namespace has, and of those, the ones that
     # another namespace's pod has.
-    without_pod: set[Endpoint] = field(default_factory=set)
-    foreign: set[Endpoint] = field(default_factory=set)
+    without_pod: set[Endpoint] = set()
+    foreign: set[Endpoint] = set()
     # Every address of the port, ready or not, with the pod or the Node behind it.
-    listed: dict[Key | None, SliceView] = field(default_factory=dict)
-    skipped: list[str] = field(default_factory=list)
+    listed: dict[Key | None, SliceView] = {}
+    skipped: list[str] = []
     # Whether the slices list any pod that is not terminating, even one that is unready or lacks the port.
     has_pods: bool = False
     # Why endpoints may be missing from the above. While it is set, nothing may be removed.

@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 HYBRID = "NON_GCP_PRIVATE_IP_PORT"
 ENDPOINTS_PER_CALL = 500
 ENDPOINTS_PER_NEG = 10_000
@@ -40,8 +42,7 @@ class Neg:
     size: int = field(default=0, compare=False)
 
 
-@dataclass(frozen=True, order=True, slots=True)
-class BackendServiceRef:
+class BackendServiceRef(Struct, frozen=True, order=True):
     name: str
     # Empty for a global backend service.
     region: str = ""

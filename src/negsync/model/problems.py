@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 MAX_MESSAGE = 1024
 _CUT = " [...] "
@@ -54,8 +55,7 @@ class Reason(StrEnum):
     ANNOTATION_IGNORED = "AnnotationIgnored"
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Struct, frozen=True):
     reason: Reason
     # The message says what to do. It has no time or counter, so a lasting problem causes no further write.
     message: str
@@ -63,8 +63,7 @@ class Problem:
     transient: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Notice(Problem):
+class Notice(Problem, frozen=True):
     """A problem that is only an Event, and leaves the Synced condition as it is."""
 
 

@@ -6,9 +6,10 @@ NEGs should `Join`, `Drain` and `Leave`, and `plan_backends` makes that one PATC
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
+
+from msgspec import Struct
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import Marker, own_marker
@@ -48,22 +49,20 @@ from negsync.plan.result import (
 _LIMITS = ("maxRate", "maxRatePerEndpoint", "maxConnections", "maxConnectionsPerEndpoint")
 
 
-@dataclass
-class Edits:
+class Edits(Struct):
     """One Service's changes to one backend service, less the joins that Google would refuse."""
 
-    joins: dict[NegRef, Join] = field(default_factory=dict)
+    joins: dict[NegRef, Join] = {}
     # The NEGs that the Service uses, even if its annotation cannot say where they belong.
-    in_use: set[NegRef] = field(default_factory=set)
+    in_use: set[NegRef] = set()
     # The joins that put back an entry which something else has removed, with what is known of that entry.
-    removed: Mapping[NegRef, Backend] = field(default_factory=dict)
-    drains: set[NegRef] = field(default_factory=set)
-    leaves: set[NegRef] = field(default_factory=set)
-    problems: list[Problem] = field(default_factory=list)
+    removed: Mapping[NegRef, Backend] = {}
+    drains: set[NegRef] = set()
+    leaves: set[NegRef] = set()
+    problems: list[Problem] = []
 
 
-@dataclass(frozen=True)
-class BackendView:
+class BackendView(Struct, frozen=True):
     """One backend service, as the Service or orphan that is being planned sees it."""
 
     state: BackendState

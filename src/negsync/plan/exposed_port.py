@@ -1,15 +1,15 @@
 """One exposed port of a Service, with the NEG names that it has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from negsync.annotations.backends import Membership
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.ownership import NegOwnership
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Struct, frozen=True):
     number: int
     # The name of the Service port that is followed, if that is known.
     name: str | None

@@ -1,8 +1,9 @@
 """The planner's input. `controllers/inputs.py` gathers it from the caches."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from negsync.annotations.spec import ServiceSpec
 from negsync.annotations.status import Status, read_status
@@ -17,8 +18,7 @@ from negsync.plan.observed import ObservedState
 from negsync.plan.result import Memory
 
 
-@dataclass(frozen=True, kw_only=True)
-class Context:
+class Context(Struct, frozen=True, kw_only=True):
     """What every sub-planner needs."""
 
     config: ClusterConfig
@@ -29,22 +29,20 @@ class Context:
     changed: bool = False
 
 
-@dataclass(frozen=True)
-class OtherServices:
+class OtherServices(Struct, frozen=True):
     """The Services, of any shard, that have something to do with the observed NEGs."""
 
     # By NEG name, the Services that want it, and those whose status lists it even while they release it.
-    wanting: Mapping[str, Sequence[Service]] = field(default_factory=dict)
-    listing: Mapping[str, Sequence[Service]] = field(default_factory=dict)
+    wanting: Mapping[str, Sequence[Service]] = {}
+    listing: Mapping[str, Sequence[Service]] = {}
     # The Services that the NEGs' markers name.
-    by_key: Mapping[Key, Service] = field(default_factory=dict)
+    by_key: Mapping[Key, Service] = {}
     # Whether every namespace has been listed, and whether the watch of this Service's namespace works.
     loaded: bool = True
     synced: bool = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class ServiceInput(Context):
+class ServiceInput(Context, frozen=True, kw_only=True, dict=True):
     service: Service
     spec: ServiceSpec
     # The status that is stored on the Service, completed by what `memory` has.
@@ -54,9 +52,9 @@ class ServiceInput(Context):
     desired: Mapping[int | None, DesiredEndpoints]
     has_ipv4_slices: bool
     # The pods that now have each IP that the last plan was holding. None where that is not known.
-    address_owners: Mapping[str, Mapping[Key, Readiness] | None] = field(default_factory=dict)
+    address_owners: Mapping[str, Mapping[Key, Readiness] | None] = {}
     # The endpoints of the pods that wait at their readiness gate, each with when its wait began.
-    awaited: Mapping[Endpoint, float] = field(default_factory=dict)
+    awaited: Mapping[Endpoint, float] = {}
     # How many NEGs of all Services share the routine health readings. It is raised while gates need reads.
     watched_negs: int = 0
     others: OtherServices

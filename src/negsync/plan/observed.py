@@ -154,8 +154,11 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         return self.batches.get(verb) or BatchState()
 
     def in_flight(self, verb: Verb, accepted_by: float = NEVER) -> frozenset[Endpoint]:
-        batches = (each.endpoints for each in self.operations(verb) if each.accepted <= accepted_by)
-        return frozenset[Endpoint]().union(*batches)
+        found: frozenset[Endpoint] = frozenset()
+        for each in self.pending:
+            if each.write.verb is verb and each.accepted <= accepted_by:
+                found |= each.endpoints
+        return found
 
     def contents(self) -> frozenset[Endpoint]:
         """The endpoints that are attached, even if they are draining, or that are being attached."""

@@ -1,9 +1,10 @@
 """Decides whether a Service may write the NEGs of one name. `docs/ownership.md` states the rules."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from negsync.annotations.limits import may_choose
 from negsync.annotations.marker import Marker, go_service, own_marker, read_marker
@@ -34,13 +35,12 @@ class Conflict(NamedTuple):
     has_other_owner: bool = False
 
 
-@dataclass(frozen=True)
-class NegOwnership:
+class NegOwnership(Struct, frozen=True):
     name: str
     # The zonal NEGs that the Service may write, by zone, and the zones in which it only borrows them.
-    writable: Mapping[str, NegState] = field(default_factory=dict)
+    writable: Mapping[str, NegState] = {}
     borrowed: Set[str] = frozenset()
-    conflicts: Mapping[str, Conflict] = field(default_factory=dict)
+    conflicts: Mapping[str, Conflict] = {}
     # Configured zones that are known not to have the NEG.
     missing: Sequence[str] = ()
     # Zones in which it is not yet known whether the NEG exists, or whose it is.

@@ -1,7 +1,8 @@
 """Moves the endpoint table of one port on, given its NEGs and the backend services that hold them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from negsync.model.cloud import EVERY_BACKEND_SERVICE, NegRef
 from negsync.plan.backends import BackendView, refresh_backend_service

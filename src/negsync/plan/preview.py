@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from negsync.model.cloud import Create, Delete, Patch, Verb, Write
 from negsync.plan.inputs import Context, ServiceInput
@@ -24,7 +24,7 @@ def preview_projects(inputs: Sequence[ServiceInput], plan: Plan) -> dict[str, li
     blocked = own.moved or plan.parts[own.config.project].problems
     ports = {neg.port for neg in plan.negs if neg.role is Role.CURRENT and not blocked}
     for each in former:
-        given = dataclasses.replace(each, moved_ports=ports)
+        given = replace(each, moved_ports=ports)
         writes[given.config.project] = _preview_service(given, plan_service(given))
     return writes
 
@@ -32,7 +32,7 @@ def preview_projects(inputs: Sequence[ServiceInput], plan: Plan) -> dict[str, li
 def _preview_service(given: ServiceInput, plan: Plan) -> list[Write]:
     def replan(context: Context, memory: Memory) -> Plan:
         status = memory.status.over(given.stored_status)
-        return plan_service(dataclasses.replace(given, **vars(context), memory=memory, status=status))
+        return plan_service(replace(given, **asdict(context), memory=memory, status=status))
 
     return _play(plan, given, replan)
 
@@ -58,7 +58,7 @@ def _play(plan: Plan, first: Context, replan: Callable[[Context, Memory], Plan])
             writes.append(step.write)
             observed = _after(observed, step.write, now)
         now += _LONGER_THAN_ANY_WAIT
-        memory = dataclasses.replace(plan.memory, tables={})
+        memory = replace(plan.memory, tables={})
         plan = replan(Context(config=config, observed=observed, now=now), memory)
     return writes
 

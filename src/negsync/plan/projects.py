@@ -5,8 +5,9 @@ until no backend service holds them, as the former name of a rename does.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from negsync.annotations.status import Status, read_status
 from negsync.model import keys

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any
 
@@ -131,15 +130,14 @@ Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan 
 KnownEntries = Mapping[tuple[BackendServiceRef, NegRef], Backend]
 
 
-@dataclass(frozen=True, slots=True)
-class Memory:
+class Memory(Struct, frozen=True):
     """What one plan hands to the next. It carries a Service over a wiped status, and may be lost."""
 
-    status: Status = field(default_factory=Status)
+    status: Status = Status()
     # The NEG names that the Service writes, or is about to create.
     owned: Set[str] = frozenset()
     # By port. A port that is being released keeps its last table, so that the audit log can name its pods.
-    tables: Mapping[int, Table] = field(default_factory=dict)
+    tables: Mapping[int, Table] = {}
     # The entries that the Service asks for and has had, to put back any that is removed. None at first.
     backends: KnownEntries | None = None
     # The last target that was not in error.
@@ -147,14 +145,13 @@ class Memory:
     # When the finalizer's timeout began, once the Service is being deleted.
     deleted_at: float = NEVER
     # By project, the memory of each of `Plan.parts`.
-    parts: Mapping[str, "Memory"] = field(default_factory=dict)
+    parts: Mapping[str, "Memory"] = {}
 
     def all_tables(self) -> list[Table]:
         return [table for part in self.parts.values() for table in part.tables.values()]
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     steps: tuple[Step, ...]
     reads: tuple[Read, ...]
     # Problems make the Synced condition false. Notices are only Events.
@@ -172,9 +169,9 @@ class Plan:
     # Whether the Service should have a Synced condition at all.
     active: bool
     # By project, the plans that this one sums up. It is they that are carried out. See `projects.py`.
-    parts: Mapping[str, "Plan"] = field(default_factory=dict)
+    parts: Mapping[str, "Plan"] = {}
     # By port, what the tables of all those parts say together.
-    serving: Mapping[int, Serving | None] = field(default_factory=dict)
+    serving: Mapping[int, Serving | None] = {}
 
     @classmethod
     def of(cls, items: Iterable[Item], memory: Memory, *, finalizer: bool, active: bool) -> "Plan":

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
 from itertools import chain
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from negsync.annotations.backends import Membership
 from negsync.annotations.marker import made_for
@@ -286,7 +285,7 @@ def _hold_until_recorded(given: ServiceInput, bound: Sequence[Bound], items: lis
         return isinstance(ref, NegRef) and (ref.name in turning or (attaching and ref in unmarked))
 
     return [
-        structs.replace(item, record_first=True) if isinstance(item, Step) and must_wait(item) else item
+        replace(item, record_first=True) if isinstance(item, Step) and must_wait(item) else item
         for item in items
     ]
 

@@ -5,7 +5,8 @@ in every listed zone, and a zone leaves the list only when none of the listed na
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from negsync.annotations.marker import go_service
 from negsync.annotations.status import Binding, Phase, Status

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cache, partial
 from typing import Self, TypeVar
+
+from msgspec.structs import replace
 
 from negsync.cloudcache.cache import CloudCache
 from negsync.cloudcache.dispatcher import EVERYONE, Caller, Dispatcher, Threads

@@ -1,7 +1,8 @@
 """The desired state: which endpoints belong in which zone's NEG."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from negsync.annotations.status import Status
 from negsync.config.cluster import ClusterConfig
@@ -10,8 +11,7 @@ from negsync.model.cloud import Endpoint
 from negsync.plan.observed import NegState
 
 
-@dataclass(frozen=True)
-class DesiredEndpoints:
+class DesiredEndpoints(Struct, frozen=True):
     source: PortEndpoints
     # For each configured zone. No endpoint is in two zones.
     by_zone: Mapping[str, frozenset[Endpoint]]

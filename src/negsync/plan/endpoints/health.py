@@ -1,7 +1,8 @@
 """Lists a NEG for as long as a gate or a handover waits for the health of its endpoints."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from negsync.model.cloud import NegRef
 from negsync.plan.calls import read, when_due

@@ -1,8 +1,9 @@
 """What the table of one port is worked out from."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import Endpoint, NegRef
@@ -13,8 +14,7 @@ from negsync.plan.inputs import ServiceInput
 from negsync.plan.observed import NegState
 
 
-@dataclass(frozen=True, kw_only=True)
-class PortInput:
+class PortInput(Struct, frozen=True, kw_only=True, dict=True):
     given: ServiceInput
     number: int
     # The name of the Service port that is followed, if that is known.
@@ -26,7 +26,7 @@ class PortInput:
     # What each NEG should hold for now. In a move, that is not yet everything.
     wanted: Mapping[NegRef, Set[Endpoint]]
     # Since when each NEG has been in all of its backend services, or NEVER. One that is absent joins none.
-    joined_at: Mapping[NegRef, float] = field(default_factory=dict)
+    joined_at: Mapping[NegRef, float] = {}
     # The former names whose endpoints are moving to the active name, under a backend service of both.
     moving_from: Set[str] = frozenset()
     # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.

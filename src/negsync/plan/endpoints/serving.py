@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from negsync.model.problems import Notice, Reason, some
 from negsync.plan.calls import read, when_due

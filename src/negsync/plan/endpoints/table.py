@@ -7,7 +7,6 @@ read it.
 """
 
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import cached_property
 
@@ -155,12 +154,11 @@ class NegRows(Struct, frozen=True):
         return Verb.READ in self.state.failures
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True, dict=True):
     port: int
     # The name of the Service port that is followed. It is remembered while the Service lacks that port.
     port_name: str | None = None
-    negs: Mapping[NegRef, NegRows] = field(default_factory=dict)
+    negs: Mapping[NegRef, NegRows] = {}
     # The NEG names that must hold a new pod. In a rename there are several.
     names: tuple[str, ...] = ()
     # The names under which only HEALTHY proves that an endpoint works.

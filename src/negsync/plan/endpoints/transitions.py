@@ -7,7 +7,6 @@ balancer shows it as HEALTHY. Where no health is shown, it works once it has bee
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from dataclasses import replace as replace_fields
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -37,7 +36,7 @@ def next_table(port: PortInput) -> Table:
         negs[ref] = rows if state.endpoints is None else _Transition(port, before, rows, by_health).apply()
     required = tuple(name for name in port.names if name not in port.moving_from)
     table = Table(port.number, port.port_name, negs, required, by_health)
-    return replace_fields(table, negs=apply_holds(port, table))
+    return replace(table, negs=apply_holds(port, table))
 
 
 def _names_judged_by_health(port: PortInput, showing: Set[str]) -> Set[str]:

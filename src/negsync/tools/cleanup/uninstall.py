@@ -1,6 +1,5 @@
 """Uninstalling: what `negsync cleanup` would do, and doing it."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -127,7 +126,7 @@ class NegRelease:
             if all(self._is_staying(project, NegRef(zone, name)) for zone in status.zones)
         }
         # The Service was not really deleted, so a later installation may use its NEGs again.
-        return dataclasses.replace(status, names=names, bindings={})
+        return replace(status, names=names, bindings={})
 
     def _as_deleted(self, service: Service) -> Service:
         """The planner keeps the finalizer until the release is over."""

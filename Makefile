@@ -9,9 +9,11 @@ export GCE_METADATA_IP := 127.0.0.1:1
 # Tests start negsync dozens of times, and with no bytecode each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The fairness scenarios move thousands of pods, and take a third of the time.
-FAST_TESTS := tests/scenarios tests/plan tests/annotations tests/cloudcache tests/runtime \
-	--ignore tests/scenarios/test_fairness.py
+# The other scenarios move many pods or play many minutes, and take three minutes together.
+FAST_SCENARIOS := annotation call_counts drift endpoints garbage_collector gates handover life_cycle \
+	ownership rename safety_rules
+FAST_TESTS := tests/plan tests/annotations tests/cloudcache tests/runtime \
+	$(FAST_SCENARIOS:%=tests/scenarios/test_%.py)
 
 .PHONY: install demo test test-fast test-live soak bench lint format schema lock
 

@@ -119,8 +119,9 @@ def test_each_write_is_one_exact_request(api, compute, write, method, url, body)
 
     [request] = (call.request for call in api.calls)
     assert json.loads(request.body or "null") == body
-    assert list(request.params) == ["requestId"]
-    assert uuid.UUID(request.params["requestId"]).version == 4
+    assert uuid.UUID(request.params.pop("requestId")).version == 4
+    partial_response = {"fields": "name,status,httpErrorStatusCode,error"}
+    assert request.params == ({} if method == "PATCH" else partial_response)
     assert "Authorization" not in request.headers
     assert request.req_kwargs["timeout"] == pytest.approx((4, 30), abs=1)
     assert request_for(write) == (method, url.removeprefix(f"{BASE}/"), body)

@@ -89,6 +89,20 @@ def test_single_calls_use_the_sdk_and_lists_do_not_and_both_use_one_api_version(
     assert single.get("x-goog-api-version") == bulk.get("x-goog-api-version")
 
 
+@pytest.mark.parametrize("name", SDK_CALLS)
+def test_a_call_asks_only_for_fields_that_the_api_has(api, name):
+    """Google refuses a request that names any other."""
+    from negsync.compute.sdk import compute
+
+    answer_everything(api, json={"name": "op-1"})
+
+    SDK_CALLS[name](compute_on(HOST, SteppedClock()))
+
+    reply = compute.NetworkEndpointGroup if name == "get" else compute.Operation
+    asked = set(api.calls[0].request.params["fields"].split(","))
+    assert {"name"} < asked <= {field.json_name for field in reply.pb().DESCRIPTOR.fields}
+
+
 @pytest.mark.parametrize("call", SDK_CALLS.values(), ids=SDK_CALLS)
 @pytest.mark.parametrize(
     "body", ["", "<html>", "null", "[1]", "{}", '{"name": {}}', b"\xff", requests.Timeout()]

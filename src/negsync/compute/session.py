@@ -15,6 +15,8 @@ from negsync.model.errors import Fault
 # The credentials of the call that this thread is making. The SDK could pass a token on as a header, but its
 # debug log would then show the token.
 caller: ContextVar[Credentials | None] = ContextVar("caller", default=None)
+# The SDK has no way to add to a query, so it passes this header, and the session makes `fields` of it.
+FIELD_MASK = "x-goog-fieldmask"
 
 # The Lease is checked before connecting. This is less than the 5 s from our renew deadline to the Lease's
 # expiry, so that one slow connect does not carry a write past the expiry.
@@ -56,7 +58,10 @@ class Session(requests.Session):
         headers.pop("x-goog-api-version", None)
         credentials = caller.get()
         token = credentials.apply(headers) if credentials else None
-        query = urlencode(parts.get("params") or ())
+        params = dict(parts.get("params") or ())
+        if FIELD_MASK in headers:
+            params["fields"] = headers.pop(FIELD_MASK)
+        query = urlencode(params, safe=",")
         request = requests.PreparedRequest()
         request.method, request.body = method, parts.get("data")
         request.url = f"{url}?{query}" if query else url

@@ -75,10 +75,16 @@ class EmulatorServer:
         check_token = self.check_token
         if check_token is not None and not check_token(token):
             return Reply(401, errors.unauthenticated().as_body())
-        reply = self.emulator.handle(verb, path, dict(parse_qsl(query)), body, token)
+        params = dict(parse_qsl(query))
+        reply = self.emulator.handle(verb, path, params, body, token)
         if reply.delay:
             self._stopping.wait(reply.delay)
-        return reply if reply.blocks_on is None else self._wait(reply.blocks_on)
+        reply = reply if reply.blocks_on is None else self._wait(reply.blocks_on)
+        if "fields" in params and reply.status == 200 and isinstance(reply.body, dict):
+            # Of a partial response's syntax, only a list of top-level fields is understood.
+            asked = params["fields"].split(",")
+            return reply._replace(body={key: value for key, value in reply.body.items() if key in asked})
+        return reply
 
     def _wait(self, operation_path: str) -> Reply:
         deadline = time.monotonic() + self.emulator.owner_of(operation_path).behaviour.wait_timeout

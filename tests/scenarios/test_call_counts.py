@@ -1,7 +1,10 @@
 """What a storm and a restart cost in Compute calls."""
 
+import pytest
+
+from negsync.sandbox.emulator import Delay
 from tests.harness.base import POD_A, POD_B, A, B
-from tests.harness.scenes import FULL, make_negs
+from tests.harness.scenes import FULL, SETTLE, hold, make_negs
 
 
 def test_a_storm_costs_one_attach_and_one_detach_a_second(world):
@@ -58,3 +61,20 @@ def test_a_routine_read_that_waits_for_the_rate_limit_is_promoted_by_a_change(wo
     for name in unread[0], unread[-1]:
         world.cluster.put_slice(name, [("10.0.0.2", A), (POD_B, B)])
         world.wait_for_ips({A: {"10.0.0.2"}, B: {POD_B}}, name, timeout=3)
+
+
+@pytest.mark.parametrize("kept", [(POD_A, A), (POD_B, B)])
+def test_after_a_restart_the_first_scale_down_is_one_write_and_one_wait_in_any_zone(world, kept):
+    make_negs(world, "web", FULL, description=world.marker("web"))
+    hold(world, shows_health=False)
+    world.web()
+    # The NEG in this zone is then first listed after the other.
+    world.cloud.faults.add(Delay(3), "list", zone=B, times=1)
+    world.start()
+    world.advance(3 + SETTLE)
+    world.cloud.clear_requests()
+
+    world.cluster.put_slice("web", [kept])
+    world.advance(10)
+
+    assert [request.method for request in world.cloud.requests()] == ["detach", "wait"]

@@ -63,12 +63,8 @@ class Inputs:
         watched_negs: int = 0,
     ) -> list[ServiceInput]:
         """One input for each project in which the Service may have NEGs, with that of its class first."""
-        own = self.config.class_of(service)
-        refusal = "" if own else self.config.why_no_class(service)
         return [
-            self._in_project(
-                config, service, memory, now, changed, awaited or {}, watched_negs, config is not own, refusal
-            )
+            self._in_project(config, service, memory, now, changed, awaited or {}, watched_negs)
             for config in self.classes_of(service, memory)
         ]
 
@@ -87,13 +83,12 @@ class Inputs:
         changed: bool,
         awaited: Mapping[Endpoint, float],
         watched_negs: int,
-        moved: bool,
-        class_refusal: str,
     ) -> ServiceInput:
-        spec = read_spec(service, config.cluster_id)
+        spec, own = read_spec(service, config.cluster_id), self.config.class_of(service)
+        moved = config is not own
         memory, status = _remembered(service, memory, config.project)
         observed = self._observe(config, service, memory, status, gated=bool(awaited))
-        shut_out = set[str]()
+        shut_out: set[str] = set()
         if moved:
             shut_out = borrowed_where_closed(self.config, config.project, service.key, status, observed)
             observed = only_its_own(self.config, config.project, service.key, status, observed)
@@ -130,7 +125,7 @@ class Inputs:
             without_room=frozenset() if moved else self.quota.without_room(service, observed, memory),
             moved=moved,
             shut_out=shut_out,
-            class_refusal=class_refusal,
+            class_refusal="" if own else self.config.why_no_class(service),
         )
 
     def project_of(self, service: Service) -> list[str]:

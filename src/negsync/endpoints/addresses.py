@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from sys import intern
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ _PADDING = re.compile(r"(?<![0-9])0+(?=[0-9])")
 _UNUSABLE = {"0.": "in 0.0.0.0/8", "127.": "loopback", "169.254.": "link-local"}
 _UNUSABLE |= {f"{octet}.": "multicast" for octet in range(224, 240)}
 _UNUSABLE_PREFIX = re.compile("|".join(map(re.escape, _UNUSABLE)))
+_USABLE = re.compile(f"(?!{_UNUSABLE_PREFIX.pattern}){_IPV4.pattern}")
 
 
 def by_service(slice: Slice) -> list[Key]:
@@ -38,11 +40,12 @@ def by_address(address_map: AddressMap) -> Indexer[Pod]:
 
 def usable_ip(text: str) -> str:
     """The address as the cloud spells it. Raises a ValueError that says why it cannot be an endpoint."""
+    if _USABLE.fullmatch(text):
+        return text
+    # Kubernetes reads 10.0.0.010 as decimal.
+    text = intern(_PADDING.sub("", text))
     if not _IPV4.fullmatch(text):
-        # Kubernetes reads 10.0.0.010 as decimal.
-        text = intern(_PADDING.sub("", text))
-        if not _IPV4.fullmatch(text):
-            raise ValueError("malformed")
+        raise ValueError("malformed")
     if unusable := _UNUSABLE_PREFIX.match(text):
         raise ValueError(_UNUSABLE[unusable[0]])
     return text
@@ -125,19 +128,18 @@ def find_members(views: Views, addresses: Set[Endpoint]) -> dict[Endpoint, Membe
     return found
 
 
-def with_another_pod(before: Views, after: Views, addresses: Set[Endpoint]) -> set[Endpoint]:
+def with_another_pod(before: Views, after: Views) -> set[Endpoint]:
     """The addresses that `before` and `after` both list, but for different pods."""
     old = {key: view for key, view in before.items() if view is not after.get(key)}
     new = {key: view for key, view in after.items() if view is not before.get(key)}
-    changed = (address for address, _ in _entries(old, addresses) ^ _entries(new, addresses))
-    were = find_members(old, set(changed))
-    are = find_members(new, were.keys())
-    return {address for address, member in are.items() if member.entry.pod != were[address].entry.pod}
+    changed = {address for address, _ in _entries(old) ^ _entries(new)}
+    were, are = find_members(old, changed), find_members(new, changed)
+    return {each for each in were.keys() & are.keys() if were[each].entry.pod != are[each].entry.pod}
 
 
-def _entries(views: Views, addresses: Set[Endpoint]) -> set[tuple[Endpoint, SliceEndpoint]]:
-    groups = (group for view in views.values() for group in (view.others, *view.ready.values()))
-    return {(address, group[address]) for group in groups for address in group.keys() & addresses}
+def _entries(views: Views) -> set[tuple[Endpoint, SliceEndpoint]]:
+    groups = (group.items() for view in views.values() for group in (view.others, *view.ready.values()))
+    return set(chain(*groups))
 
 
 @once_per_version

@@ -48,7 +48,7 @@ def is_finished(pod: Pod) -> bool:
 
 
 def is_ready(pod: Pod) -> bool:
-    return pod.phase == "Running" and pod.ready.holds and not pod.terminating
+    return readiness_of_pod(pod) is Readiness.READY
 
 
 def readiness_of_pod(pod: Pod) -> Readiness:

@@ -175,7 +175,7 @@ class Plan(Struct, frozen=True):
 
     @classmethod
     def of(cls, items: Iterable[Item], memory: Memory, *, finalizer: bool, active: bool) -> "Plan":
-        found = defaultdict[type, list[Any]](list)
+        found: dict[type, list[Any]] = defaultdict(list)
         for item in items:
             found[type(item)].append(item)
         differences: dict[Resource, Set[Endpoint | Verb]] = {}

@@ -151,7 +151,7 @@ def _plan_ports(
     yield from check_ports(given, supported)
     # A mistake in the annotation must not take the NEGs out of the right backend service.
     exclusive &= given.others.synced and not spec.backends.errors
-    by_port = defaultdict[int, defaultdict[Phase, list[NegOwnership]]](lambda: defaultdict(list))
+    by_port: dict[int, dict[Phase, list[NegOwnership]]] = defaultdict(lambda: defaultdict(list))
     for binding, owner in bound:
         if binding.phase is not Phase.RELEASING:
             by_port[binding.port][binding.phase].append(owner)

@@ -84,7 +84,8 @@ def _candidates(
 def _unlisted(given: ServiceInput, bound: Sequence[Bound], status: Status) -> dict[NegRef, int]:
     """The zonal NEGs that the listed names and zones leave out, and that a restart must not lose."""
     changing = {binding.port for binding, _ in bound if binding.phase is Phase.REPLACED}
-    before, unlisted = given.status, dict[NegRef, int]()
+    before = given.status
+    unlisted: dict[NegRef, int] = {}
     for (name, port, phase), owner in bound:
         # A marker leads back to its Service, but says nothing of a rename or a release.
         refs = owner.not_marked_for(given.service.key)

@@ -9,6 +9,7 @@ Many groups that hang could still take one slot each. So all the targets whose l
 
 from collections import Counter
 from collections.abc import Hashable
+from typing import Any
 
 # The groups of whoever takes a slot. The first two, such as a project and a zone, are the target of its call.
 Holder = tuple[Hashable, ...]
@@ -42,14 +43,15 @@ class Slots:
 
     def take(self, holder: Holder) -> None:
         self.used += 1
-        self._by_group.update(self._groups(holder))
+        for group in self._groups(holder):
+            self._by_group[group] += 1
         self._by_target[holder[:2]] += 1
 
     def give_back(self, holder: Holder, hung: bool = False) -> None:
         self.used -= 1
-        # Subtracting a counter also drops the keys that reach 0.
-        self._by_group -= Counter(self._groups(holder))
-        self._by_target -= Counter([holder[:2]])
+        for group in self._groups(holder):
+            _count_down(self._by_group, group)
+        _count_down(self._by_target, holder[:2])
         if hung:
             self._hung_targets.add(holder[:2])
         else:
@@ -57,3 +59,9 @@ class Slots:
 
     def _groups(self, holder: Holder) -> list[tuple[int, Hashable]]:
         return list(enumerate(holder[: len(self._reserves)]))
+
+
+def _count_down(counts: Counter[Any], key: Hashable) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

@@ -27,7 +27,7 @@ class DesiredEndpoints(Struct, frozen=True):
     def of(
         cls, source: PortEndpoints, config: ClusterConfig, namespace: str, status: Status
     ) -> "DesiredEndpoints":
-        by_zone = dict.fromkeys(config.zones, frozenset[Endpoint]())
+        by_zone: dict[str, frozenset[Endpoint]] = dict.fromkeys(config.zones, frozenset())
         barred, excluded = _out_of_range(source, config, namespace), config.settings.exclude_zones
         may_stay = config.settings.allow_address_range.pairs or source.gates_unknown
         reassigned = frozenset(() if may_stay else source.foreign)

@@ -50,7 +50,7 @@ def _writes(
     if len(to_attach) > room:
         to_attach = set(sorted(to_attach)[:room])
     # A drain may last an hour. If an endpoint is wanted again meanwhile, ask once to take it back.
-    returning = set[Endpoint]()
+    returning: set[Endpoint] = set()
     for detach in state.operations(Verb.DETACH):
         if candidates := (detach.endpoints & missing) - attaching - state.blocked_by_drain:
             if context.now < detach.accepted + DRAINING_AFTER:

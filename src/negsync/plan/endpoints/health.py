@@ -56,16 +56,20 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
         for ref, time in due.items():
             request = read(port.given, negs[ref].state, Read(ref, urgent, poll=True, for_gates=not held))
             yield from when_due(port.given, time, request)
+        times = (time for row in warming if (time := settles_at(port, negs[row.neg], row)) > port.given.now)
         if held or port.moving_from:
-            times = (settles_at(port, negs[row.neg], row) for row in warming)
-            yield Requeue(min((time for time in times if time > port.given.now), default=NEVER))
+            yield Requeue(min(times, default=NEVER))
+        elif name not in table.working_names:
+            # After a start every endpoint has a row, which takes memory until a plan finds that it works.
+            yield Requeue(max(times, default=NEVER))
 
 
 def _waits(
     port: PortInput, table: Table, name: str, warming: list[Row], held: list[Row]
 ) -> dict[NegRef, float]:
     """The NEGs of that name for which someone is waiting, each with when the latest wait began."""
-    given, began = port.given, list[tuple[NegRef, float]]()
+    given = port.given
+    began: list[tuple[NegRef, float]] = []
     of_name = [ref for ref in table.negs if ref.name == name]
     for address, since in given.awaited.items():
         rows = [row for row in table.wanted_rows(address) if row.neg.name == name]

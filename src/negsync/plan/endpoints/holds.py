@@ -193,7 +193,8 @@ def apply_holds(port: PortInput, table: Table) -> dict[NegRef, NegRows]:
 
 def _apply(port: PortInput, table: Table, row: Row, can_stay: bool) -> Row:
     now = port.given.now
-    holds, began = dict[str, Hold](), dict[str, float]()
+    holds: dict[str, Hold] = {}
+    began: dict[str, float] = {}
     for policy in POLICIES if can_stay else ():
         name, deferred = policy.__name__, any(each.limit == NEVER for each in holds.values())
         if (name in row.policies or not deferred) and (hold := policy(port, table, row)):

@@ -27,13 +27,19 @@ def next_table(port: PortInput) -> Table:
     if port.moving_from and showing & (moving := {port.names[0], *port.moving_from}):
         showing |= moving
     by_health = _names_judged_by_health(port, showing)
-    negs = {}
+    negs, listed = {}, port.desired.source.listed
+    # The NEGs were nearly always last planned from the same slices, and then they share one comparison.
+    new_pods: dict[int, Set[Endpoint]] = {}
     for ref, state in port.states.items():
-        before = port.given.last_rows.get(ref) or NegRows(NegState(ref=ref), port.desired.source.listed)
+        before = port.given.last_rows.get(ref) or NegRows(NegState(ref=ref), listed)
         shown_at = port.given.now if ref.name in showing & by_health else before.health_shown_at
         rows = NegRows(state, before.listed, {}, port.joined_at.get(ref, LONG_AGO), shown_at)
         # Until the NEG has been listed, the older slices are kept: they name the pods that leave meanwhile.
-        negs[ref] = rows if state.endpoints is None else _Transition(port, before, rows, by_health).apply()
+        if state.endpoints is not None:
+            if id(before.listed) not in new_pods:
+                new_pods[id(before.listed)] = with_another_pod(before.listed, listed)
+            rows = _Transition(port, before, rows, by_health, new_pods[id(before.listed)]).apply()
+        negs[ref] = rows
     required = tuple(name for name in port.names if name not in port.moving_from)
     table = Table(port.number, port.port_name, negs, required, by_health)
     return replace(table, negs=apply_holds(port, table))
@@ -61,6 +67,8 @@ class _Transition:
     # The new part of the table, which has no rows yet.
     after: NegRows
     by_health: Set[str]
+    # The addresses that the slices list for another pod than they did for `before`.
+    new_pods: Set[Endpoint]
 
     def __post_init__(self) -> None:
         self.state, self.now = self.after.state, self.port.given.now
@@ -69,7 +77,6 @@ class _Transition:
         # On first sight of the contents, nothing is known of how each endpoint came to be there.
         self.first_sight = self.before.state.endpoints is None
         self.listed = self.port.desired.source.listed
-        self.new_pods = with_another_pod(self.before.listed, self.listed, self.wanted)
         # A zone that cannot be read must not keep the others' endpoints from working.
         others = (each for ref, each in self.port.states.items() if ref.name == self.ref.name)
         occupied = (each for each in others if each.occupied and Verb.READ not in each.failures)
@@ -161,8 +168,9 @@ class _Transition:
             # A load balancer that has yet to check the endpoint shows nothing for it.
             doubtful = row.inherited or len(health) < self.load_balancers
             return Obstacle.SETTLE if doubtful and not lasted else None
-        # Any zone may be the one that shows health.
-        if self.all_read_at < max(row.since, self.after.joined_at):
+        # Any zone may be the one that shows health. For what the first list found, any reading will do.
+        attached_at = row.since if row.since > self.state.first_listed_at else LONG_AGO
+        if self.all_read_at == LONG_AGO or self.all_read_at < max(attached_at, self.after.joined_at):
             return Obstacle.READING
         # A new Service's first pods show health only after a while, so a gate goes by a reading at the end.
         waited_until = self.all_read_at if row.address in self.port.given.awaited else self.now

@@ -139,12 +139,14 @@ class Rig:
     def until_quiet(self, seconds: float = 1.5) -> list[Request]:
         """Waits until no call comes but the periodic lists of zones."""
         found: list[Request] = []
-        while True:
+
+        def is_quiet() -> bool:
             time.sleep(seconds)
-            latest = self.requests()
-            found += latest
-            if all(each["method"] in PERIODIC for each in latest):
-                return found
+            found.extend(latest := self.requests())
+            return all(each["method"] in PERIODIC for each in latest)
+
+        wait_until(is_quiet, "waiting for the calls to stop", interval=0)
+        return found
 
     def until_settled(self) -> list[Request]:
         """Where no health is shown, an endpoint works only after --gate-settle, also for a new leader.

@@ -359,6 +359,23 @@ def test_a_restart_moves_nothing_while_a_zone_of_the_former_project_is_not_liste
     assert world.ips() == FULL
 
 
+def test_a_borrowed_neg_stays_on_record_while_another_classs_zone_has_yet_to_be_listed(world):
+    make_negs(world, "web", {C: set()})
+    hold(world, zones=[C])
+    first = start(world, ELSEWHERE, allow_adopt="shop=web")
+    world.web(annotations={keys.CLASS: "elsewhere"})
+    world.wait_for_ips({C: {POD_A, POD_B}})
+    first.stop()
+
+    world.cluster.annotate("web", {keys.CLASS: None})
+    world.cloud.faults.add(Delay(10), "list", zone=C, times=1)
+    start(world, ELSEWHERE, allow_adopt="shop=web")
+    world.advance(60)
+    grow(world)
+
+    world.wait_for_ips(GROWN | {C: {POD_A, NEW_A, POD_B}})
+
+
 def test_a_namesake_in_another_project_does_not_keep_an_orphan(world, payments):
     serve_held(world, OPEN)
     delete_and_wait(world)

@@ -139,15 +139,26 @@ def expects_endpoints(service, port, slices):
 
 def ready(service, port, slices):
     """The zone of each ready endpoint. In a former project any zone will do, so there it is empty."""
-    name, found, zones = port_name(service, port), {}, service.zones or ("",)
+    found, zones = {}, service.zones or ("",)
+    for address, listed_zone in _listed_as_ready(service, port, slices):
+        zone = listed_zone if listed_zone in zones else zones[0]
+        found[address] = min(zone, found.get(address, zone))
+    return found
+
+
+def unmapped(service, port, slices):
+    """The ready endpoints whose own zone has no NEG."""
+    mapped = {address for address, zone in _listed_as_ready(service, port, slices) if zone in service.zones}
+    return ready(service, port, slices).keys() - mapped
+
+
+def _listed_as_ready(service, port, slices):
+    name = port_name(service, port)
     for slice in slices:
         numbers = [each.port for each in slice.ports if each.name == name]
         for endpoint in slice.endpoints if slice.service == service.key.name and numbers else ():
             if endpoint.ready:
-                address, zone = (endpoint.addresses[0], numbers[0]), endpoint.zone
-                zone = zone if zone in zones else zones[0]
-                found[address] = min(zone, found.get(address, zone))
-    return found
+                yield (endpoint.addresses[0], numbers[0]), endpoint.zone
 
 
 def group_of(backend):

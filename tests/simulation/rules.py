@@ -166,7 +166,7 @@ def _neg_divergence(project, neg, services, slices):
     return None if neg.name in project.abandoned else f"holds {sorted(neg.endpoints)}"
 
 
-def _followers(project, neg, service, port):
+def followers(project, neg, service, port):
     """The NEGs of that name that follow the Service although its class has no NEG in their place."""
     if not service.zones:
         return _namesakes(project, neg)
@@ -192,6 +192,9 @@ def _follow_together(project, negs, service, port, slices):
     """Between them they hold every ready endpoint, and others only while no replacement can work."""
     ready = oracle.ready(service, port, slices).keys()
     held = set().union(*(each.endpoints for each in negs))
+    # The NEG of a zone that was only dropped keeps to that zone's pods, for as long as it has any.
+    if service.zones and held and held == oracle.unmapped(service, port, slices):
+        return True
     in_use = set().union(*(each.endpoints for each in negs if each.held_by)) or held
     stalled = service.synced and not service.synced.holds and oracle.expects_endpoints(service, port, slices)
     may_stay = {each for each in held if project.stage.pods.answers(each[0])}
@@ -205,9 +208,8 @@ def _follow_together(project, negs, service, port, slices):
 
 def _in_step(project, neg, service, port, slices):
     ready = oracle.ready(service, port, slices)
-    followers = _followers(project, neg, service, port)
-    if neg in followers:
-        return _follow_together(project, followers, service, port, slices)
+    if neg in (following := followers(project, neg, service, port)):
+        return _follow_together(project, following, service, port, slices)
     here = {endpoint for endpoint, zone in ready.items() if zone == neg.zone}
     if neg.endpoints == here:
         return True

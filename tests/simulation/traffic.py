@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from negsync.model import keys
 from tests.simulation import oracle
-from tests.simulation.rules import require
+from tests.simulation.rules import followers, require
 
 LOST = "the last working endpoints leave only after their replacement works"
 CUT = "a backend is drained before it is removed"
@@ -19,6 +19,8 @@ DUPLICATED = "at most half of a port's endpoints are in two backends"
 _GRACE, _TIMEOUT, _SETTLE = 5.0, 30.0, 30.0
 # By this long after a write is sent, it has reached the proxies or it has failed.
 _SLOWEST = 75.0
+# By this long after its attach is sent, an endpoint's health has been shown, and a handover has read it.
+_SHOWN_AND_READ = 40.0
 _LONG_AGO = float("-inf")
 
 
@@ -166,6 +168,14 @@ class Judge:
             # A former name is never emptied, so after two renames in a row they may keep more than half.
             if (request.zone, request.name) not in backends or len({name for _, name in backends}) > 2:
                 continue
+            # A retired NEG that another load balancer relies on has to keep every endpoint.
+            backends -= {
+                (neg.zone, neg.name)
+                for neg in filter(None, (self._project.by_hand.neg(*each) for each in backends))
+                if service.zones
+                and neg.zone != request.zone
+                and neg in followers(self._project, neg, service, port)
+            }
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             backends = {
@@ -215,12 +225,17 @@ class Judge:
         service, port = self._port_of(place.name)
         if service is None or (service.key.name, ip) not in self._left:
             return False
+        # A new leader repeats its predecessor's detach, of which the proxies may have yet to hear.
+        if place.endpoint in self._project.by_hand.neg(place.zone, place.name).draining:
+            return False
         if balancer in stage.joined.values() and not (port == 80 and keys.BACKENDS in service.annotations):
             return False
         left = self._left[service.key.name, ip] or now
         if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
             return oracle.port_name(service, port) and now < left + _GRACE
-        known = stage.shows_health or any(pod[1] == ip and not time for pod, time in self._left.items())
+        # Health that was shown only a moment ago need not have been read yet.
+        shown = stage.shows_health and self._attached.get(place, _LONG_AGO) < now - _SHOWN_AND_READ
+        known = shown or any(pod[1] == ip and not time for pod, time in self._left.items())
         return (known or now < left + _TIMEOUT) and not self._seems_replaced(balancer, service, port)
 
     def _seems_replaced(self, balancer, service, port):

@@ -453,6 +453,32 @@ def test_an_attach_with_an_unknown_result_counts_towards_the_half_that_moves(wor
     assert site.backends() == backends_of("next")
 
 
+@only_one_leader
+def test_an_attach_that_failed_is_the_one_that_moves_when_it_is_tried_again(world, site):
+    serve_pods(site, 3, joined=True)
+    world.cloud.faults.add(HttpError(ErrorKind.NOT_READY), "attach", name="next", times=3)
+
+    site.edit({keys.NEG: exposing("next")})
+    site.run()
+
+    assert (site.traffic().most_duplicated, site.backends()) == (1, backends_of("next"))
+
+
+@only_one_leader
+def test_a_former_name_that_is_a_backend_only_where_it_is_empty_does_not_stall_a_rename(world, site):
+    site.pod("old-b", POD_B, "b")
+    site.pod("also-b", "10.0.1.3", "b")
+    site.serve(joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    world.eventually(lambda: site.backends() >= backends_of("next"))
+    world.by_hand.remove_backend("lb", B, "web")
+    site.start()
+    world.advance(MOVE)
+
+    assert world.ips("next")[B] == {POD_B, "10.0.1.3"}
+    assert world.cluster.condition()["reason"] == "Synced"
+
+
 def test_a_rename_moves_nothing_until_the_new_neg_has_joined(world, site):
     serve_two_pods(site, joined=True)
     world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
@@ -749,3 +775,36 @@ def test_a_former_clusters_neg_that_no_service_wants_is_deleted_only_once_it_is_
 
     site.by_hand.set_backends("lb", [])
     world.wait_for_ips({}, timeout=A_LONG_WHILE)
+
+
+@only_one_leader
+def test_a_neg_that_looks_empty_after_an_unanswered_attach_is_drained_before_it_leaves(world, site):
+    site.pod("old-a", POD_A)
+    site.serve(joined=True)
+    world.cloud.behaviour.operation_latency = 8.0
+    world.cloud.faults.add(NotJson(applied=True), "attach")
+    site.pod("new-b", NEW_B, "b")
+    world.advance(2)
+    site.cluster.delete_pod("new-b")
+    world.advance(7)
+
+    site.edit({keys.NEG: None})
+    world.advance(MOVE)
+
+    assert (site.backends(), site.traffic().cuts) == (set(), ())
+
+
+@only_with_health
+@only_one_leader
+def test_an_endpoint_that_left_before_its_first_health_check_stays_once_it_has_passed(world, site):
+    site.pod("old-a", POD_A)
+    site.serve()
+    site.pod("brief", NEW_B, "b")
+    site.kill("old-a")
+    world.advance(3)
+    site.pod("green", NEW_A, app="green", ready=False)
+
+    site.edit(selector={"app": "green"})
+    world.advance(STALL)
+
+    assert site.serving() == on_8080(NEW_B)

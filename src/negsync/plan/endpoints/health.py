@@ -87,6 +87,9 @@ def _waits(
         joined = [row for row in joined if given.now < row.since + given.config.settings.handover_timeout]
     if held or (port.moving_from and name == port.names[0]):
         began += [(row.neg, max(since, row.since)) for row in joined]
+    # An endpoint that left before its first health check may yet pass that, and is then held with no limit.
+    unproven = (row for row in held if not row.worked and row.hold and row.hold.limit != NEVER)
+    began += [(row.neg, row.since) for row in unproven if row.neg.name == name and not table.health(row)]
     # The other NEGs are read once, to learn whether their endpoints are known to work.
     unread = (ref for ref in of_name if table.negs[ref].state.health_at < since)
     began += [(ref, since) for ref in unread if table.negs[ref].state.occupied]

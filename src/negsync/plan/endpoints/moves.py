@@ -43,7 +43,7 @@ def _kept_half(states: Sequence[NegState], wanted: Wanted, name: str, active: st
 
     It is never emptied, because a load balancer that negsync does not know of may be using it too.
     """
-    placed = [(state.ref.name, state.arriving() & wanted[state.ref]) for state in states]
+    placed = [(each.ref.name, (each.arriving() | each.unsure) & wanted[each.ref]) for each in states]
     there = {address for holder, each in placed if holder == name for address in each}
     moved = {address for holder, each in placed if holder == active for address in each}
     own = {ref: each for ref, each in wanted.items() if ref.name == name}
@@ -78,12 +78,12 @@ def _admitted(
     in_both = {address for address in copies if attached[address] > 1}
     refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
     room = max(0, half - len(in_both))
+    absent = set[Endpoint]().union(*waiting.values())
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
-    if must_finish and all(copies[address] > 1 for address in in_both):
+    if must_finish and all(copies[address] > 1 and address not in absent for address in in_both):
         room = max(room, 1)
     # Those that stay in their old NEG, or that are refused, go last. They would never make room.
-    candidates = set[Endpoint]().union(*waiting.values()) - in_both
-    ranked = sorted(candidates, key=lambda address: (address in refused, copies[address] > 1, address))
+    ranked = sorted(absent - in_both, key=lambda address: (address in refused, copies[address] > 1, address))
     # One that is in two NEGs already takes no more room, unless it is on its way from one to the other.
     staying = Counter(address for state in group for address in state.arriving() & wanted[state.ref])
     return {*ranked[:room], *(address for address in in_both if must_finish or staying[address] != 1)}

@@ -23,9 +23,9 @@ from negsync.plan.observed import LONG_AGO, NEVER, NegState
 
 def next_table(port: PortInput) -> Table:
     showing = {ref.name for ref, state in port.states.items() if state.health}
-    # The names of a move share a load balancer, so what one of them shows, the others will.
-    if port.moving_from and showing & (moving := {port.names[0], *port.moving_from}):
-        showing |= moving
+    # The names of a move share a load balancer, so what a former name shows, the active one will.
+    if showing & port.moving_from:
+        showing.add(port.names[0])
     by_health = _names_judged_by_health(port, showing)
     negs, listed = {}, port.desired.source.listed
     # The NEGs were nearly always last planned from the same slices, and then they share one comparison.

@@ -18,7 +18,7 @@ from negsync.plan.result import Difference, Drain, Flag, Item, Leave, Read, Requ
 _SLOW_DELETE = 10.0
 # The garbage collector repairs a detach that fails after the Service has gone, but only in a marked NEG.
 _UNMARKED_DRAINING_AFTER = 15.0
-# How long the release of an unmarked NEG waits for an attach that got no answer to take effect.
+# How long a release waits for an attach that got no answer to take effect.
 _LATE_ATTACH = 60.0
 # How long a detach or a new capacity may take to reach the load balancer's proxies.
 _PROPAGATION = 10.0
@@ -76,9 +76,14 @@ def _drain_seconds(view: BackendView) -> float:
 
 def _emptied_at(state: NegState) -> float:
     """A detach may end, even under an earlier leader, while the load balancer is still draining."""
-    if not state.contents_known or state.endpoints or state.pending:
+    if not state.contents_known or state.endpoints or state.pending or state.listed_at < _landed_by(state):
         return NEVER
     return max(state.batch(Verb.DETACH).last_sent, state.first_listed_at)
+
+
+def _landed_by(state: NegState) -> float:
+    """When any attach with an unknown result will have taken effect."""
+    return min(state.unsettled_until, state.attach_doubted_at + _LATE_ATTACH)
 
 
 def _delete(context: Context, state: NegState, may_empty: bool) -> Iterator[Item]:
@@ -127,8 +132,7 @@ def _empty(context: Context, state: NegState) -> Iterator[Item]:
 
 def _confirm_empty(context: Context, state: NegState, wait: float) -> Iterator[Item]:
     """Nothing will look at an unmarked NEG again, so no detach may fail unseen, and no attach be missed."""
-    landed_by = min(state.unsettled_until, state.attach_doubted_at + _LATE_ATTACH)
-    trusted_from = max(context.now - LIST_LAG, state.doubted_at + LIST_LAG, landed_by)
+    trusted_from = max(context.now - LIST_LAG, state.doubted_at + LIST_LAG, _landed_by(state))
     if any(each.seen_until < each.accepted + wait for each in state.operations(Verb.DETACH)):
         yield Flag.RELEASE_PENDING
     elif state.listed_at < trusted_from:

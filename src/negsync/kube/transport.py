@@ -55,6 +55,8 @@ def connect(configuration: Configuration) -> ApiClient:
 def _choose_proxy(configuration: Configuration) -> None:
     """The SDK has taken the proxy from the kubeconfig or else from the environment, and applies NO_PROXY."""
     if not (proxy := configuration.proxy):
+        # Until the proxy has been set, the SDK searches the environment for one before each request.
+        configuration.proxy = None
         return
     if proxy not in getproxies().values():
         # The kubeconfig names a proxy for this very cluster.

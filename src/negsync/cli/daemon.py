@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
+import structlog
 from prometheus_client import ProcessCollector, disable_created_metrics
 
 from negsync.config.settings import ProcessSettings
@@ -27,6 +28,7 @@ def daemon(settings: ProcessSettings) -> Iterator[Process]:
     gc.set_threshold(20_000, 20, 20)
     sys.stderr = NonBlockingOutput(2)
     configure_logging(settings.log_level, settings.log_format)
+    structlog.configure(cache_logger_on_first_use=True)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     process = Process()
     threading.excepthook = process.on_thread_death

@@ -53,6 +53,13 @@ class Compute:
         self._clock = clock
         self._metrics = metrics
         self._wait_for_turn: Callable[[CallKind, str], None] = limiter.acquire
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_transient),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            wait=lambda state: Backoff(state.attempt_number - 1).failed(clock, 1.0, 0.1).left(clock),
+            sleep=clock.sleep,
+            reraise=True,
+        )
 
     def paced_by(self, wait_for_turn: Callable[[CallKind, str], None]) -> Self:
         """A copy that calls `wait_for_turn`, which must see to the rate limit, before each request.
@@ -230,16 +237,7 @@ class Compute:
             self.limiter.note(kind, path, None)
             return result
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_transient),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            wait=lambda state: (
-                Backoff(state.attempt_number - 1).failed(self._clock, 1.0, 0.1).left(self._clock)
-            ),
-            sleep=self._clock.sleep,
-            reraise=True,
-        )
-        return retrying(attempt)
+        return self._retrying(attempt)
 
 
 def may_use_negs_of(scope: str, zone: str) -> bool:

@@ -34,6 +34,10 @@ class _Adapter(GoogleAdapter):
         self._pool = self._pool or super().get_connection_with_tls_context(*arguments, **options)
         return self._pool
 
+    def request_url(self, request: requests.PreparedRequest, proxies: Any) -> str:
+        # Only plain HTTP through a proxy would need the whole URL.
+        return "/" + str(request.url).split("/", 3)[3]
+
     def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
         reply = requests.Response()
         reply.request, reply.status_code, reply.raw = req, resp.status, resp

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain
 from sys import intern
 from typing import NamedTuple
 
@@ -132,14 +131,23 @@ def with_another_pod(before: Views, after: Views) -> set[Endpoint]:
     """The addresses that `before` and `after` both list, but for different pods."""
     old = {key: view for key, view in before.items() if view is not after.get(key)}
     new = {key: view for key, view in after.items() if view is not before.get(key)}
-    changed = {address for address, _ in _entries(old) ^ _entries(new)}
+    before_groups, after_groups = _groups(old), _groups(new)
+    changed = {
+        address
+        for group in before_groups.keys() | after_groups.keys()
+        for address, _ in before_groups.get(group, {}).items() ^ after_groups.get(group, {}).items()
+    }
     were, are = find_members(old, changed), find_members(new, changed)
     return {each for each in were.keys() & are.keys() if were[each].entry.pod != are[each].entry.pod}
 
 
-def _entries(views: Views) -> set[tuple[Endpoint, SliceEndpoint]]:
-    groups = (group.items() for view in views.values() for group in (view.others, *view.ready.values()))
-    return set(chain(*groups))
+def _groups(views: Views) -> dict[object, Mapping[Endpoint, SliceEndpoint]]:
+    """The ready entries of each slice and zone, and the other entries of each slice."""
+    return {
+        (key, zone): entries
+        for key, view in views.items()
+        for zone, entries in ((None, view.others), *view.ready.items())
+    }
 
 
 @once_per_version

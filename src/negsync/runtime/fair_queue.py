@@ -13,7 +13,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from negsync.runtime.clock import Clock
 
@@ -104,12 +104,13 @@ class FairQueue(Generic[T]):
 
     def pop(self, admits: Callable[[Path], bool] = lambda prefix: True) -> T | None:
         """The item whose turn it is. A branch that `admits` refuses is skipped, and keeps its turn."""
-        waiting = [each for each in Priority if each in self._root.below]
+        waiting = sorted(cast(Iterable[Priority], self._root.below))
         for priority in (*filter(self.is_overdue, reversed(waiting[1:])), *waiting):
             round_robin = (self._turns[priority] + 1) % _ROUND_ROBIN_EVERY == 0
             branch, prefix = self._root.below[priority], (priority,)
             if admits(prefix) and (path := self._find(branch, prefix, admits, round_robin)):
-                self._passed_over.update(each for each in waiting if each > priority)
+                for lower in waiting[waiting.index(priority) + 1 :]:
+                    self._passed_over[lower] += 1
                 self._passed_over[priority] = 0
                 self._count_turn(path)
                 return self.remove(path)
@@ -133,8 +134,11 @@ class FairQueue(Generic[T]):
 
     def _along(self, path: Path) -> list[tuple[_Branch, _Branch]]:
         """The pairs of a parent and its child along the path, from the root down."""
-        branches = itertools.accumulate(path, lambda branch, part: branch.below[part], initial=self._root)
-        return list(itertools.pairwise(branches))
+        pairs, parent = [], self._root
+        for part in path:
+            pairs.append((parent, child := parent.below[part]))
+            parent = child
+        return pairs
 
     def _find(
         self, branch: _Branch, prefix: Path, admits: Callable[[Path], bool], round_robin: bool

@@ -37,6 +37,8 @@ class Slots:
             used = sum(count for target, count in self._by_target.items() if target in self._hung_targets)
             if used >= self.size * _SHARE_OF_HUNG_TARGETS:
                 return False
+        if not self.used:
+            return True
         groups = self._groups(holder)
         reserved = sum(self._reserves[kind] * self._by_group[kind, group] for kind, group in groups)
         return self.used + reserved < self.size

@@ -440,6 +440,29 @@ def test_new_pods_are_not_all_in_two_former_names_while_a_third_cannot_join(worl
 
 
 @only_one_leader
+def test_pods_that_return_during_their_drain_do_not_all_go_back_into_two_names(world, site):
+    serve_pods(site, 4, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(8)
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), PATCH)
+    site.edit({keys.NEG: exposing("last")})
+    site.run(60)
+    pods = [f"pod-{number}" for number in range(4)]
+    for name in ("web", "next"):
+        for number in range(4):
+            world.by_hand.attach((A, B)[number % 2], name, on_8080(f"10.0.{number % 2}.{number + 1}"))
+    site.start()
+    site.set_ready(pods, False)
+    world.advance(10)
+
+    site.set_ready(pods, True)
+    world.advance(MOVE)
+
+    web, following = (set().union(*world.ips(name).values()) for name in ("web", "next"))
+    assert (len(web | following), len(web & following)) == (4, 2)
+
+
+@only_one_leader
 def test_an_attach_with_an_unknown_result_counts_towards_the_half_that_moves(world, site):
     serve_pods(site, 4, joined=True)
     world.cloud.behaviour.lists = Lists.STALE

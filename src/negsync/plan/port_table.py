@@ -61,7 +61,8 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         each for ref, each in states.items() if _reaches(views, ref) and not (listed and ref in following)
     ]
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
-    wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from) | following
+    all_tried = not any(view.unread and not view.state.failures for view in backends)
+    wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from, all_tried) | following
     for ref, endpoints in without_a_zone(given, port, backends) if given.moved else ():
         wanted[ref] |= endpoints
     return PortInput(

@@ -20,6 +20,7 @@ def wanted_for_now(
     names: Sequence[str],
     sharing: Sequence[Set[str]],
     moving_from: Set[str],
+    sharing_known: bool,
 ) -> Wanted:
     """`names` begins with the active name, and `sharing` has the names in each of the backend services.
 
@@ -33,7 +34,8 @@ def wanted_for_now(
     for together in (*sharing, *alone):
         group = [state for state in states if state.ref.name in together]
         if waiting := _waiting(group, wanted, names):
-            admitted = _admitted(group, wanted, waiting, half, must_finish=bool(together & moving_from))
+            known, must_finish = sharing_known and not any(map(_is_unlisted, group)), together & moving_from
+            admitted = _admitted(group, wanted, waiting, half, bool(must_finish)) if known else frozenset()
             wanted |= {ref: wanted[ref] - (each - admitted) for ref, each in waiting.items()}
     return wanted
 
@@ -56,7 +58,7 @@ def _waiting(group: Sequence[NegState], wanted: Wanted, names: Sequence[str]) ->
     """The attaches that would put an endpoint in two NEGs of `group`, which may share a backend service."""
     waiting: Wanted = {}
     for state in (each for each in group if each.endpoints is not None):
-        absent = wanted[state.ref] - state.contents()
+        absent = wanted[state.ref] - state.arriving()
         for other in (each for each in group if absent and each is not state):
             elsewhere = _found_in(other, wanted[other.ref], absent)
             # A new endpoint goes to the last name first, because the active one may be no backend yet.
@@ -68,11 +70,9 @@ def _waiting(group: Sequence[NegState], wanted: Wanted, names: Sequence[str]) ->
 
 
 def _admitted(
-    group: Sequence[NegState], wanted: Wanted, waiting: Wanted, half: int, *, must_finish: bool
+    group: Sequence[NegState], wanted: Wanted, waiting: Wanted, half: int, must_finish: bool
 ) -> Set[Endpoint]:
     """The waiting endpoints for which there is room now."""
-    if any(map(_is_unlisted, group)):
-        return frozenset()
     copies = Counter(address for state in group for address in wanted[state.ref])
     attached = Counter(address for state in group for address in state.contents() | state.unsure)
     in_both = {address for address in copies if attached[address] > 1}
@@ -84,9 +84,12 @@ def _admitted(
         room = max(room, 1)
     # Those that stay in their old NEG, or that are refused, go last. They would never make room.
     ranked = sorted(absent - in_both, key=lambda address: (address in refused, copies[address] > 1, address))
-    # One that is in two NEGs already takes no more room, unless it is on its way from one to the other.
+    # One that is in two NEGs already takes no more room, unless it is on its way from one to the other,
+    # or is being drained from both.
     staying = Counter(address for state in group for address in state.arriving() & wanted[state.ref])
-    return {*ranked[:room], *(address for address in in_both if must_finish or staying[address] != 1)}
+    undrained = set[Endpoint]().union(*map(NegState.arriving, group))
+    free = in_both if must_finish else {address for address in in_both & undrained if staying[address] != 1}
+    return {*ranked[:room], *free}
 
 
 def _is_unlisted(state: NegState) -> bool:

@@ -38,6 +38,8 @@ class Judge:
         # By Service and address: since when the slices have not had a pod as ready. None while they have.
         self._left = {}
         self._terminating = set()
+        # By address, since when some slice has listed it.
+        self._listed_since = {}
         # By place, when its attach was first sent, and the request that takes it from each load balancer.
         self._attached, self._taken = {}, {}
         # The load balancer, the request and the place of each write that came too early.
@@ -48,6 +50,8 @@ class Judge:
         self._detaches = {}
         # By zone and NEG name, the latest attempt to list its endpoints.
         self._lists = {}
+        # By backend service, the latest attempt to read it.
+        self._backend_reads = {}
 
     def see_slices(self, slices):
         """A pod that is unready, or has finished terminating, must get no requests even if it answers."""
@@ -55,6 +59,7 @@ class Judge:
         ready = {(service, each.addresses[0]) for service, each in entries if each.ready}
         serving = {(service, each.addresses[0]) for service, each in entries if each.serving}
         unready = {each.addresses[0] for _, each in entries if not each.serving}
+        self._listed_since = {ip: self._listed_since.get(ip, now) for _, e in entries for ip in e.addresses}
         ended, self._terminating = self._terminating, serving - ready
         left = {pod: now if time is None else time for pod, time in self._left.items()}
         self._left = {
@@ -102,18 +107,27 @@ class Judge:
             self._check_patch(request, body["backends"] or ())
         elif request.method == "listEndpoints":
             self._lists[request.zone, request.name] = request
+        elif request.method == "getBackendService":
+            self._backend_reads[request.name] = request
         elif request.method == "attach":
+            repeated = all(map(self._may_have_landed, places))
             self._attached = dict.fromkeys(places, request.time) | self._attached
             self._attaches |= dict.fromkeys(places, request)
             self._drifted -= places
             self._detaches = {place: each for place, each in self._detaches.items() if place not in places}
             self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
-            self._check_duplicates(request, places)
+            if not repeated:
+                self._check_duplicates(request, places)
         elif request.method == "detach":
             self._detaches |= dict.fromkeys(places, request)
             for balancer in self._holders(request):
                 self._check_removal(request, balancer, places)
             self._attached = {place: time for place, time in self._attached.items() if place not in places}
+
+    def _may_have_landed(self, place):
+        """Such an attach was judged when it was first sent."""
+        earlier = self._attaches[place].status if place in self._attached else None
+        return earlier is not None and (earlier == 0 or earlier >= 500)
 
     def _holders(self, request):
         neg = self._project.by_hand.neg(request.zone, request.name)
@@ -160,7 +174,9 @@ class Judge:
         joins = port == 80 and keys.BACKENDS in service.annotations
         joins = joins and request.name == oracle.current_names(service).get(port)
         joining = {(zone, request.name) for zone in service.zones if joins}
-        for balancer in self._project.balancers:
+        # A backend service that negsync may not read must not hold up the attaches to its NEGs.
+        refused = {name for name, read in self._backend_reads.items() if read.status in (401, 403)}
+        for balancer in (each for each in self._project.balancers if each not in refused):
             backends = self._project.backends(balancer) | (
                 joining if balancer == stage.joined[service.key] else set()
             )
@@ -231,6 +247,9 @@ class Judge:
         if balancer in stage.joined.values() and not (port == 80 and keys.BACKENDS in service.annotations):
             return False
         left = self._left[service.key.name, ip] or now
+        # A new leader cannot tell the pod that had an address from one that another Service now lists there.
+        if left < stage.started_at < self._listed_since.get(ip, _LONG_AGO):
+            return False
         if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
             return oracle.port_name(service, port) and now < left + _GRACE
         # Health that was shown only a moment ago need not have been read yet.

@@ -212,9 +212,14 @@ class Judge:
             if any(counts[each] == 2 for each in request.endpoints):
                 where = sorted(place for place in places if place.endpoint in twice)
                 half, active = max(1, len(ready) // 2), oracle.current_names(service).get(port)
+                # What a former name keeps may be in a zone where that name never became a backend.
+                sharing = {name for _, name in backends}
+                outside = (
+                    each for each in self._attached if each.name in sharing and each[:2] not in backends
+                )
                 kept = {
                     each.endpoint
-                    for each in places
+                    for each in (*places, *outside)
                     if each.name != active and ready.get(each.endpoint) == each.zone
                 }
                 # Once a former name is down to the half that it keeps, one endpoint at a time may still move.

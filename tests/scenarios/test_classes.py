@@ -1,6 +1,7 @@
 """Classes: which project a Service's NEGs are in, what happens when that changes, and isolation."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -538,3 +539,12 @@ def test_each_project_has_its_own_rate_limit(world, payments):
     assert len(written(payments)) <= 10
     grow(world)
     world.wait_for_ips(GROWN, timeout=1)
+
+
+def test_the_drift_checks_of_many_projects_are_spread_over_the_period(world):
+    projects = [world.in_project(f"team-{number}-prod") for number in range(4)]
+    start(world, *({"name": each.cloud.project, "project-id": each.cloud.project} for each in projects))
+    world.advance(100)
+
+    latest = sorted(each.cloud.requests("list")[-1].time for each in (world, *projects))
+    assert [round(later - earlier) for earlier, later in pairwise(latest)] == [5, 5, 5, 5]

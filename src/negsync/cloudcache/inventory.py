@@ -76,8 +76,11 @@ class Inventory:
         # For each polled zone: when it was last listed, or else when polling began, and any failure since.
         self._listed: dict[str, tuple[float, CloudError | None]] = {}
         self._stalled: Mapping[str, Problem] = {}
+        self._first_periods: dict[str, float] = {}
 
-    def start(self) -> None:
+    def start(self, first_period: float = 1.0) -> None:
+        """Each zone is listed at once, and again after that share of the period."""
+        self._first_periods = dict.fromkeys(self._polled, first_period)
         self._scheduler.later(_FIRST_ANSWERS, partial(self._answered, set(self._polled), news=False))
         for zone in sorted(self._polled):
             self._begin(zone)
@@ -130,6 +133,7 @@ class Inventory:
     def _poll(self, zone: str, backoff: Backoff, compute: Compute) -> None:
         settings, before, started = self._cache.config.settings, self._coverage_of(zone), self._clock.now()
         delay = settings.drift_period * (_PERIODS_PER_PROJECT_LIST if zone == PROJECT else 1)
+        delay *= self._first_periods.pop(zone, 1.0)
         try:
             error = list_negs(self._cache, compute, self._clock, zone, self._polled)
             self._note_list(zone, error)

@@ -50,12 +50,13 @@ class Projects:
 
     def start(self, wake_services: Callable[[str], None]) -> None:
         """Begins the drift checks. `wake_services` gets the project whose Services have to be planned."""
-        for project, cache in self.caches.items():
+        for index, (project, cache) in enumerate(self.caches.items()):
             compute_for, wake = partial(self._compute_in, project), partial(wake_services, project)
             self.inventories[project] = Inventory(
                 cache, self.dispatcher, compute_for, self._scheduler, self._clock, wake
             )
-            self.inventories[project].start()
+            # The projects' lists are spread over the period, so that they do not queue for the threads.
+            self.inventories[project].start(first_period=1 - index / len(self.caches))
 
     def caller(self, config: ClusterConfig, service: Key) -> Caller:
         """Calls are made with the identity of the class."""

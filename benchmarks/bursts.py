@@ -20,14 +20,11 @@ _RATE_WINDOW = 61
 
 
 def new_services(bench: Bench) -> Iterator[Figure]:
-    def measure(first: bool, controller: Controller) -> Sequence[float]:
+    def measure(environment: dict[str, str], controller: Controller) -> Sequence[float]:
         with fresh_rig() as rig:
             population = Population(rig)
             names = population.add_slices("svc", 100, 6)
-            with rig.running(controller):
-                if not first:
-                    population.add("earlier", 1, 3)
-                    rig.collect(lambda found: len(of_method("attach", found)) >= 3, "the earlier Service")
+            with rig.running(controller, environment):
                 rig.until_quiet()
                 rig.operations_take(_OPERATION)
                 population.add_services(names)
@@ -35,10 +32,10 @@ def new_services(bench: Bench) -> Iterator[Figure]:
                 requests = rig.collect(lambda found: len(of_method("attach", found)) >= 300, "the attaches")
         return [of_method("attach", requests)[-1]["time"] + _OPERATION - made]
 
-    (later,), (first,) = (bench.best(partial(measure, each)) for each in (False, True))
+    (unlimited,), (paced,) = (bench.best(partial(measure, each)) for each in (UNLIMITED, {}))
     floor = 2 * _OPERATION
-    yield Figure("100 new Services, 3 zones: after the last is made", later, "s", 1.5 * floor, floor)
-    yield Figure("  as a process's first creates", first, "s", None, floor)
+    yield Figure("100 new Services, 3 zones: after the last is made", unlimited, "s", 1.5 * floor, floor)
+    yield Figure("  at the default rate limit, whose burst is 450 calls", paced, "s", None, floor)
 
 
 def many_changes(bench: Bench) -> Iterator[Figure]:

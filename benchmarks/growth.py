@@ -24,7 +24,7 @@ def large_service(bench: Bench) -> Iterator[Figure]:
     def measure(controller: Controller) -> Sequence[float]:
         changes, cpu = 15, []
         with rig.running(controller) as running:
-            rig.until_quiet()
+            rig.until_settled()
             for name in names:
                 before, added = running.cpu(), set()
                 for _ in range(changes):
@@ -48,7 +48,7 @@ def ports(bench: Bench) -> Iterator[Figure]:
     def measure(controller: Controller) -> Sequence[float]:
         cpu = []
         with rig.running(controller, UNLIMITED) as running:
-            rig.until_quiet()
+            rig.until_settled()
             for name, count in services.items():
                 before = running.cpu()
                 for _ in ZONES:

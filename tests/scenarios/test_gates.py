@@ -2,7 +2,7 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox import manifests
-from negsync.sandbox.emulator import AttachDuringDrain, ErrorKind, HttpError
+from negsync.sandbox.emulator import AttachDuringDrain, Delay, ErrorKind, HttpError
 from tests.harness import gated
 from tests.harness.base import A, B
 from tests.harness.gated import IP
@@ -63,6 +63,20 @@ def test_healthy_mode_waits_for_health_and_writes_nothing_meanwhile(world):
 
     world.cluster.annotate("web", {keys.READINESS: "attached"})
     gated.opens(world, "Attached")
+
+
+def test_a_new_leader_does_not_tell_an_attached_pod_that_it_is_not_attached(world):
+    first = gated.start(world)
+    gated.service(world, readiness="healthy")
+    gated.pod(world)
+    gated.load_balancer(world)
+    gated.wait_for(world, "WaitingForHealth", saying="shows no health")
+    first.stop()
+
+    world.cloud.faults.add(Delay(5), "listEndpoints")
+    gated.start(world)
+
+    world.consistently(lambda: gated.gate(world)["reason"] == "WaitingForHealth", 30)
 
 
 def test_a_pod_that_cannot_be_attached_stays_closed_unless_a_timeout_is_set(world):

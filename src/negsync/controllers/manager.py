@@ -33,8 +33,6 @@ from negsync.runtime.workqueue import K, WorkQueue
 _SERIES_SWEEP = 600.0
 _SHORTAGE_CHECK = 2.0
 _PATCH_WORKERS = 8
-# The pods that reach their gates within this time share one plan of their Service.
-_GATHER_WAITS = 0.1
 
 
 class Manager:
@@ -88,7 +86,7 @@ class Manager:
             scheduler,
             clock,
         )
-        waits = Waits(partial(services.add_after, delay=_GATHER_WAITS), pods.add)
+        waits = Waits(services.add_after, pods.add)
         reconciler = Reconciler(inputs, triggers, projects, reporter, waits, clock)
         collector = GarbageCollector(inputs, projects, list_services, orphans, clock)
         self.workers: list[Workers[Any]] = [

@@ -120,7 +120,10 @@ def _obstacle(wait: Wait, table: Table, name: str, row: Row | None, now: float) 
             return GateDecision(Waiting.UNREADABLE, message)
     if row is None or row.obstacle is Obstacle.ATTACH:
         advice = "finish that Service's NEG rename" if len(table.names) > 1 else "see that Service's Events"
-        return GateDecision(Waiting.ATTACH, f"It is not attached to {neg} yet; if this lasts, {advice}.")
+        message = f"It is not attached to {neg} yet; if this lasts, {advice}."
+        # A new leader may yet find the pod in a NEG that it has not listed.
+        unlisted = any(each.state.neg and each.state.endpoints is None for each in table.negs.values())
+        return GateDecision(Waiting.ATTACH, message, provisional=unlisted)
     if row.obstacle is Obstacle.DRAIN:
         return GateDecision(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
     if row.obstacle is Obstacle.JOIN:

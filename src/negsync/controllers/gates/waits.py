@@ -11,10 +11,13 @@ from negsync.plan.endpoints.table import Table
 
 # About how many times a minute the NEG of a waiting pod is read.
 _READS_OF_A_WAIT = 10
+# The pods that reach their gates within a short time share one plan of their Service. Each waiting pod makes
+# a plan take longer, so the time grows with their number.
+_LEAST_GATHERING, _GATHERING_PER_WAIT = 0.1, 0.001
 
 
 class Waits:
-    def __init__(self, wake_service: Callable[[Key], None], wake_pod: Callable[[Key], None]) -> None:
+    def __init__(self, wake_service: Callable[[Key, float], None], wake_pod: Callable[[Key], None]) -> None:
         self._wake_service = wake_service
         self._wake_pod = wake_pod
         self._lock = threading.Lock()
@@ -52,7 +55,8 @@ class Waits:
                 self._by_pod[pod] = waits
         for wait in waits:
             if wait.endpoint and wait not in before:
-                self._wake_service(wait.service)
+                waiting = len(self._by_service.get(wait.service, ()))
+                self._wake_service(wait.service, max(_LEAST_GATHERING, _GATHERING_PER_WAIT * waiting))
 
     def publish(self, service: Key, tables: Sequence[Table], now: float) -> None:
         with self._lock:

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
-
-from msgspec import Struct
 
 MAX_MESSAGE = 1024
 _CUT = " [...] "
@@ -55,7 +54,8 @@ class Reason(StrEnum):
     ANNOTATION_IGNORED = "AnnotationIgnored"
 
 
-class Problem(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Problem:
     reason: Reason
     # The message says what to do. It has no time or counter, so a lasting problem causes no further write.
     message: str
@@ -63,7 +63,8 @@ class Problem(Struct, frozen=True):
     transient: bool = False
 
 
-class Notice(Problem, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Notice(Problem):
     """A problem that is only an Event, and leaves the Synced condition as it is."""
 
 

@@ -4,6 +4,7 @@ NEGs are created only in the project of the Service's class. In any other, they 
 until no backend service holds them, as the former name of a rename does.
 """
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import TypeVar
 
@@ -59,7 +60,7 @@ def _with_former(plan: Plan, project: str, former: Plan) -> Plan:
     """A former project that does not answer must not keep the current one's problems from being reported."""
 
     def labelled(found: P) -> P:
-        return replace(found, message=f"in the former project {project}, {found.message}")
+        return dataclasses.replace(found, message=f"in the former project {project}, {found.message}")
 
     problems = (labelled(each) for each in former.problems if each not in plan.problems)
     notices = (labelled(each) for each in former.notices if each not in plan.notices)

@@ -377,6 +377,21 @@ def test_a_borrowed_neg_stays_on_record_while_another_classs_zone_has_yet_to_be_
     world.wait_for_ips(GROWN | {C: {POD_A, NEW_A, POD_B}})
 
 
+def test_another_classs_zone_that_cannot_be_listed_holds_up_no_release(world):
+    first = start(world)
+    world.web()
+    world.wait_for_reason("Synced")
+    first.stop()
+    world.by_hand.delete_neg(B, "web")
+    world.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "list", zone=C)
+    world.cluster.annotate("web", {keys.NEG: None})
+
+    start(world, ELSEWHERE, neg_zones=A)
+
+    world.eventually(lambda: not world.cluster.finalizers())
+    assert world.ips() == {}
+
+
 def test_a_namesake_in_another_project_does_not_keep_an_orphan(world, payments):
     serve_held(world, OPEN)
     delete_and_wait(world)

@@ -67,8 +67,6 @@ class CloudCache:
         self._lock = threading.RLock()
         self._entries = Entries(wake, clock)
         self._lists = ListMerger(self._entries)
-        # The configured zones that a complete list of the project left out. None until there has been one.
-        self._skipped: Set[str] | None = None
 
     # Snapshots and subscriptions.
 
@@ -192,7 +190,7 @@ class CloudCache:
         with self._lock:
             self._lists.merge(negs, lambda each: each == zone, started)
             errors = {each: error for each, error in self.coverage.errors.items() if each != zone}
-            self._cover(replace(self.coverage, zones=self.coverage.zones | {zone}, errors=errors))
+            self.coverage = replace(self.coverage, zones=self.coverage.zones | {zone}, errors=errors)
 
     def zone_list_failed(self, zone: str, error: CloudError) -> None:
         with self._lock:
@@ -206,13 +204,10 @@ class CloudCache:
         with self._lock:
             others = (neg for neg in negs if neg.ref.zone not in skip)
             self._lists.merge(others, lambda zone: complete and zone not in skip, started)
-            if complete:
-                self._skipped = {zone for zone in self.config.zones if zone in skip}
-            self._cover(replace(self.coverage, project_tried=True))
-
-    def _cover(self, coverage: Coverage) -> None:
-        whole = self._skipped is not None and self._skipped <= coverage.zones
-        self.coverage = replace(coverage, project=whole)
+            self.coverage = replace(self.coverage, project_tried=True)
+            if complete and not self.coverage.project:
+                skipped = frozenset(self.config.zones).intersection(skip)
+                self.coverage = replace(self.coverage, project=True, skipped=skipped)
 
     # Reads of one resource. `begun` is what `read_started` returned.
 

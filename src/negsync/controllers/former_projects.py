@@ -26,8 +26,8 @@ def former_classes(
     for project in dict.fromkeys((listed, *stored.others, *sorted(remembered.projects), *marked)):
         if project in caches and not (own and own.project == project):
             observed = caches[project].observe(frozenset(), made_for=service.key)
-            covered, complete = observed.coverage.zones, observed.coverage.project
-            zones = {zone for zone in stored.of(project).zones if zone in covered or not complete}
+            covered, vouched = observed.coverage.zones, observed.coverage.by_project_list
+            zones = {zone for zone in stored.of(project).zones if zone in covered or not vouched(zone)}
             zones |= _marked_zones(config, observed)
             former = config.class_in(project, zones, service.key.namespace)
             # A zone that has not been listed may have a NEG too, whose endpoints must not go to another.

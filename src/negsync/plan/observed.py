@@ -216,9 +216,15 @@ class Coverage(Struct, frozen=True):
     zones: frozenset[str] = frozenset()
     # The latest failure of each zone that has never been listed.
     errors: Mapping[str, CloudError] = {}
-    # Whether every zone of the project has been listed, and whether that has at least been tried.
+    # Whether the project as a whole has been listed, and whether that has at least been tried.
     project: bool = False
     project_tried: bool = False
+    # The zones that the project's list left out, because some class has them listed on their own.
+    skipped: frozenset[str] = frozenset()
+
+    def by_project_list(self, zone: str) -> bool:
+        """Whether the project's list vouches for that zone."""
+        return self.project and zone not in self.skipped
 
 
 class ObservedState(Struct, frozen=True):

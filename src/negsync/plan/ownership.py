@@ -116,7 +116,8 @@ def _without_neg(given: ServiceInput, zones: Set[str]) -> tuple[list[str], list[
     """Splits zones in which no NEG was seen into those that should get one, and those not yet listed."""
     coverage, configured = given.observed.coverage, given.config.zones
     missing = [zone for zone in configured if zone in zones and zone in coverage.zones]
-    return missing, [zone for zone in zones - coverage.zones if zone in configured or not coverage.project]
+    unlisted = zones - coverage.zones
+    return missing, [zone for zone in unlisted if zone in configured or not coverage.by_project_list(zone)]
 
 
 def _may_appear(states: Iterable[NegState | None]) -> bool:

@@ -25,7 +25,7 @@ def test_random_histories_keep_every_rule_and_converge():
         ("partial-knowledge", 0, "nothing is removed on partial knowledge"),
         ("ownership", 13, "no write without ownership"),
         ("lease", 16, "no write without the Lease"),
-        ("stale-writes", 35, "nothing is removed on partial knowledge"),
+        ("stale-writes", 301, "nothing is removed on partial knowledge"),
         ("garbage-collector", 0, "nothing leaks"),
         ("signals", 6, "a Service that stays out of sync is not reported as fine"),
         ("life-cycle", 2, "a released NEG stays released"),

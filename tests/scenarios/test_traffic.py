@@ -5,10 +5,21 @@ replaced midway, unless it says why not.
 """
 
 import pytest
+from msgspec.structs import replace
 
 from negsync.model import keys
 from negsync.model.objects import ServicePort
-from negsync.sandbox.emulator import Drain, ErrorKind, HttpError, Lists, NotJson, SlowOperation, Timing
+from negsync.sandbox.emulator import (
+    Delay,
+    Drain,
+    ErrorKind,
+    HttpError,
+    Lists,
+    NotJson,
+    ReplyLost,
+    SlowOperation,
+    Timing,
+)
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
@@ -831,3 +842,95 @@ def test_an_endpoint_that_left_before_its_first_health_check_stays_once_it_has_p
     world.advance(STALL)
 
     assert site.serving() == on_8080(NEW_B)
+
+
+@only_one_leader
+def test_a_change_of_zones_moves_half_at_a_time_although_the_retired_neg_is_found_late(world, site):
+    for number in range(4):
+        site.pod(f"pod-{number}", f"10.0.1.{number + 1}", "b")
+    site.serve()
+    world.cloud.faults.add(Delay(8), "aggregatedList", times=1)
+
+    site.start(neg_zones=A)
+    site.run()
+
+    assert (site.traffic().most_duplicated, len(world.ips()[A])) == (2, 4)
+
+
+@only_one_leader
+def test_endpoints_that_are_also_in_a_neg_that_is_no_backend_move_half_at_a_time(world, site):
+    ips = [f"10.0.0.{host}" for host in range(1, 5)]
+    for ip in ips:
+        site.pod(f"pod-{ip}", ip)
+    site.serve(settings={"neg_zones": f"{A},{B},{C}"})
+    site.by_hand.remove_backend("lb", C, "web")
+    site.by_hand.attach(C, "web", on_8080(*ips))
+
+    site.start(zone_mapping=f"{A}={B}")
+    site.run()
+
+    assert (site.traffic().most_duplicated, world.ips()[B]) == (2, set(ips))
+
+
+@only_with_health
+@only_one_leader
+def test_a_rename_ends_although_the_former_names_new_zone_is_no_backend(world, site):
+    site.pod("old-a", POD_A)
+    site.serve(joined=True, settings={"neg_zones": f"{A},{B}"})
+    site.edit({keys.NEG: exposing("next")})
+    world.eventually(lambda: site.backends() >= backends_of("next"))
+    site.by_hand.remove_backend("lb", B, "web")
+    site.start()
+    site.pod("green", NEW_B, "b", app="green")
+
+    site.edit(selector={"app": "green"})
+    site.run()
+
+    assert (site.backends(), site.serving()) == (backends_of("next"), on_8080(NEW_B))
+
+
+@only_one_leader
+def test_a_former_name_that_someone_has_just_emptied_is_drained_before_it_leaves(world, site):
+    site.pod("old-a", POD_A)
+    site.serve(joined=True, drain_seconds=200)
+    site.run(200)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(50)
+
+    site.by_hand.detach(A, "web", on_8080(POD_A))
+    site.run()
+
+    assert site.backends() == backends_of("next")
+
+
+@only_one_leader
+def test_a_lost_ports_neg_does_not_follow_the_port_from_which_its_new_name_comes(world, site):
+    serve_two_pods(
+        site,
+        ports={"next": 90, "http": 80},
+        annotations={keys.NEG: {"exposed_ports": {"80": {"name": "web"}, "90": {"name": "next"}}}},
+    )
+    ports = [replace(each, port=8000) if each.port == 80 else each for each in site.cluster.service().ports]
+    site.edit({keys.NEG: exposing("next")}, ports=tuple(ports))
+    world.advance(0.5)
+
+    site.start()
+    site.run(STALL)
+
+    assert site.serving() == on_8080(POD_A, POD_B)
+
+
+@only_with_health
+@only_one_leader
+def test_a_replacement_whose_attach_got_no_answer_is_soon_found_to_work(world, site):
+    site.pod("old-a", POD_A)
+    site.serve()
+    world.cloud.behaviour.operation_latency = 0.0
+    world.cloud.faults.add(ReplyLost(), "attach", times=10)
+    site.pod("new-a", NEW_A)
+    site.run(25)
+
+    site.stop("old-a")
+    site.run(3)
+
+    assert site.detached() == on_8080(POD_A)

@@ -242,6 +242,9 @@ class CloudCache:
                     state = self._drifted(state, "endpoints")
                 if now < state.unsettled_until:
                     period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
+                # Moves and gates wait for these, and the next list is the first that cannot lag.
+                if state.unsure:
+                    period = min(period, _RECHECK)
                 news = before.stale or state.endpoints != expected
                 self._end_read(
                     replace(state, check_at=now + self._clock.jitter(period)), 0.0 if news else _AFTER_NO_NEWS

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from negsync.model.cloud import EVERY_BACKEND_SERVICE, NegRef
+from negsync.model.cloud import ENDPOINTS_PER_NEG, EVERY_BACKEND_SERVICE, NegRef
 from negsync.plan.backends import BackendView, refresh_backend_service
 from negsync.plan.endpoints.health import plan_health_reads, with_warm_up
 from negsync.plan.endpoints.holds import next_deadline
@@ -17,7 +17,7 @@ from negsync.plan.endpoints.table import Table
 from negsync.plan.endpoints.transitions import next_table, unlisted_ips
 from negsync.plan.exposed_port import Port
 from negsync.plan.inputs import ServiceInput
-from negsync.plan.observed import NEVER
+from negsync.plan.observed import NEVER, NegState
 from negsync.plan.result import Item, Requeue
 
 
@@ -60,6 +60,7 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     reached = [
         each for ref, each in states.items() if _reaches(views, ref) and not (listed and ref in following)
     ]
+    reached += _yet_to_be_found(given, port)
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
     all_tried = not any(view.unread and not view.state.failures for view in backends)
     wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from, all_tried) | following
@@ -77,6 +78,17 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
         moving_from=moving_from,
         following=following.keys(),
     )
+
+
+def _yet_to_be_found(given: ServiceInput, port: Port) -> list[NegState]:
+    """After a start, the NEGs of retired zones are found last. Until then they are presumed to be full."""
+    coverage = given.observed.coverage
+    return [
+        NegState(ref=NegRef(zone, owner.name), size=ENDPOINTS_PER_NEG)
+        for owner in port.names
+        for zone in sorted(owner.undecided - {*given.config.zones, *coverage.errors})
+        if zone in coverage.skipped or not coverage.project_tried
+    ]
 
 
 def _by_load_balancer(port: PortInput) -> list[PortInput]:

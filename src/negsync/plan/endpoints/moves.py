@@ -77,19 +77,16 @@ def _admitted(
     attached = Counter(address for state in group for address in state.contents() | state.unsure)
     in_both = {address for address in copies if attached[address] > 1}
     refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
-    room = max(0, half - len(in_both))
     absent = set[Endpoint]().union(*waiting.values())
+    placed = in_both - absent
+    room = max(0, half - len(placed))
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
-    if must_finish and all(copies[address] > 1 and address not in absent for address in in_both):
+    if must_finish and all(copies[address] > 1 for address in placed):
         room = max(room, 1)
-    # Those that stay in their old NEG, or that are refused, go last. They would never make room.
-    ranked = sorted(absent - in_both, key=lambda address: (address in refused, copies[address] > 1, address))
-    # One that is in two NEGs already takes no more room, unless it is on its way from one to the other,
-    # or is being drained from both.
-    staying = Counter(address for state in group for address in state.arriving() & wanted[state.ref])
-    undrained = set[Endpoint]().union(*map(NegState.arriving, group))
-    free = in_both if must_finish else {address for address in in_both & undrained if staying[address] != 1}
-    return {*ranked[:room], *free}
+    # Those in two NEGs go first, because they take room already. Those that are refused, or that stay in
+    # their old NEG, go last, because they would never make room.
+    ranked = sorted(absent, key=lambda each: (each not in in_both, each in refused, copies[each] > 1, each))
+    return set(ranked[:room])
 
 
 def _is_unlisted(state: NegState) -> bool:

@@ -75,10 +75,10 @@ def _drain_seconds(view: BackendView) -> float:
 
 
 def _emptied_at(state: NegState) -> float:
-    """A detach may end, even under an earlier leader, while the load balancer is still draining."""
+    """A detach, even an earlier leader's or someone else's, may end before the load balancer's drain."""
     if not state.contents_known or state.endpoints or state.pending or state.listed_at < _landed_by(state):
         return NEVER
-    return max(state.batch(Verb.DETACH).last_sent, state.first_listed_at)
+    return max(state.batch(Verb.DETACH).last_sent, state.first_listed_at, *state.drifts)
 
 
 def _landed_by(state: NegState) -> float:

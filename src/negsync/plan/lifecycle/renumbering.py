@@ -62,7 +62,9 @@ def _successor(given: ServiceInput, number: int, owners: Sequence[NegOwnership])
     ports, name = given.service.ports, _last_name(given, number)
     if same_name := next((port for port in ports if port.name == name), None):
         return same_name
-    targets = {each.port for owner in owners for state in owner.writable.values() for each in state.staying()}
+    # The oldest name decides, because the active one may come from another port, and hold its endpoints.
+    occupied = [each.writable for each in owners if any(state.occupied for state in each.writable.values())]
+    targets = {each.port for negs in occupied[-1:] for state in negs.values() for each in state.staying()}
     free = (port for port in ports if port.port not in given.status.names)
     return next((port for port in free if targets & given.desired_for(port.port).port_numbers()), None)
 

@@ -6,10 +6,9 @@ from negsync.model.cloud import BackendServiceRef, Delete, NegRef, Verb
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.backends import BackendView, join
 from negsync.plan.calls import create_or_delete
-from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.holds import has_moved
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.table import Table
+from negsync.plan.endpoints.table import Row, Table
 from negsync.plan.exposed_port import Port
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.lifecycle.protection import kept_in
@@ -25,11 +24,12 @@ def switch_over(
     given = endpoints.given
     serving = [state for zone, state in active.writable.items() if zone in given.config.zones]
     outgoing = [state for owner in port.names for state in _outgoing(given, owner, active)]
-    filled = port.valid and bool(outgoing) and _is_filled(given, port.desired, active, outgoing)
+    rows = _rows_to_take_over(endpoints, table, serving, outgoing)
+    filled = port.valid and bool(outgoing) and _is_filled(endpoints, active, outgoing, rows)
     # Joining zone by zone, as each NEG is created, would cost a PATCH for each.
     if backends and not _is_being_created(given, active):
-        in_use = (state for state in outgoing if any(state.ref in view.ours for view in backends))
-        moved = filled and all(_has_moved(endpoints, table, state) for state in in_use)
+        in_use = (row for row in rows if any(row.neg in view.ours for view in backends))
+        moved = filled and all(has_moved(endpoints, table, row, _new_neg(endpoints, row)) for row in in_use)
         yield from _join(given, port, backends, serving, outgoing, moved)
     for owner in port.names if outgoing else ():
         yield from retire(given, owner, active, backends, filled)
@@ -78,29 +78,28 @@ def _join(
             yield from drain_and_leave(given, view, [*serving, *outgoing])
 
 
-def _has_moved(port: PortInput, table: Table, state: NegState) -> bool:
-    rows = filter(None, (table.row(state.ref, address) for address in state.staying()))
-    return all(
-        has_moved(port, table, row, NegRef(port.desired.zone_of(row.address) or "", port.names[0]))
-        for row in rows
-    )
+def _rows_to_take_over(
+    port: PortInput, table: Table, serving: list[NegState], outgoing: list[NegState]
+) -> list[Row]:
+    """An endpoint that only waits for a replacement is left out, once an active NEG has one that works."""
+    rows = filter(None, (table.row(state.ref, each) for state in outgoing for each in state.staying()))
+    replaced = any(table.negs[state.ref].any_working for state in serving)
+    return [row for row in rows if port.destination(row) or not (replaced and row.awaits_replacement)]
 
 
-def _is_filled(
-    given: ServiceInput, desired: DesiredEndpoints, active: NegOwnership, outgoing: list[NegState]
-) -> bool:
-    """Whether the active NEGs hold every endpoint that the outgoing ones do."""
-    if desired.partial or not active.writable.keys() >= set(given.config.zones):
+def _new_neg(port: PortInput, row: Row) -> NegRef:
+    """An endpoint that is terminating or in doubt has no zone, and so this is none of the active NEGs."""
+    return NegRef(port.desired.zone_of(row.address) or "", port.names[0])
+
+
+def _is_filled(port: PortInput, active: NegOwnership, outgoing: list[NegState], rows: list[Row]) -> bool:
+    """Whether the active NEGs hold the endpoints of all these rows."""
+    if port.desired.partial or not active.writable.keys() >= set(port.given.config.zones):
         return False
     if not all(state.contents_known for state in (*active.writable.values(), *outgoing)):
         return False
-    attached = {zone: state.surely_attached() for zone, state in active.writable.items()}
-    # An endpoint with no zone is terminating or in doubt, and has no place in the active NEGs.
-    return all(
-        (zone := desired.zone_of(endpoint)) is not None and endpoint in attached[zone]
-        for state in outgoing
-        for endpoint in state.staying()
-    )
+    attached = {state.ref: state.surely_attached() for state in active.writable.values()}
+    return all(row.address in attached.get(_new_neg(port, row), ()) for row in rows)
 
 
 def retire(

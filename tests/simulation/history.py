@@ -1,5 +1,7 @@
 """One random history: turmoil, then calm, then the removal of everything."""
 
+from functools import partial
+
 from negsync.model import keys
 from negsync.sandbox import emulator
 from tests.simulation import oracle, rules
@@ -31,7 +33,7 @@ class History(Moves):
         moves, weights = zip(*self._moves().items(), strict=True)
         for _ in range(random.randint(10, most)):
             (move,) = random.choices(moves, weights)
-            self.timeline.later(random.uniform(0, seconds), lambda move=move: self._play(move))
+            self.timeline.later(random.uniform(0, seconds), partial(self._play, move, random.random()))
         self.timeline.advance(seconds + 6)
         self._calm()
         self._settle()

@@ -41,7 +41,9 @@ class Moves(Stage):
             **(between_classes if self.settings.classes else {}),
         }
 
-    def _play(self, move):
+    def _play(self, move, seed):
+        """Each move has its own seed, so a change in the controller leaves the later moves as they are."""
+        self.random.seed(seed)
         key = self.random.choice(SERVICES)
         self.trace("move", move.__name__, key, move(key) or "")
         self.pods.follow_slices()
@@ -54,6 +56,7 @@ class Moves(Stage):
             for project in self.projects.values() if oracle.exposed(service) else ():
                 for port, name in oracle.asked_names(project.view(service)).items():
                     project.asked_for[key].add(name)
+                    project.last_port[key, name] = port
                     self.ports_of[name].add(port)
         return annotations or fields
 

@@ -16,6 +16,7 @@ class Project:
         self.once_listed = set()
         # The names that each Service has asked for since their release was stored.
         self.asked_for = defaultdict(set)
+        self.last_port = {}
         # By hand, or by a leader just before it went. The next list of the zone shows it.
         self.deleted_unseen = set()
         # Attaches that landed after their leader went, which may be after an unmarked NEG was let go.
@@ -35,6 +36,11 @@ class Project:
 
     def cached_services(self):
         return [self.view(each) for each in self.stage.cluster.services.cache.all()]
+
+    def port_of(self, service, name):
+        """None if the name was last asked for another port, of which the status may have yet to tell."""
+        port = oracle.followed(service).get(name)
+        return port if self.last_port.get((service.key, name), port) == port else None
 
     def trace(self, *words):
         self.stage.trace(*words, *[f"in {self.name}"] * (self.name != oracle.HOME))

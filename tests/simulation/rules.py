@@ -35,7 +35,7 @@ def check_write(project, request, body):
         return
     (service,) = users
     require(not oracle.is_paused(service), "no write for a paused Service", request)
-    port = oracle.followed(service).get(neg.name)
+    port = project.port_of(service, neg.name)
     if port is None:
         return
     if request.method == "delete":

@@ -31,7 +31,7 @@ class _Cloud(emulator.Emulator):
 class Stage:
     def __init__(self, seed, trace=None):
         self.random = random = random_module.Random(seed)
-        self.timeline = Timeline(random)
+        self.timeline = Timeline(random_module.Random(random.random()))
         self.cluster = Cluster(self.timeline, oracle.UID)
         self.cloud = _Cloud(self.timeline.now, oracle.HOME, seed=seed)
         self.by_hand = self.cloud.by_hand

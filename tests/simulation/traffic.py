@@ -38,7 +38,9 @@ class Judge:
         # By Service and address: since when the slices have not had a pod as ready. None while they have.
         self._left = {}
         self._terminating = set()
-        # By address, since when some slice has listed it.
+        # By Service and address, when the slices were last seen to have a pod as ready.
+        self._seen_ready = {}
+        # By address, since when some slice has listed a pod there that is not terminating.
         self._listed_since = {}
         # By place, when its attach was first sent, and the request that takes it from each load balancer.
         self._attached, self._taken = {}, {}
@@ -52,6 +54,7 @@ class Judge:
         self._lists = {}
         # By backend service, the latest attempt to read it.
         self._backend_reads = {}
+        self._backends_listed_at = _LONG_AGO
 
     def see_slices(self, slices):
         """A pod that is unready, or has finished terminating, must get no requests even if it answers."""
@@ -59,7 +62,8 @@ class Judge:
         ready = {(service, each.addresses[0]) for service, each in entries if each.ready}
         serving = {(service, each.addresses[0]) for service, each in entries if each.serving}
         unready = {each.addresses[0] for _, each in entries if not each.serving}
-        self._listed_since = {ip: self._listed_since.get(ip, now) for _, e in entries for ip in e.addresses}
+        live = (each.addresses[0] for _, each in entries if not each.terminating)
+        self._listed_since = {ip: self._listed_since.get(ip, now) for ip in live}
         ended, self._terminating = self._terminating, serving - ready
         left = {pod: now if time is None else time for pod, time in self._left.items()}
         self._left = {
@@ -67,8 +71,9 @@ class Judge:
             for pod, time in left.items()
             if pod in serving or not (pod in ended or pod[1] in unready)
             # Whatever answers at the address of a pod that has stopped is another pod.
-            if pod in serving or self._stage.pods.stopped_at.get(pod[1], _LONG_AGO) < time
+            if pod in serving or self._stage.pods.stopped_at.get(pod[1], _LONG_AGO) < self._seen_ready[pod]
         }
+        self._seen_ready |= dict.fromkeys(ready, now)
         self._left |= dict.fromkeys(ready)
 
     def forget(self, balancer):
@@ -109,6 +114,8 @@ class Judge:
             self._lists[request.zone, request.name] = request
         elif request.method == "getBackendService":
             self._backend_reads[request.name] = request
+        elif request.method == "listBackendServices":
+            self._backends_listed_at = request.time
         elif request.method == "attach":
             repeated = all(map(self._may_have_landed, places))
             self._attached = dict.fromkeys(places, request.time) | self._attached
@@ -159,7 +166,8 @@ class Judge:
     def _port_of(self, name):
         """The Service and the port that the NEGs of that name follow, if exactly one does."""
         services = [each for each in self._project.cached_services() if name in oracle.followed(each)]
-        return (services[0], oracle.followed(services[0])[name]) if len(services) == 1 else (None, None)
+        port = self._project.port_of(services[0], name) if len(services) == 1 else None
+        return (services[0], port) if port else (None, None)
 
     def _ready(self, service, port):
         return oracle.ready(service, port, self._stage.cluster.slices.cache.all())
@@ -176,7 +184,10 @@ class Judge:
         joining = {(zone, request.name) for zone in service.zones if joins}
         # A backend service that negsync may not read must not hold up the attaches to its NEGs.
         refused = {name for name, read in self._backend_reads.items() if read.status in (401, 403)}
-        for balancer in (each for each in self._project.balancers if each not in refused):
+        # negsync learns of a change by hand only when it next lists the backend services.
+        held_since = self._project.held_since.items()
+        unseen = {name for name, time in held_since if stage.started_at < self._backends_listed_at < time}
+        for balancer in (each for each in self._project.balancers if each not in refused | unseen):
             backends = self._project.backends(balancer) | (
                 joining if balancer == stage.joined[service.key] else set()
             )
@@ -185,13 +196,12 @@ class Judge:
             if (request.zone, request.name) not in backends or len({name for _, name in backends}) > 2:
                 continue
             # A retired NEG that another load balancer relies on has to keep every endpoint.
-            backends -= {
+            following = {
                 (neg.zone, neg.name)
                 for neg in filter(None, (self._project.by_hand.neg(*each) for each in backends))
-                if service.zones
-                and neg.zone != request.zone
-                and neg in followers(self._project, neg, service, port)
+                if service.zones and neg in followers(self._project, neg, service, port)
             }
+            backends = following if (request.zone, request.name) in following else backends - following
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             backends = {
@@ -253,7 +263,7 @@ class Judge:
             return False
         left = self._left[service.key.name, ip] or now
         # A new leader cannot tell the pod that had an address from one that another Service now lists there.
-        if left < stage.started_at < self._listed_since.get(ip, _LONG_AGO):
+        if self._seen_ready[service.key.name, ip] < stage.started_at < self._listed_since.get(ip, _LONG_AGO):
             return False
         if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
             return oracle.port_name(service, port) and now < left + _GRACE

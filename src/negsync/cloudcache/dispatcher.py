@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from negsync.compute.api import Compute
 from negsync.compute.rate_limiter import CallKind, RateLimiter
@@ -52,7 +52,7 @@ def holder_of(project: str, scope: str, service: Key) -> Holder:
     return (project, scope, (project, scope, service.namespace), (project, scope, service))
 
 
-class _Limit(NamedTuple):
+class _Limit(Struct, frozen=True):
     project: str
     kind: CallKind
     limiter: RateLimiter
@@ -191,7 +191,7 @@ class Dispatcher:
 
     def _admits(self, limit: _Limit, path: Any) -> bool:
         """The shorter paths spare a check of each task when a whole priority, zone or Service has to wait."""
-        project, kind, limiter = limit
+        project, kind, limiter = astuple(limit)
         match path:
             case (priority,):
                 # A background task that keeps being passed over may use the urgent calls' half of the burst.

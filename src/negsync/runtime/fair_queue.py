@@ -11,9 +11,10 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Generic, TypeVar, cast
+
+from msgspec import Struct, field
 
 from negsync.runtime.clock import Clock
 
@@ -38,7 +39,7 @@ class Priority(IntEnum):
         return self > Priority.NORMAL
 
 
-class _Rank(NamedTuple):
+class _Rank(Struct, frozen=True, order=True):
     # A branch's count of turns halves every `_HALF_LIFE`, and this is when it reaches 1. Ranking by that time
     # gives the same order as ranking by the count, and needs no update as time passes.
     faded_at: float
@@ -46,12 +47,11 @@ class _Rank(NamedTuple):
     part: Hashable
 
 
-@dataclass(slots=True)
-class _Branch:
+class _Branch(Struct):
     rank: _Rank
     # The same branches twice: in round-robin order, and sorted by rank. An item's branch has none.
     below: OrderedDict[Hashable, "_Branch"] = field(default_factory=OrderedDict)
-    ranks: list[_Rank] = field(default_factory=list)
+    ranks: list[_Rank] = []
 
     def add(self, branch: "_Branch") -> None:
         self.below[branch.rank.part] = branch

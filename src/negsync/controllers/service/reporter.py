@@ -53,7 +53,7 @@ class Reporter:
         self._events = events
         self._stalled = stalled
         self._clock = clock
-        self._summaries = Summaries(events, scheduler)
+        self._summaries = Summaries(events, scheduler, clock)
         self._denial_logged = False
 
     def report(self, record: Record, plan: Plan) -> float:

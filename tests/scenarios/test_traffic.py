@@ -934,3 +934,54 @@ def test_a_replacement_whose_attach_got_no_answer_is_soon_found_to_work(world, s
     site.run(3)
 
     assert site.detached() == on_8080(POD_A)
+
+
+@only_with_health
+@only_one_leader
+def test_an_endpoint_that_has_recovered_since_its_last_reading_stays(world, site):
+    site.pod("old-a", POD_A)
+    site.serve()
+    site.by_hand.set_answering(POD_A, [])
+    world.eventually(lambda: not site.cluster.service().serving.holds, timeout=STALL)
+    site.by_hand.set_answering(POD_A, [8080])
+    world.advance(8)
+    site.by_hand.clear_traffic("lb")
+    site.pod("green", NEW_A, app="green", ready=False)
+
+    site.edit(selector={"app": "green"})
+    site.run(STALL)
+
+    assert site.serving() == on_8080(POD_A)
+
+
+@only_with_health
+@only_one_leader
+def test_another_load_balancers_health_does_not_end_a_joined_rename(world, site):
+    site.pod("old-a", POD_A)
+    make_negs(world, "next", {A: {POD_A}, B: set()})
+    site.create_load_balancer("other")
+    site.by_hand.put_backend("other", A, "next")
+    site.serve(joined=True, settings={"allow_adopt": "*=next"})
+
+    site.edit({keys.NEG: exposing("next")})
+    site.run()
+
+    assert site.backends() == backends_of("next")
+
+
+@only_one_leader
+def test_a_released_negs_drain_is_counted_from_the_detach_that_was_taken(world, site):
+    world.cloud.behaviour.drain = Drain.UNLISTED_AT_ONCE
+    site.pod("old-a", POD_A)
+    site.serve(joined=True, drain_seconds=200)
+    world.cloud.faults.add(HttpError(ErrorKind.INVALID), "detach")
+    site.edit({keys.NEG: None})
+    world.advance(300)
+
+    world.cloud.faults.clear()
+    world.eventually(lambda: not world.ips()[A], timeout=STALL)
+
+    world.advance(190)
+    assert (A, "web") in site.backends()
+    world.advance(MOVE)
+    assert site.backends() == set()

@@ -15,7 +15,7 @@ class Pods:
         # By address: the pod's name, when it stops answering, and when the last pod there did.
         self._names, self._stops, self.stopped_at = {}, {}, {}
         # These pods are ready, but never answer the load balancer, as if behind a firewall.
-        self._unreachable = set()
+        self._unreachable, self.repaired_at = set(), {}
         self._failure_rate = stage.random.choice((0.0, 0.1, 0.4))
 
     def at(self, ip):
@@ -30,6 +30,7 @@ class Pods:
         return ip in self._stops and ip not in self._unreachable
 
     def repair(self):
+        self.repaired_at |= dict.fromkeys(self._unreachable, self._stage.timeline.now())
         self._failure_rate, self._unreachable = 0.0, set()
         for ip in self._stops:
             self._set_answering(ip, _PORTS)

@@ -57,8 +57,9 @@ class Project:
             )
             self.trace("load balancer", name, f"{drain=} {shows_health=}", timing)
 
-    def backends(self, balancer):
-        return set(map(oracle.group_of, self.by_hand.backend_service(balancer).get("backends", ())))
+    def backends(self, balancer, in_use=False):
+        entries = self.by_hand.backend_service(balancer).get("backends", ())
+        return {oracle.group_of(each) for each in entries if each.get("capacityScaler", 1) or not in_use}
 
     def hold(self, name, held=True):
         """Gives the NEGs of that name a load balancer of their own, as Terraform does, or takes it away."""

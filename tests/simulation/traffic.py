@@ -148,7 +148,18 @@ class Judge:
         balancer = request.name
         capacities = {oracle.group_of(each): each.get("capacityScaler", 1) for each in backends}
         idle = {place for place in self._working(balancer) if not capacities.get(place[:2])}
-        self._check_removal(request, balancer, idle)
+        # A name that is asked for again during its drain gets its capacity back, and works at once.
+        stage, raised = (
+            self._stage,
+            self._project.backends(balancer) & set(filter(capacities.get, capacities)),
+        )
+        restored = (
+            place
+            for place in self._contents(raised - self._project.backends(balancer, in_use=True))
+            if self._attached.get(place, _LONG_AGO) < request.time - _SHOWN_AND_READ
+        )
+        if not any(stage.pods.answers(place.endpoint[0]) for place in restored):
+            self._check_removal(request, balancer, idle)
 
     def _contents(self, backends):
         negs = filter(None, (self._project.by_hand.neg(*each) for each in backends))
@@ -201,7 +212,8 @@ class Judge:
                 for neg in filter(None, (self._project.by_hand.neg(*each) for each in backends))
                 if service.zones and neg in followers(self._project, neg, service, port)
             }
-            backends = following if (request.zone, request.name) in following else backends - following
+            own = {each for each in following if each[1] == request.name}
+            backends = own if (request.zone, request.name) in own else backends - following
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             backends = {
@@ -267,8 +279,12 @@ class Judge:
             return False
         if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
             return oracle.port_name(service, port) and now < left + _GRACE
+        # An endpoint that is shown as UNHEALTHY is not kept, and it may have only just recovered.
+        if stage.shows_health and stage.pods.repaired_at.get(ip, _LONG_AGO) > now - _SHOWN_AND_READ:
+            return False
         # Health that was shown only a moment ago need not have been read yet.
         shown = stage.shows_health and self._attached.get(place, _LONG_AGO) < now - _SHOWN_AND_READ
+        shown = shown and self._project.held_since.get(balancer, _LONG_AGO) < left - _SHOWN_AND_READ
         known = shown or any(pod[1] == ip and not time for pod, time in self._left.items())
         return (known or now < left + _TIMEOUT) and not self._seems_replaced(balancer, service, port)
 

@@ -45,6 +45,8 @@ def started(state: S, step: Step, now: float, slow_retry: float) -> S:
     overlapping = [each for each in state.pending if not each.endpoints.isdisjoint(write.endpoints)]
     others = (replace(each, contested=True) if each in overlapping else each for each in state.pending)
     operation = PendingOperation(write, write.endpoints, contested=bool(overlapping))
+    if write.verb is Verb.DETACH:
+        state = replace(state, detached_at=now)
     batch = state.batch(write.verb)
     if step.urgent:
         batch = replace(batch, last_sent=now)

@@ -95,7 +95,8 @@ def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None
     if row.readiness is Readiness.SERVING and _has_equal(port, table, row):
         return None
     pod_answers = row.readiness is not None and row.readiness.answers
-    if table.is_unhealthy(row) and not pod_answers:
+    # It may have recovered since a reading from before it began to leave.
+    if table.is_unhealthy(row) and not pod_answers and port.states[row.neg].health_at >= row.since:
         return None
     timeout = _timeout(port, table, row.neg.name)
     limit = NEVER if pod_answers or "HEALTHY" in table.health(row) else timeout

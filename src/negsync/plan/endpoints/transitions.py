@@ -76,6 +76,7 @@ class _Transition:
         self.attached = self.state.surely_attached()
         # On first sight of the contents, nothing is known of how each endpoint came to be there.
         self.first_sight = self.before.state.endpoints is None
+        self.just_joined = self.before.joined_at == NEVER != self.after.joined_at
         self.listed = self.port.desired.source.listed
         # A zone that cannot be read must not keep the others' endpoints from working.
         others = (each for ref, each in self.port.states.items() if ref.name == self.ref.name)
@@ -103,7 +104,7 @@ class _Transition:
 
     def _still_working(self) -> Set[Endpoint]:
         # What was proved before the NEG joined a backend service says nothing of that load balancer.
-        if self.before.joined_at == NEVER != self.after.joined_at:
+        if self.just_joined:
             return frozenset()
         working = (self.before.working & self.attached) - self.new_pods
         if self.ref.name in self.by_health and self.state.health_at != self.before.state.health_at:
@@ -115,6 +116,9 @@ class _Transition:
         row = self._attached_row(address, before) if address in self.attached else None
         if row is None:
             return self._attaching_row(address, before)
+        if self.just_joined and self.port.moving_from and self.before.state.health:
+            # That health is another load balancer's, and the one that it has joined may have yet to check it.
+            row = Row(self.ref, address, Phase.WARMING, self.now, inherited=True)
         if row.phase is Phase.WORKING:
             return row
         health = self.state.health.get(address, ()) if self.state.health_at >= row.since else None

@@ -78,9 +78,11 @@ def _has_successor(stage, service, port):
     for project in stage.projects.values():
         there = project.view(stage.cluster.services.cache.get(service.key))
         if name := oracle.current_names(there).get(port):
-            return name in project.deleted_unseen or all(
-                project.by_hand.neg(each, name) for each in there.zones
-            )
+            # If the status has just been wiped, only negsync remembers the name that stands.
+            wiped = not oracle.status(there)[0] and not (oracle.exposed(there) or {}).get(port)
+            names = {name, *(each for each in project.asked_for[service.key] if wiped)}
+            exist = (all(project.by_hand.neg(zone, each) for zone in there.zones) for each in names)
+            return name in project.deleted_unseen or any(exist)
     return False
 
 
@@ -185,7 +187,8 @@ def _sharing(project, negs, service, port):
     joined, others = project.stage.joined[service.key], oracle.names_of(service, port) - {negs[0].name}
     if not any(joined in each.held_by for each in negs):
         return []
-    return [each for each in project.by_hand.negs() if each.name in others and joined in each.held_by]
+    others &= {each.name for each in project.by_hand.negs() if joined in each.held_by}
+    return [each for each in project.by_hand.negs() if each.name in others]
 
 
 def _follow_together(project, negs, service, port, slices):

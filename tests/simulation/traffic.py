@@ -62,6 +62,8 @@ class Judge:
         ready = {(service, each.addresses[0]) for service, each in entries if each.ready}
         serving = {(service, each.addresses[0]) for service, each in entries if each.serving}
         unready = {each.addresses[0] for _, each in entries if not each.serving}
+        # An unready pod at the address of a terminating one has taken that address.
+        serving -= {(service, each.addresses[0]) for service, each in entries if not each.serving} - ready
         live = (each.addresses[0] for _, each in entries if not each.terminating)
         self._listed_since = {ip: self._listed_since.get(ip, now) for ip in live}
         ended, self._terminating = self._terminating, serving - ready

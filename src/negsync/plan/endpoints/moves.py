@@ -9,7 +9,7 @@ from collections.abc import Sequence, Set
 
 from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.plan.endpoints.desired import DesiredEndpoints
-from negsync.plan.observed import NegState
+from negsync.plan.observed import NEVER, NegState
 
 Wanted = dict[NegRef, frozenset[Endpoint]]
 
@@ -96,6 +96,8 @@ def _is_unlisted(state: NegState) -> bool:
 
 def _found_in(state: NegState, wanted: Set[Endpoint], addresses: frozenset[Endpoint]) -> frozenset[Endpoint]:
     if state.endpoints is not None:
-        return addresses & (state.arriving() | state.unsure)
+        # A detach is called off if its endpoint is wanted again before the cloud has accepted it.
+        unsent = (each.endpoints for each in state.operations(Verb.DETACH) if each.accepted == NEVER)
+        return addresses & state.arriving().union(state.unsure, *unsent)
     # A change of zones comes with a restart. Until the NEG has been listed, only its size gives a hint.
     return addresses if _is_unlisted(state) and state.size > len(wanted) else frozenset()

@@ -563,3 +563,15 @@ def test_the_drift_checks_of_many_projects_are_spread_over_the_period(world):
 
     latest = sorted(each.cloud.requests("list")[-1].time for each in (world, *projects))
     assert [round(later - earlier) for earlier, later in pairwise(latest)] == [5, 5, 5, 5]
+
+
+def test_a_former_name_in_another_project_keeps_the_name_from_no_one(world, payments):
+    serve_held(world, OPEN)
+    payments.cloud.faults.add(HttpError(ErrorKind.FORBIDDEN), "insert", name="next")
+    world.cluster.annotate("web", {keys.NEG: exposing("next"), **IN_PAYMENTS})
+    world.wait_for_reason("PermissionDenied")
+
+    world.web("other", annotations={keys.NEG: exposing("web"), **IN_PAYMENTS})
+
+    payments.wait_for_ips(FULL, "web")
+    assert world.ips("web") == FULL

@@ -985,3 +985,15 @@ def test_a_released_negs_drain_is_counted_from_the_detach_that_was_taken(world, 
     assert (A, "web") in site.backends()
     world.advance(MOVE)
     assert site.backends() == set()
+
+
+@only_one_leader
+def test_a_retired_neg_is_not_filled_while_a_configured_zone_has_yet_to_answer(world, site):
+    site.pod("old-a", POD_A)
+    site.serve()
+    world.cloud.faults.add(Delay(8), "list", zone=A, times=1)
+
+    site.start(neg_zones=A)
+    site.run()
+
+    assert world.cloud.requests("attach") == []

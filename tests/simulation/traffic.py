@@ -196,7 +196,7 @@ class Judge:
         joins = joins and request.name == oracle.current_names(service).get(port)
         joining = {(zone, request.name) for zone in service.zones if joins}
         # A backend service that negsync may not read must not hold up the attaches to its NEGs.
-        refused = {name for name, read in self._backend_reads.items() if read.status in (401, 403)}
+        refused = {name for name, read in self._backend_reads.items() if read.status in (400, 401, 403)}
         # negsync learns of a change by hand only when it next lists the backend services.
         held_since = self._project.held_since.items()
         unseen = {name for name, time in held_since if stage.started_at < self._backends_listed_at < time}

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Set
 from functools import partial
 
 from negsync.annotations.marker import go_service, read_marker
-from negsync.annotations.names import generated_name
-from negsync.annotations.spec import is_managed, read_spec, wanted_names
+from negsync.annotations.spec import is_managed, names_in_spec, read_spec, wanted_names
 from negsync.annotations.status import Status, read_status
 from negsync.cloudcache.cache import CloudCache
 from negsync.config.cluster import ClusterConfig
@@ -137,8 +136,9 @@ class Inputs:
     def _may_write(self, service: Service, project: str, name: str) -> bool:
         """A Service goes on writing the NEGs that it has in a former project, so it is a rival there too."""
         recorded = read_status(service.annotations)
-        former = project in recorded.projects and name in recorded.of(project).bindings
-        return former or project in self.project_of(service)
+        bound_in = {each for each in recorded.projects if name in recorded.of(each).bindings}
+        asked = not bound_in or name in names_in_spec(service, self.config.cluster_id)
+        return project in bound_in or (asked and project in self.project_of(service))
 
     def _observe(
         self, config: ClusterConfig, service: Service, memory: Memory, status: Status, gated: bool
@@ -146,8 +146,7 @@ class Inputs:
         cache, key, spec = self.caches[config.project], service.key, read_spec(service, config.cluster_id)
         if (spec.paused and not gated) or config.excludes(key.namespace):
             return cache.observe(frozenset())
-        names = {name or generated_name(config.cluster_id, key, port) for port, name in spec.ports.items()}
-        names |= status.bindings.keys()
+        names = names_in_spec(service, config.cluster_id) | status.bindings.keys()
         backends = status.joined | {each.service for each in spec.backends.memberships}
         to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
         observed = cache.observe(names, backends, key, key, with_peers=to_zero)

@@ -55,8 +55,13 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     ]
     # A NEG that no backend service of the port can take has no part in a move.
     joining = {view.state.ref for view in views if any(map(view.state.ref.reaches, given.config.zones))}
-    following = still_following(given, port.desired, states, joining)
-    listed = given.observed.backend(EVERY_BACKEND_SERVICE).ever_read
+    # Which backend services lack the current NEGs cannot be told until each zone has answered or failed.
+    unanswered = {zone for owner in port.names for zone in owner.undecided} - {
+        *given.observed.coverage.errors
+    }
+    listed = given.observed.backend(EVERY_BACKEND_SERVICE).service
+    listed = listed if unanswered.isdisjoint(given.config.zones) else None
+    following = still_following(given, port.desired, states, joining, listed)
     reached = [
         each for ref, each in states.items() if _reaches(views, ref) and not (listed and ref in following)
     ]

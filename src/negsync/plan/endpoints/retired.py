@@ -6,7 +6,7 @@ that has none of those would be left with no endpoint, so for its sake the NEG g
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from negsync.model.cloud import EVERY_BACKEND_SERVICE, BackendServiceRef, Endpoint, NegRef, Verb
+from negsync.model.cloud import BackendService, BackendServiceRef, Endpoint, NegRef, Verb
 from negsync.plan.backends import BackendView
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.exposed_port import Port
@@ -19,12 +19,15 @@ def still_following(
     desired: DesiredEndpoints,
     states: Mapping[NegRef, NegState],
     joining: Set[BackendServiceRef],
+    every: BackendService | None,
 ) -> dict[NegRef, frozenset[Endpoint]]:
-    """`joining` has the backend services to which negsync adds the current NEGs itself."""
+    """`joining` has the backend services to which negsync adds the current NEGs itself.
+
+    `every` is the list of all backend services, once that is known.
+    """
     retired = {ref for ref in states if ref.zone not in given.config.zones}
     if not retired:
         return {}
-    every = given.observed.backend(EVERY_BACKEND_SERVICE).service
     if every is None:
         # Until the backend services have been listed, a NEG keeps what it has and gets nothing new.
         joined = {ref for each in joining for ref in given.observed.backend(each).joined_at}

@@ -179,7 +179,9 @@ def followers(project, neg, service, port):
     if port == 80 and keys.BACKENDS in service.annotations:
         supplied.add(project.stage.joined[service.key])
     retired = (each for each in _namesakes(project, neg) if each.zone not in service.zones)
-    return [each for each in retired if set(each.held_by) - supplied]
+    # An unmarked NEG in a zone that the Service never had may be another cluster's.
+    known = (each for each in retired if each.description or project.judge.was_listed(each))
+    return [each for each in known if set(each.held_by) - supplied]
 
 
 def _sharing(project, negs, service, port):

@@ -82,6 +82,9 @@ class Judge:
         """Someone has changed the load balancer by hand, which may explain any loss."""
         self._suspects = [each for each in self._suspects if each[0] != balancer]
 
+    def was_listed(self, neg):
+        return (neg.zone, neg.name) in self._lists
+
     def see_drift(self, neg, endpoints):
         self._drifted |= {Place(neg.zone, neg.name, each) for each in endpoints}
 
@@ -196,7 +199,14 @@ class Judge:
         joins = joins and request.name == oracle.current_names(service).get(port)
         joining = {(zone, request.name) for zone in service.zones if joins}
         # A backend service that negsync may not read must not hold up the attaches to its NEGs.
-        refused = {name for name, read in self._backend_reads.items() if read.status in (400, 401, 403)}
+        # An attach that was planned then may be sent after the next read.
+        recent = (
+            each
+            for each in self._project.cloud.requests("getBackendService")
+            if each.time > request.time - _SETTLE
+        )
+        reads = (*self._backend_reads.values(), *recent)
+        refused = {read.name for read in reads if read.status in (400, 401, 403)}
         # negsync learns of a change by hand only when it next lists the backend services.
         held_since = self._project.held_since.items()
         unseen = {name for name, time in held_since if stage.started_at < self._backends_listed_at < time}
@@ -204,7 +214,7 @@ class Judge:
             backends = self._project.backends(balancer) | (
                 joining if balancer == stage.joined[service.key] else set()
             )
-            backends = {each for each in backends if each[1] in names}
+            backends = every_backend = {each for each in backends if each[1] in names}
             # A former name is never emptied, so after two renames in a row they may keep more than half.
             if (request.zone, request.name) not in backends or len({name for _, name in backends}) > 2:
                 continue
@@ -212,12 +222,14 @@ class Judge:
             following = {
                 (neg.zone, neg.name)
                 for neg in filter(None, (self._project.by_hand.neg(*each) for each in backends))
-                if service.zones and neg in followers(self._project, neg, service, port)
+                if neg in followers(self._project, neg, service, port)
             }
             own = {each for each in following if each[1] == request.name}
             backends = own if (request.zone, request.name) in own else backends - following
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
+            if self._has_failed_to_list():
+                backends &= {neg for neg, request in self._lists.items() if request.time >= stage.started_at}
             backends = {
                 each for each in backends if each[0] not in self._project.cloud.behaviour.unreachable_zones
             }
@@ -233,7 +245,9 @@ class Judge:
             places -= set(filter(self._seems_to_drain, places - added))
             counts = Counter(place.endpoint for place in places if place.endpoint in ready)
             twice = {endpoint for endpoint, count in counts.items() if count > 1}
-            if any(counts[each] == 2 for each in request.endpoints):
+            # An endpoint that really is in two backends already is not made a duplicate by this attach.
+            really = Counter(place.endpoint for place in self._contents(every_backend) - added)
+            if any(counts[each] == 2 > really[each] for each in request.endpoints):
                 where = sorted(place for place in places if place.endpoint in twice)
                 half, active = max(1, len(ready) // 2), oracle.current_names(service).get(port)
                 # What a former name keeps may be in a zone where that name never became a backend.
@@ -249,6 +263,11 @@ class Judge:
                 # Once a former name is down to the half that it keeps, one endpoint at a time may still move.
                 moving = twice - kept if len(kept) <= half and len(twice - kept) == 1 else twice
                 require(len(moving) <= half, DUPLICATED, (request, where))
+
+    def _has_failed_to_list(self):
+        """Whether this leader may have missed a NEG, because a list of NEGs has failed."""
+        lists = (*self._project.cloud.requests("list"), *self._project.cloud.requests("aggregatedList"))
+        return any(each.time >= self._stage.started_at and each.status not in (None, 200) for each in lists)
 
     def _seems_to_drain(self, place):
         """negsync cannot tell a drain from a detach that is slow, or whose failure it may not read."""

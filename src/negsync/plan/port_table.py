@@ -55,17 +55,17 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     ]
     # A NEG that no backend service of the port can take has no part in a move.
     joining = {view.state.ref for view in views if any(map(view.state.ref.reaches, given.config.zones))}
-    # Which backend services lack the current NEGs cannot be told until each zone has answered or failed.
-    unanswered = {zone for owner in port.names for zone in owner.undecided} - {
-        *given.observed.coverage.errors
-    }
-    listed = given.observed.backend(EVERY_BACKEND_SERVICE).service
-    listed = listed if unanswered.isdisjoint(given.config.zones) else None
+    # Which NEGs follow, and with which endpoints, cannot be told while some may yet be found.
+    unfound = _yet_to_be_found(given, port)
+    listed = None if unfound else given.observed.backend(EVERY_BACKEND_SERVICE).service
     following = still_following(given, port.desired, states, joining, listed)
     reached = [
         each for ref, each in states.items() if _reaches(views, ref) and not (listed and ref in following)
     ]
-    reached += _yet_to_be_found(given, port)
+    # After a start, the NEGs of retired zones are found last. Until then they are presumed to be full.
+    reached += (
+        NegState(ref=ref, size=ENDPOINTS_PER_NEG) for ref in unfound if ref.zone not in given.config.zones
+    )
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
     all_tried = not any(view.unread and not view.state.failures for view in backends)
     wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from, all_tried) | following
@@ -85,14 +85,14 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     )
 
 
-def _yet_to_be_found(given: ServiceInput, port: Port) -> list[NegState]:
-    """After a start, the NEGs of retired zones are found last. Until then they are presumed to be full."""
+def _yet_to_be_found(given: ServiceInput, port: Port) -> list[NegRef]:
+    """The NEGs that may exist in zones whose first list has neither answered nor failed."""
     coverage = given.observed.coverage
     return [
-        NegState(ref=NegRef(zone, owner.name), size=ENDPOINTS_PER_NEG)
+        NegRef(zone, owner.name)
         for owner in port.names
-        for zone in sorted(owner.undecided - {*given.config.zones, *coverage.errors})
-        if zone in coverage.skipped or not coverage.project_tried
+        for zone in sorted(owner.undecided - coverage.errors.keys())
+        if zone in (*given.config.zones, *coverage.skipped) or not coverage.project_tried
     ]
 
 

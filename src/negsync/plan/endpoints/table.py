@@ -87,7 +87,7 @@ class Row(Struct, frozen=True):
 
     # These describe an endpoint that is wanted.
     obstacle: Obstacle | None = None
-    # The health that is shown for it may be left from an earlier pod, or be another load balancer's.
+    # The health that is shown for it may be left from an earlier pod at the same address.
     inherited: bool = False
 
     # These describe an endpoint that is no longer wanted.

@@ -76,7 +76,6 @@ class _Transition:
         self.attached = self.state.surely_attached()
         # On first sight of the contents, nothing is known of how each endpoint came to be there.
         self.first_sight = self.before.state.endpoints is None
-        self.just_joined = self.before.joined_at == NEVER != self.after.joined_at
         self.listed = self.port.desired.source.listed
         # A zone that cannot be read must not keep the others' endpoints from working.
         others = (each for ref, each in self.port.states.items() if ref.name == self.ref.name)
@@ -104,7 +103,7 @@ class _Transition:
 
     def _still_working(self) -> Set[Endpoint]:
         # What was proved before the NEG joined a backend service says nothing of that load balancer.
-        if self.just_joined:
+        if self.before.joined_at == NEVER != self.after.joined_at:
             return frozenset()
         working = (self.before.working & self.attached) - self.new_pods
         if self.ref.name in self.by_health and self.state.health_at != self.before.state.health_at:
@@ -116,9 +115,6 @@ class _Transition:
         row = self._attached_row(address, before) if address in self.attached else None
         if row is None:
             return self._attaching_row(address, before)
-        if self.just_joined and self.port.moving_from and self.before.state.health:
-            # That health is another load balancer's, and the one that it has joined may have yet to check it.
-            row = Row(self.ref, address, Phase.WARMING, self.now, inherited=True)
         if row.phase is Phase.WORKING:
             return row
         health = self.state.health.get(address, ()) if self.state.health_at >= row.since else None
@@ -168,10 +164,13 @@ class _Transition:
         if self.ref.name in self.by_health:
             if not _is_healthy(health):
                 return Obstacle.HEALTH
-            lasted = self.state.health_at >= row.since + self.port.given.config.settings.gate_settle
-            # A load balancer that has yet to check the endpoint shows nothing for it.
-            doubtful = row.inherited or len(health) < self.load_balancers
-            return Obstacle.SETTLE if doubtful and not lasted else None
+            # A load balancer that has yet to check the endpoint shows nothing for it. So just after a join,
+            # all the health may be another load balancer's, and a move must not rely on that.
+            doubted_at = row.since if row.inherited or len(health) < self.load_balancers else LONG_AGO
+            if self.port.moving_from:
+                doubted_at = max(doubted_at, self.after.joined_at)
+            lasted = self.state.health_at >= doubted_at + self.port.given.config.settings.gate_settle
+            return None if lasted else Obstacle.SETTLE
         # Any zone may be the one that shows health. For what the first list found, any reading will do.
         attached_at = row.since if row.since > self.state.first_listed_at else LONG_AGO
         if self.all_read_at == LONG_AGO or self.all_read_at < max(attached_at, self.after.joined_at):

@@ -229,7 +229,9 @@ class Judge:
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
             if self._has_failed_to_list():
-                backends &= {neg for neg, request in self._lists.items() if request.time >= stage.started_at}
+                lists = self._project.cloud.requests("listEndpoints")
+                early = (each for each in lists if stage.started_at <= each.time < request.time - _SETTLE)
+                backends &= {(each.zone, each.name) for each in early}
             backends = {
                 each for each in backends if each[0] not in self._project.cloud.behaviour.unreachable_zones
             }

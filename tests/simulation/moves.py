@@ -192,7 +192,11 @@ class Moves(Stage):
         self.choose_classes()
         if not self.settings.is_open(oracle.TEAM, key.namespace):
             # Only the status vouches for a borrowed NEG, and in a project that is not open it cannot.
-            self.projects[oracle.TEAM].abandoned |= {f"lent-{each.name}" for each in SERVICES}
+            # The Go controller's NEGs are borrowed too, where the API does not return their annotations.
+            team = self.projects[oracle.TEAM]
+            hidden = team.cloud.behaviour.annotations is not emulator.Annotations.RETURNED
+            kinds = ("lent", "go") if hidden else ("lent",)
+            team.abandoned |= {f"{kind}-{each.name}" for kind in kinds for each in SERVICES}
         return self.settings.classes
 
     def _note_unfinished_writes(self, project):

@@ -186,7 +186,7 @@ def users(neg, services):
         unsure = not passed_on and (is_paused(service) or (exposed(service) is None and not service.deleted))
         if str(service.key) == first and (service in wanting or unsure):
             return [service]
-        # The release of an unmarked NEG also stands still until its Service says again what it wants.
-        if unsure and not first and not wanting and neg.name in releasing(service):
+        # The release of an unmarked or inherited NEG also stands still until its Service says what it wants.
+        if unsure and not wanting and neg.name in releasing(service):
             return [service]
     return wanting

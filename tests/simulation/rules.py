@@ -107,6 +107,7 @@ def check_patch(project, before, after):
     # A name that is asked for again is active from then on, even if the patch that says so has failed.
     require(back <= project.asked_for[before.key], "a released NEG stays released", back)
     project.asked_for[before.key] -= oracle.releasing(after) - oracle.releasing(before)
+    project.once_listed |= {(before.key, name) for name in oracle.status(before)[0].values()}
     names, zones = oracle.status(after)
     for name in set(names.values()) - set(oracle.status(before)[0].values()) - project.deleted_unseen:
         restored = (before.key, name) in project.once_listed

@@ -48,7 +48,9 @@ class Judge:
         self._suspects = []
         # By place, the latest attach. And the places that someone has detached by hand since then.
         self._attaches, self._drifted = {}, set()
-        # By place, the latest detach since then.
+        # The places that a leader has listed as empty, although its predecessor's attach was on its way.
+        self._late = set()
+        # By place, the latest detach since its attach.
         self._detaches = {}
         # By zone and NEG name, the latest attempt to list its endpoints.
         self._lists = {}
@@ -117,6 +119,7 @@ class Judge:
             self._check_patch(request, body["backends"] or ())
         elif request.method == "listEndpoints":
             self._lists[request.zone, request.name] = request
+            self._note_late_attaches((request.zone, request.name))
         elif request.method == "getBackendService":
             self._backend_reads[request.name] = request
         elif request.method == "listBackendServices":
@@ -126,6 +129,7 @@ class Judge:
             self._attached = dict.fromkeys(places, request.time) | self._attached
             self._attaches |= dict.fromkeys(places, request)
             self._drifted -= places
+            self._late -= places
             self._detaches = {place: each for place, each in self._detaches.items() if place not in places}
             self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
             if not repeated:
@@ -135,6 +139,11 @@ class Judge:
             for balancer in self._holders(request):
                 self._check_removal(request, balancer, places)
             self._attached = {place: time for place, time in self._attached.items() if place not in places}
+
+    def _note_late_attaches(self, neg):
+        earlier = (place for place, time in self._attached.items() if time < self._stage.started_at)
+        if theirs := {place for place in earlier if place[:2] == neg}:
+            self._late |= theirs - self._contents([neg])
 
     def _may_have_landed(self, place):
         """Such an attach was judged when it was first sent."""
@@ -241,6 +250,7 @@ class Judge:
                 place: attach.time
                 for place, attach in self._attaches.items()
                 if place[:2] in backends and attach.status in (None, 200) and place in self._attached
+                if self._project.by_hand.neg(*place[:2])
             }
             places = self._contents(backends) | added | {each for each, time in sent.items() if since <= time}
             places -= {each for each, time in sent.items() if 0 < stage.started_at - time < _SLOWEST} - added
@@ -291,6 +301,9 @@ class Judge:
         service, port = self._port_of(place.name)
         if service is None or (service.key.name, ip) not in self._left:
             return False
+        # Such an endpoint looks like someone else's, and is not kept.
+        if place in self._late:
+            return False
         # A new leader repeats its predecessor's detach, of which the proxies may have yet to hear.
         if place.endpoint in self._project.by_hand.neg(place.zone, place.name).draining:
             return False
@@ -305,8 +318,12 @@ class Judge:
         # An endpoint that is shown as UNHEALTHY is not kept, and it may have only just recovered.
         if stage.shows_health and stage.pods.repaired_at.get(ip, _LONG_AGO) > now - _SHOWN_AND_READ:
             return False
+        # A second load balancer is not known until it has shown health, and the first may be quicker.
+        is_new = self._attached.get(place, _LONG_AGO) > now - _SHOWN_AND_READ
+        if stage.shows_health and is_new and len(self._holders(place)) > 1:
+            return False
         # Health that was shown only a moment ago need not have been read yet.
-        shown = stage.shows_health and self._attached.get(place, _LONG_AGO) < now - _SHOWN_AND_READ
+        shown = stage.shows_health and not is_new
         shown = shown and self._project.held_since.get(balancer, _LONG_AGO) < left - _SHOWN_AND_READ
         known = shown or any(pod[1] == ip and not time for pod, time in self._left.items())
         return (known or now < left + _TIMEOUT) and not self._seems_replaced(balancer, service, port)

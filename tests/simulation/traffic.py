@@ -9,6 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from negsync.model import keys
+from tests.harness.wiring import LIST_LAG
 from tests.simulation import oracle
 from tests.simulation.rules import followers, require
 
@@ -48,7 +49,7 @@ class Judge:
         self._suspects = []
         # By place, the latest attach. And the places that someone has detached by hand since then.
         self._attaches, self._drifted = {}, set()
-        # The places that a leader has listed as empty, although its predecessor's attach was on its way.
+        # The places that a leader may have listed as empty, because its predecessor's attach was on its way.
         self._late = set()
         # By place, the latest detach since its attach.
         self._detaches = {}
@@ -143,7 +144,9 @@ class Judge:
     def _note_late_attaches(self, neg):
         earlier = (place for place, time in self._attached.items() if time < self._stage.started_at)
         if theirs := {place for place in earlier if place[:2] == neg}:
-            self._late |= theirs - self._contents([neg])
+            latest = self._stage.timeline.now() - self._project.cloud.behaviour.operation_latency - LIST_LAG
+            shown = {place for place in self._contents([neg]) & theirs if self._attached[place] < latest}
+            self._late |= theirs - shown
 
     def _may_have_landed(self, place):
         """Such an attach was judged when it was first sent."""

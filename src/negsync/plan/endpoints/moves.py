@@ -83,10 +83,16 @@ def _admitted(
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
     if must_finish and all(copies[address] > 1 for address in placed):
         room = max(room, 1)
-    # Those in two NEGs go first, because they take room already. Those that are refused, or that stay in
-    # their old NEG, go last, because they would never make room.
-    ranked = sorted(absent, key=lambda each: (each not in in_both, each in refused, copies[each] > 1, each))
-    return set(ranked[:room])
+    staying = Counter(address for state in group for address in state.arriving())
+
+    def rank(address: Endpoint) -> tuple[object, ...]:
+        """Those in two NEGs go first, because they take room already, though a drain may give it back.
+
+        Those that are refused, or that stay in their old NEG, go last, because they would never make room.
+        """
+        return staying[address] < 2, address not in in_both, address in refused, copies[address] > 1, address
+
+    return set(sorted(absent, key=rank)[:room])
 
 
 def _is_unlisted(state: NegState) -> bool:

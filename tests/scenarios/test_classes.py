@@ -575,3 +575,27 @@ def test_a_former_name_in_another_project_keeps_the_name_from_no_one(world, paym
 
     payments.wait_for_ips(FULL, "web")
     assert world.ips("web") == FULL
+
+
+def test_a_service_whose_class_is_refused_keeps_no_name_from_another(world, payments):
+    start(world, OPEN)
+    world.web(annotations={keys.CLASS: "typo"})
+    world.wait_for_reason("NotAllowed")
+
+    world.web("younger", annotations={keys.NEG: exposing("web")})
+
+    world.wait_for_ips(FULL)
+
+
+def test_an_empty_neg_in_a_former_project_is_not_forgotten_under_a_name_that_stands(world, payments):
+    controller = start(world, OPEN)
+    world.web()
+    world.wait_for_reason("Synced")
+    world.cluster.annotate("web", {keys.NEG: {"exposed_ports": {"80": {}}}})
+    controller.stop()
+    make_negs(payments, ips=EMPTY, description=world.marker())
+
+    start(world, OPEN)
+
+    payments.wait_for_ips({}, timeout=A_LONG_WHILE)
+    assert world.ips() == FULL

@@ -422,3 +422,16 @@ def test_the_series_of_a_namespace_goes_after_its_last_service(world):
     world.advance(301)
 
     assert controller.samples(WRITES) == []
+
+
+def test_many_namespaces_that_wait_for_the_write_limit_leave_a_thread_for_another(world):
+    noisy = Tenants(world, 20, 20, pods=2)
+    start_beside(world, compute_writes_per_minute=240)
+    noisy.churn(4, 90, add=1, remove=1)
+
+    for _ in range(4):
+        world.advance(17)
+        replace_pods(world)
+
+    detached = {each.name for each in world.cloud.requests("detach") if each.time > world.now() - 30}
+    assert detached >= {key.name for key in noisy.pods}

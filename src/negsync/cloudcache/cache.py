@@ -294,7 +294,7 @@ class CloudCache:
     ) -> bool:
         """Returns False if the entry has changed since `seen`, or if it is another subscriber's turn.
 
-        `more` says that some of the plan's steps had no slot, so that the subscriber has to plan again.
+        `more` says that some of the plan's steps had no room, so that the subscriber has to plan again.
         """
         with self._lock:
             state = self._entries.get(seen.ref)

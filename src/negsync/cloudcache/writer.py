@@ -18,7 +18,7 @@ from negsync.model.cloud import Change, Delete, Verb, Write
 from negsync.model.errors import CloudError, Fault
 from negsync.model.problems import some
 from negsync.plan.endpoints.audit import audit_fields
-from negsync.plan.observed import ResourceState
+from negsync.plan.observed import NEVER, ResourceState
 from negsync.plan.result import Plan, Step
 from negsync.runtime.clock import Clock
 from negsync.runtime.fair_queue import Priority
@@ -83,7 +83,11 @@ class Writer:
 
     def task(self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        begin, first = partial(self._begin, requester, plan, seen, steps), steps[0]
+        # A further write would keep its thread while it waits for the rate limit, and so hold up others.
+        more = len(steps) > 1 and not requester.caller.compute.limiter.has_room_for("write", len(steps))
+        if more:
+            steps = [min(steps, key=lambda step: (not step.urgent, requester.since(step.write) or NEVER))]
+        begin, first = partial(self._begin, requester, plan, seen, steps, more), steps[0]
         pools = self._dispatcher.threads
         threads = pools.creates if first.write.verb is Verb.CREATE else pools.writes
         if any(step.write.verb is Verb.DELETE for step in steps):
@@ -97,7 +101,7 @@ class Writer:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
 
     def _begin(
-        self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]
+        self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step], more: bool
     ) -> Work | None:
         if not self._term.is_leading():
             return None
@@ -107,7 +111,7 @@ class Writer:
             if step.urgent == steps[0].urgent and all(each.has_room(holder) for each in slots):
                 taken.append(step)
                 self._dispatcher.take(slots, holder)
-        if self._cache.writes_started(requester.subscriber, seen, taken, more=len(taken) < len(steps)):
+        if self._cache.writes_started(requester.subscriber, seen, taken, more or len(taken) < len(steps)):
             now = self._clock.now()
             writes = [
                 _Running(requester, step.write, requester.since(step.write) or now, now) for step in taken

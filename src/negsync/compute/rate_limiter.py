@@ -37,8 +37,8 @@ class _Bucket:
         # For each step of the last minute that had a call: when it began, and the count of calls before it.
         self._steps = deque[tuple[float, int]]()
 
-    def free_at(self, urgent: bool) -> float:
-        needed = 1 if urgent else 1 + self._size / 2
+    def free_at(self, urgent: bool, calls: int = 1) -> float:
+        needed = calls if urgent else calls + self._size / 2
         return self._counted_at + (needed - self._tokens) / self._rate
 
     def take(self, now: float) -> None:
@@ -78,6 +78,10 @@ class RateLimiter:
         """Seconds until the limit has room for such a call."""
         with self._lock:
             return self._time_until(self._buckets[kind].free_at(urgent), kind, "budget", urgent)
+
+    def has_room_for(self, kind: CallKind, calls: int) -> bool:
+        with self._lock:
+            return self._buckets[kind].free_at(True, calls) <= self._clock.now()
 
     def pause(self, kind: CallKind, path: str) -> float:
         """Seconds until Google's throttling lets such a call start."""

@@ -135,10 +135,10 @@ class Inputs:
 
     def _may_write(self, service: Service, project: str, name: str) -> bool:
         """A Service goes on writing the NEGs that it has in a former project, so it is a rival there too."""
-        recorded = read_status(service.annotations)
+        recorded, own = read_status(service.annotations), self.config.class_of(service)
         bound_in = {each for each in recorded.projects if name in recorded.of(each).bindings}
         asked = not bound_in or name in names_in_spec(service, self.config.cluster_id)
-        return project in bound_in or (asked and project in self.project_of(service))
+        return project in bound_in or bool(asked and own and own.project == project)
 
     def _observe(
         self, config: ClusterConfig, service: Service, memory: Memory, status: Status, gated: bool

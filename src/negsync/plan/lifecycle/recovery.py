@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from negsync.annotations.marker import own_marker, read_marker
 from negsync.annotations.names import generated_name, was_generated_for
-from negsync.annotations.status import Binding, Phase
+from negsync.annotations.status import Binding, Phase, read_status
 from negsync.model import keys
 from negsync.model.cloud import Endpoint
 from negsync.model.problems import Problem
@@ -37,6 +37,10 @@ def recover(given: ServiceInput, owner: NegOwnership) -> Recovery:
     # An empty NEG of the Go controller's counts as ours only under the name that this cluster would generate.
     if marked or generated_here or _occupied(owner):
         if port := next((port for port in ports if was_generated_for(name, service.key, port)), None):
+            return Recovery(Binding(name, port, Phase.REPLACED))
+        # The garbage collector would leave it, because the Service uses that name in another project.
+        in_use = read_status(service.annotations).in_use() if marked else ()
+        if port := next((port for port, each in in_use if each == name and port in ports), None):
             return Recovery(Binding(name, port, Phase.REPLACED))
         if given.has_finalizer and (service.deleted or not (given.spec.any or given.protected)):
             return Recovery(Binding(name, 0, Phase.RELEASING))

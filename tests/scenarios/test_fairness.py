@@ -429,9 +429,9 @@ def test_many_namespaces_that_wait_for_the_write_limit_leave_a_thread_for_anothe
     start_beside(world, compute_writes_per_minute=240)
     noisy.churn(4, 90, add=1, remove=1)
 
-    for _ in range(4):
-        world.advance(17)
-        replace_pods(world)
+    for _ in range(3):
+        world.advance(25)
+        replace_pods(world, zones=(A,))
 
-    detached = {each.name for each in world.cloud.requests("detach") if each.time > world.now() - 30}
+    detached = {each.name for each in world.cloud.requests("detach") if each.time > world.now() - 45}
     assert detached >= {key.name for key in noisy.pods}

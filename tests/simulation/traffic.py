@@ -22,6 +22,7 @@ _GRACE, _TIMEOUT, _SETTLE = 5.0, 30.0, 30.0
 _SLOWEST = 75.0
 # By this long after its attach is sent, an endpoint's health has been shown, and a handover has read it.
 _SHOWN_AND_READ = 40.0
+_NO_ANSWER = (0, 502, 503)
 _LONG_AGO = float("-inf")
 
 
@@ -129,7 +130,11 @@ class Judge:
             repeated = all(map(self._may_have_landed, places))
             self._attached = dict.fromkeys(places, request.time) | self._attached
             self._attaches |= dict.fromkeys(places, request)
-            self._drifted -= places
+            # After a detach that got no answer, negsync cannot know that a drain will undo its attach.
+            unanswered = {
+                each for each in places & self._detaches.keys() if self._detaches[each].status in _NO_ANSWER
+            }
+            self._drifted = (self._drifted - places) | (unanswered & self._draining(request))
             self._late -= places
             self._detaches = {place: each for place, each in self._detaches.items() if place not in places}
             self._taken = {key: each for key, each in self._taken.items() if key[1] not in places}
@@ -152,6 +157,10 @@ class Judge:
         """Such an attach was judged when it was first sent."""
         earlier = self._attaches[place].status if place in self._attached else None
         return earlier is not None and (earlier == 0 or earlier >= 500)
+
+    def _draining(self, request):
+        neg = self._project.by_hand.neg(request.zone, request.name)
+        return {Place(neg.zone, neg.name, each) for each in neg.draining} if neg else set()
 
     def _holders(self, request):
         neg = self._project.by_hand.neg(request.zone, request.name)

@@ -45,8 +45,6 @@ def started(state: S, step: Step, now: float, slow_retry: float) -> S:
     overlapping = [each for each in state.pending if not each.endpoints.isdisjoint(write.endpoints)]
     others = (replace(each, contested=True) if each in overlapping else each for each in state.pending)
     operation = PendingOperation(write, write.endpoints, contested=bool(overlapping))
-    if write.verb is Verb.DETACH:
-        state = replace(state, detached_at=now)
     batch = state.batch(write.verb)
     if step.urgent:
         batch = replace(batch, last_sent=now)
@@ -76,6 +74,8 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
     if state.endpoints is not None:
         contents = state.endpoints | endpoints if verb is Verb.ATTACH else state.endpoints - endpoints
         state = replace(state, endpoints=contents)
+    if verb is Verb.DETACH:
+        state = replace(state, detached_at=max(state.detached_at, operation.accepted))
     if not operation.contested:
         recent = (*recent_writes(state, now), FinishedWrite(now, verb, endpoints))
         state = replace(state, recent=recent, unsure=state.unsure - endpoints)

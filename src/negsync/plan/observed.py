@@ -131,7 +131,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     drifts: tuple[float, ...] = ()
     # Writes that ended so recently that a list may not show them yet.
     recent: tuple[FinishedWrite, ...] = ()
-    # When the last detach was started.
+    # When the cloud accepted the last detach that has succeeded.
     detached_at: float = LONG_AGO
     # When a write last ended with an unknown result, and until when it may still take effect.
     doubted_at: float = LONG_AGO

@@ -78,7 +78,7 @@ def _emptied_at(state: NegState) -> float:
     """A detach, even an earlier leader's or someone else's, may end before the load balancer's drain."""
     if not state.contents_known or state.endpoints or state.pending or state.listed_at < _landed_by(state):
         return NEVER
-    return max(state.detached_at, state.first_listed_at, *state.drifts)
+    return max(state.detached_at, state.doubted_at, state.first_listed_at, *state.drifts)
 
 
 def _landed_by(state: NegState) -> float:

@@ -322,3 +322,10 @@ REGIONAL = JOIN.replace('"name":"lb"', '"name":"lb","region":"us-east4"')
 def test_a_service_is_checked_against_its_class(text, neg_class, flags, saying):
     _, report = lint(text, *flags, *([f"--classes={json.dumps([neg_class])}"] if neg_class else []))
     assert [saying in each["message"] for each in report["findings"]] == ([True] if saying else [])
+
+
+@pytest.mark.parametrize(("open_to", "second"), [("*", "payments-prod"), ("other", "(unknown)")])
+def test_the_table_names_each_negs_project(open_to, second):
+    flags = ["--project-id=shop-prod", f"--classes={json.dumps([PAYMENTS | {'open-to': [open_to]}])}"]
+    result = CliRunner().invoke(negsync, ["lint", "-", *flags], TWO_PROJECTS)
+    assert [line.split()[-1] for line in result.stdout.splitlines()[-3:]] == ["PROJECT", "shop-prod", second]

@@ -73,8 +73,12 @@ def _print(report: "Report") -> None:
     if report.findings and report.negs:
         say()
     if report.negs:
-        rows = ((str(neg.service), str(neg.port), neg.name or "(generated)") for neg in report.negs)
-        print_table(("SERVICE", "PORT", "NEG"), rows)
+        columns = 4 if any(neg.project for neg in report.negs) else 3
+        rows = (
+            (str(neg.service), str(neg.port), neg.name or "(generated)", neg.project or "(unknown)")[:columns]
+            for neg in report.negs
+        )
+        print_table(("SERVICE", "PORT", "NEG", "PROJECT")[:columns], rows)
     if not all(neg.name for neg in report.negs):
         note("To see generated names, give --cluster-id, and -n for manifests that name no namespace.")
     note(f"Services: {report.services}, findings: {len(report.findings)}")

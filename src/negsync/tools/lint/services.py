@@ -42,6 +42,8 @@ class NamedNeg:
     port: int
     # None if it is generated, and the cluster ID or the namespace is not known.
     name: str | None
+    # None if the settings do not tell, as when they lack the Service's class.
+    project: str | None
 
 
 @dataclass
@@ -88,12 +90,14 @@ def _negs(
     manifest: Manifest, service: Service, spec: ServiceSpec, config: ClusterConfig
 ) -> Iterator[NamedNeg]:
     listed = read_status(service.annotations).names
+    project = (own.project or None) if (own := config.class_of(service)) else None
     can_generate = config.cluster_id and service.key.namespace
     for port, name in sorted(spec.ports.items()):
         if service.find_port(port):
             generated = generated_name(config.cluster_id, service.key, port) if can_generate else None
             line = manifest.line(*ANNOTATIONS, service.key_for(keys.NEG))
-            yield NamedNeg(manifest.file, line, service.key, port, name or listed.get(port) or generated)
+            name = name or listed.get(port) or generated
+            yield NamedNeg(manifest.file, line, service.key, port, name, project)
 
 
 def _shared_names(key: str, negs: list[NamedNeg], first_use: dict[str, NamedNeg]) -> Iterator[Mistake]:

@@ -435,3 +435,22 @@ def test_many_namespaces_that_wait_for_the_write_limit_leave_a_thread_for_anothe
 
     detached = {each.name for each in world.cloud.requests("detach") if each.time > world.now() - 45}
     assert detached >= {key.name for key in noisy.pods}
+
+
+def test_an_attach_does_not_wait_behind_a_detach_that_has_no_slot(world):
+    draining = Tenants(world, 1, pods=220, zones=(A,), prefix="draining")
+    (key,) = draining.pods
+    make_negs(world, key.name, {B: ()}, description=world.in_namespace(key.namespace).marker(key.name))
+    draining.drain_for(3600)
+    noisy = Tenants(world, 20, 20)
+    start_beside(world, compute_writes_per_minute=240)
+    draining.churn(1.5, 300, remove=1)
+    world.advance(330)
+    assert len(world.cloud.requests("detach")) < 200
+    noisy.churn(3, 60, add=1)
+    world.advance(40)
+
+    draining.change(key, A, add=1)
+    world.advance(15)
+
+    assert key.name in {each.name for each in world.cloud.requests("attach")}

@@ -849,7 +849,7 @@ def test_a_change_of_zones_moves_half_at_a_time_although_the_retired_neg_is_foun
     for number in range(4):
         site.pod(f"pod-{number}", f"10.0.1.{number + 1}", "b")
     site.serve()
-    world.cloud.faults.add(Delay(8), "aggregatedList", times=1)
+    world.cloud.faults.add(Delay(3), "aggregatedList", times=1)
 
     site.start(neg_zones=A)
     site.run()
@@ -991,9 +991,22 @@ def test_a_released_negs_drain_is_counted_from_the_detach_that_was_taken(world, 
 def test_a_retired_neg_is_not_filled_while_a_configured_zone_has_yet_to_answer(world, site):
     site.pod("old-a", POD_A)
     site.serve()
-    world.cloud.faults.add(Delay(8), "list", zone=A, times=1)
+    world.cloud.faults.add(Delay(3), "list", zone=A, times=1)
 
     site.start(neg_zones=A)
     site.run()
 
     assert world.cloud.requests("attach") == []
+
+
+@only_one_leader
+def test_a_retired_zone_that_hangs_holds_up_no_attach_in_another(world, site):
+    site.pod("old-a", POD_A)
+    site.serve()
+    world.cloud.faults.add(Delay(3600), "aggregatedList")
+    site.start(neg_zones=A)
+
+    site.pod("new-a", NEW_A)
+    site.run(5)
+
+    assert [each.endpoints for each in world.cloud.requests("attach")] == [((NEW_A, 8080),)]

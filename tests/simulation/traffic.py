@@ -22,6 +22,8 @@ _GRACE, _TIMEOUT, _SETTLE = 5.0, 30.0, 30.0
 _SLOWEST = 75.0
 # By this long after its attach is sent, an endpoint's health has been shown, and a handover has read it.
 _SHOWN_AND_READ = 40.0
+# A new leader waits this long for the first list of a zone.
+_FIRST_LISTS = 4.0
 _NO_ANSWER = (0, 502, 503)
 _LONG_AGO = float("-inf")
 
@@ -249,10 +251,7 @@ class Judge:
             backends = own if (request.zone, request.name) in own else backends - following
             # A NEG that cannot be read must not hold up the attaches to the others.
             backends -= {neg for neg, request in self._lists.items() if request.status != 200}
-            if self._has_failed_to_list():
-                lists = self._project.cloud.requests("listEndpoints")
-                early = (each for each in lists if stage.started_at <= each.time < request.time - _SETTLE)
-                backends &= {(each.zone, each.name) for each in early}
+            backends = self._surely_found(backends, service)
             backends = {
                 each for each in backends if each[0] not in self._project.cloud.behaviour.unreachable_zones
             }
@@ -288,10 +287,17 @@ class Judge:
                 moving = twice - kept if len(kept) <= half and len(twice - kept) == 1 else twice
                 require(len(moving) <= half, DUPLICATED, (request, where))
 
-    def _has_failed_to_list(self):
-        """Whether this leader may have missed a NEG, because a list of NEGs has failed."""
-        lists = (*self._project.cloud.requests("list"), *self._project.cloud.requests("aggregatedList"))
-        return any(each.time >= self._stage.started_at and each.status not in (None, 200) for each in lists)
+    def _surely_found(self, negs, service):
+        """A leader may have planned without a NEG whose zone failed, or took too long, to be listed."""
+        cloud, started, now = self._project.cloud, self._stage.started_at, self._stage.timeline.now()
+        lists = (each for method in ("list", "aggregatedList") for each in cloud.requests(method))
+        failed = any(each.time >= started and each.status not in (None, 200) for each in lists)
+        until = now - _SETTLE if failed else max(now - _SETTLE, started + _FIRST_LISTS)
+        reads = (each for each in cloud.requests("listEndpoints") if started <= each.time < until)
+        found = negs & {(each.zone, each.name) for each in reads}
+        if failed:
+            return found
+        return found | {neg for neg in negs if neg[0] in service.zones or now < started + _FIRST_LISTS}
 
     def _seems_to_drain(self, place):
         """negsync cannot tell a drain from a detach that is slow, or whose failure it may not read."""
@@ -313,8 +319,8 @@ class Judge:
         service, port = self._port_of(place.name)
         if service is None or (service.key.name, ip) not in self._left:
             return False
-        # Such an endpoint looks like someone else's, and is not kept.
-        if place in self._late:
+        # Such an endpoint looks like someone else's when a drift check finds it, and is not kept.
+        if place in self._late and now < stage.started_at + _SLOWEST:
             return False
         # A new leader repeats its predecessor's detach, of which the proxies may have yet to hear.
         if place.endpoint in self._project.by_hand.neg(place.zone, place.name).draining:

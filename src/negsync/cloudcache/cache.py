@@ -61,7 +61,7 @@ _DRIFT_PERIODS_PER_BACKEND_READ = 2
 class CloudCache:
     def __init__(self, config: ClusterConfig, clock: Clock, metrics: Metrics, wake: Wake) -> None:
         self.config = config
-        self.coverage = Coverage()
+        self.coverage = Coverage(since=clock.now())
         self._clock = clock
         self._metrics = metrics
         self._lock = threading.RLock()

@@ -83,11 +83,7 @@ class Writer:
 
     def task(self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]) -> Task:
         """One task sends all the steps for one resource, so that they leave in the plan's order."""
-        # A further write would keep its thread while it waits for the rate limit, and so hold up others.
-        more = len(steps) > 1 and not requester.caller.compute.limiter.has_room_for("write", len(steps))
-        if more:
-            steps = [min(steps, key=lambda step: (not step.urgent, requester.since(step.write) or NEVER))]
-        begin, first = partial(self._begin, requester, plan, seen, steps, more), steps[0]
+        begin, first = partial(self._begin, requester, plan, seen, steps), steps[0]
         pools = self._dispatcher.threads
         threads = pools.creates if first.write.verb is Verb.CREATE else pools.writes
         if any(step.write.verb is Verb.DELETE for step in steps):
@@ -101,17 +97,24 @@ class Writer:
         return (self.in_flight, self._detaches) if write.verb is Verb.DETACH else (self.in_flight,)
 
     def _begin(
-        self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step], more: bool
+        self, requester: Requester, plan: Plan, seen: ResourceState, steps: Sequence[Step]
     ) -> Work | None:
         if not self._term.is_leading():
             return None
         holder, taken = requester.caller.holder(scope_of(seen.ref)), []
-        for step in steps:
-            slots = self._slots_for(step.write)
-            if step.urgent == steps[0].urgent and all(each.has_room(holder) for each in slots):
-                taken.append(step)
-                self._dispatcher.take(slots, holder)
-        if self._cache.writes_started(requester.subscriber, seen, taken, more or len(taken) < len(steps)):
+
+        def has_room(step: Step) -> bool:
+            return all(each.has_room(holder) for each in self._slots_for(step.write))
+
+        due = [step for step in steps if step.urgent == steps[0].urgent and has_room(step)]
+        # A further write would keep its thread while it waits for the rate limit, and so hold up others.
+        if len(due) > 1 and not requester.caller.compute.limiter.has_room_for("write", len(due)):
+            fresh = [step for step in due if step.write.verb not in seen.failures]
+            due = [min(fresh or due, key=lambda step: requester.since(step.write) or NEVER)]
+        for step in filter(has_room, due):
+            taken.append(step)
+            self._dispatcher.take(self._slots_for(step.write), holder)
+        if self._cache.writes_started(requester.subscriber, seen, taken, more=len(taken) < len(steps)):
             now = self._clock.now()
             writes = [
                 _Running(requester, step.write, requester.since(step.write) or now, now) for step in taken

@@ -215,6 +215,8 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
 class Coverage(Struct, frozen=True):
     """Where a NEG that is not in the cache is known not to exist."""
 
+    # When the first lists began.
+    since: float = LONG_AGO
     zones: frozenset[str] = frozenset()
     # The latest failure of each zone that has never been listed.
     errors: Mapping[str, CloudError] = {}

@@ -20,6 +20,9 @@ from negsync.plan.inputs import ServiceInput
 from negsync.plan.observed import NEVER, NegState
 from negsync.plan.result import Item, Requeue
 
+# After a start, a zone's first list is waited for this long, so that one which hangs holds up no other.
+_FIRST_LISTS = 4.0
+
 
 def plan_table(
     given: ServiceInput, port: Port, backends: Sequence[BackendView]
@@ -30,6 +33,8 @@ def plan_table(
     table = replace(parts[0][1], negs={ref: rows for _, each in parts for ref, rows in each.negs.items()})
     table = with_serving(endpoints, table)
     items = [table, *reads, *plan_routine_reads(endpoints, table)]
+    if _yet_to_be_found(given, port):
+        items.append(Requeue(given.observed.coverage.since + _FIRST_LISTS))
     for part in parts:
         items += (*plan_health_reads(*part), *report_endpoints(*part))
     # The owners of held addresses are looked up between plans, so a new hold is planned again at once.
@@ -88,6 +93,8 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
 def _yet_to_be_found(given: ServiceInput, port: Port) -> list[NegRef]:
     """The NEGs that may exist in zones whose first list has neither answered nor failed."""
     coverage = given.observed.coverage
+    if given.now >= coverage.since + _FIRST_LISTS:
+        return []
     return [
         NegRef(zone, owner.name)
         for owner in port.names

@@ -90,7 +90,9 @@ def _negs(
     manifest: Manifest, service: Service, spec: ServiceSpec, config: ClusterConfig
 ) -> Iterator[NamedNeg]:
     listed = read_status(service.annotations).names
-    project = (own.project or None) if (own := config.class_of(service)) else None
+    # The namespace decides which classes are open, and which is the default.
+    own = config.class_of(service) if service.key.namespace or not config.settings.classes else None
+    project = (own.project or None) if own else None
     can_generate = config.cluster_id and service.key.namespace
     for port, name in sorted(spec.ports.items()):
         if service.find_port(port):

@@ -233,6 +233,11 @@ class Judge:
         # negsync learns of a change by hand only when it next lists the backend services.
         held_since = self._project.held_since.items()
         unseen = {name for name, time in held_since if stage.started_at < self._backends_listed_at < time}
+        # Until that list, a backend service that is being left may seem to have only the retired NEGs.
+        if keys.BACKENDS not in service.annotations and any(
+            zone not in service.zones for zone, name in self._lists if name in names
+        ):
+            unseen.add(stage.joined[service.key])
         for balancer in (each for each in self._project.balancers if each not in refused | unseen):
             backends = self._project.backends(balancer) | (
                 joining if balancer == stage.joined[service.key] else set()
@@ -362,6 +367,10 @@ class Judge:
         def is_replacement(place):
             return place.endpoint in ready and (anywhere or ready[place.endpoint] == place.zone)
 
+        # Health is read by NEG, so a load balancer that lacks the replacement's NEG goes unnoticed.
+        elsewhere = (place for other in self._project.balancers for place in self._working(other))
+        if any(place[:2] in negs - backends and is_replacement(place) for place in elsewhere):
+            return True
         if any(place[:2] in negs and is_replacement(place) for place in self._drifted):
             return True
         return any(

@@ -285,7 +285,7 @@ class Judge:
                 )
                 kept = {
                     each.endpoint
-                    for each in (*places, *outside)
+                    for each in (*places, *outside, *self._contents(every_backend))
                     if each.name != active and ready.get(each.endpoint) == each.zone
                 }
                 # Once a former name is down to the half that it keeps, one endpoint at a time may still move.

@@ -215,8 +215,6 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
 class Coverage(Struct, frozen=True):
     """Where a NEG that is not in the cache is known not to exist."""
 
-    # When the first lists began.
-    since: float = LONG_AGO
     zones: frozenset[str] = frozenset()
     # The latest failure of each zone that has never been listed.
     errors: Mapping[str, CloudError] = {}
@@ -225,6 +223,8 @@ class Coverage(Struct, frozen=True):
     project_tried: bool = False
     # The zones that the project's list left out, because some class has them listed on their own.
     skipped: frozenset[str] = frozenset()
+    # When the first lists began.
+    since: float = LONG_AGO
 
     def by_project_list(self, zone: str) -> bool:
         """Whether the project's list vouches for that zone."""

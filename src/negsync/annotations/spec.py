@@ -153,13 +153,13 @@ def _wanted_names(service: Service, cluster_id: str) -> Set[str]:
         names = {name for _, name in status.on_record()}
     else:
         names = {name for port, name in status.in_use() if port in exposed_ports(service, cluster_id)}
-    return names | names_in_spec(service, cluster_id) | set(filter(None, spec.unresolved.values()))
+    return names.union(names_in_spec(service, cluster_id).values(), filter(None, spec.unresolved.values()))
 
 
-def names_in_spec(service: Service, cluster_id: str) -> set[str]:
+def names_in_spec(service: Service, cluster_id: str) -> dict[int, str]:
     """The given or generated NEG name of each exposed port."""
     ports = read_spec(service, cluster_id).ports
-    return {name or generated_name(cluster_id, service.key, port) for port, name in ports.items()}
+    return {port: name or generated_name(cluster_id, service.key, port) for port, name in ports.items()}
 
 
 def wants(service: Service, name: str, cluster_id: str) -> bool:

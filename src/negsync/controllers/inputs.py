@@ -137,7 +137,7 @@ class Inputs:
         """A Service goes on writing the NEGs that it has in a former project, so it is a rival there too."""
         recorded, own = read_status(service.annotations), self.config.class_of(service)
         bound_in = {each for each in recorded.projects if name in recorded.of(each).bindings}
-        asked = not bound_in or name in names_in_spec(service, self.config.cluster_id)
+        asked = not bound_in or name in names_in_spec(service, self.config.cluster_id).values()
         return project in bound_in or bool(asked and own and own.project == project)
 
     def _observe(
@@ -146,7 +146,7 @@ class Inputs:
         cache, key, spec = self.caches[config.project], service.key, read_spec(service, config.cluster_id)
         if (spec.paused and not gated) or config.excludes(key.namespace):
             return cache.observe(frozenset())
-        names = names_in_spec(service, config.cluster_id) | status.bindings.keys()
+        names = {*names_in_spec(service, config.cluster_id).values(), *status.bindings}
         backends = status.joined | {each.service for each in spec.backends.memberships}
         to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
         observed = cache.observe(names, backends, key, key, with_peers=to_zero)

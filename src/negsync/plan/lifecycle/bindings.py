@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from enum import Enum, auto
 
-from negsync.annotations.names import generated_name
+from negsync.annotations.spec import names_in_spec
 from negsync.annotations.status import Binding, Phase
 from negsync.plan.inputs import ServiceInput
 from negsync.plan.ownership import NegOwnership
@@ -39,8 +39,7 @@ TRANSITIONS: Mapping[tuple[Phase, Event], Phase | None] = {
 
 def asked_names(given: ServiceInput) -> dict[int, str]:
     """The name that each exposed port gets if it has no NEG yet."""
-    cluster_id, key = given.config.cluster_id, given.service.key
-    return {port: name or generated_name(cluster_id, key, port) for port, name in given.spec.ports.items()}
+    return names_in_spec(given.service, given.config.cluster_id)
 
 
 def recorded_bindings(given: ServiceInput) -> list[Binding]:

@@ -348,10 +348,8 @@ def _configured(entry: Backend, membership: Membership, zone: str) -> Backend:
     if entry.get("balancingMode") == "CUSTOM_METRICS":
         wanted.pop("customMetrics", None)
     # Not every kind of backend service has preferences, so the default is sent only to undo one.
-    if (preference := membership.preference_in(zone)) and "PREFERRED" in (
-        preference,
-        entry.get("preference"),
-    ):
+    preference = membership.preference_in(zone)
+    if preference and "PREFERRED" in (preference, entry.get("preference")):
         wanted["preference"] = preference
     if membership.custom_metrics:
         metrics = [

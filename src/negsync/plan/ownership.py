@@ -109,7 +109,7 @@ def is_claimed(given: ServiceInput, name: str) -> bool:
 
 def _expected_zones(given: ServiceInput, name: str) -> set[str]:
     zones = {*given.config.zones, *(ref.zone for ref in given.status.unlisted if ref.name == name)}
-    return zones.union(given.status.zones) if _is_on_record(given, name) else zones
+    return zones.union(given.status.zones) if is_on_record(given, name) else zones
 
 
 def _without_neg(given: ServiceInput, zones: Set[str]) -> tuple[list[str], list[str]]:
@@ -256,7 +256,7 @@ def _lists(service: Service, name: str) -> bool:
     return name in read_status(service.annotations).names.values()
 
 
-def _is_on_record(given: ServiceInput, name: str) -> bool:
+def is_on_record(given: ServiceInput, name: str) -> bool:
     return name in given.memory.owned or any(name == each for _, each in given.status.on_record())
 
 

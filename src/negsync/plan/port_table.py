@@ -28,12 +28,13 @@ def plan_table(
     given: ServiceInput, port: Port, backends: Sequence[BackendView]
 ) -> tuple[PortInput, Table, list[Item]]:
     """Returns the table, what it was worked out from, and the reads and reports that go with it."""
-    endpoints, reads = _with_proof_of_joining(_port_input(given, port, backends))
+    unfound = _yet_to_be_found(given, port)
+    endpoints, reads = _with_proof_of_joining(_port_input(given, port, backends, unfound))
     parts = [(each, with_warm_up(each, next_table(each))) for each in _by_load_balancer(endpoints)]
     table = replace(parts[0][1], negs={ref: rows for _, each in parts for ref, rows in each.negs.items()})
     table = with_serving(endpoints, table)
     items = [table, *reads, *plan_routine_reads(endpoints, table)]
-    if _yet_to_be_found(given, port):
+    if unfound:
         items.append(Requeue(given.observed.coverage.since + _FIRST_LISTS))
     for part in parts:
         items += (*plan_health_reads(*part), *report_endpoints(*part))
@@ -42,7 +43,9 @@ def plan_table(
     return endpoints, table, [*items, Requeue(next_deadline(table, given.now) if looked_up else given.now)]
 
 
-def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]) -> PortInput:
+def _port_input(
+    given: ServiceInput, port: Port, backends: Sequence[BackendView], unfound: Sequence[NegRef]
+) -> PortInput:
     names = tuple(owner.name for owner in port.names)
     states = {state.ref: state for owner in port.names for state in owner.writable.values()}
     asked = {membership.service for membership in port.memberships}
@@ -51,9 +54,8 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     complete = len(active) == len(given.config.zones) and all(view.has_taken(active) for view in views)
     # The names also share a backend service that they have yet to leave.
     shared = (view for view in backends if complete and any(ref.name == names[0] for ref in view.negs))
-    moving_from = {ref.name for view in shared for ref in states if ref in view.ours or view.unread} - {
-        *names[:1]
-    }
+    former = [ref for ref in states if ref.name != names[0]]
+    moving_from = {ref.name for view in shared for ref in former if ref in view.ours or view.unread}
     sharing = [
         {ref.name for ref in states if view.may_use(ref) or (ref in active and view.state.ref in asked)}
         for view in backends
@@ -61,7 +63,6 @@ def _port_input(given: ServiceInput, port: Port, backends: Sequence[BackendView]
     # A NEG that no backend service of the port can take has no part in a move.
     joining = {view.state.ref for view in views if any(map(view.state.ref.reaches, given.config.zones))}
     # Which NEGs follow, and with which endpoints, cannot be told while some may yet be found.
-    unfound = _yet_to_be_found(given, port)
     listed = None if unfound else given.observed.backend(EVERY_BACKEND_SERVICE).service
     following = still_following(given, port.desired, states, joining, listed)
     reached = [

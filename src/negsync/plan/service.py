@@ -33,7 +33,7 @@ from negsync.plan.lifecycle.release import plan_release
 from negsync.plan.lifecycle.renumbering import followed_port, renumber
 from negsync.plan.limits import refused_names
 from negsync.plan.observed import NEVER
-from negsync.plan.ownership import NegOwnership, resolve_ownership
+from negsync.plan.ownership import NegOwnership, is_on_record, resolve_ownership
 from negsync.plan.port import plan_port
 from negsync.plan.read_only import plan_read_only
 from negsync.plan.result import Flag, Intent, Item, KnownEntries, Memory, NegPlan, Plan, Requeue, Role, Step
@@ -216,12 +216,10 @@ def _plan_release(
 
 def _is_left_to_collector(given: ServiceInput, owner: NegOwnership) -> bool:
     """Whether the Service has finished this release, and keeps the binding only so as not to recover it."""
-    name, status = owner.name, given.status
-    writing = name in given.memory.owned or any(name == each for _, each in status.on_record())
-    unmarked = owner.not_marked_for(given.service.key)
+    writing, unmarked = is_on_record(given, owner.name), owner.not_marked_for(given.service.key)
     # A detach has failed, or a late attach has landed, since the release was finished.
     refilled = any(state.staying() for state in owner.writable.values() if state.ref not in unmarked)
-    return status.is_releasing(name) and not (writing or refilled or given.service.deleted)
+    return given.status.is_releasing(owner.name) and not (writing or refilled or given.service.deleted)
 
 
 def _remember(

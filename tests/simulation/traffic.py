@@ -213,84 +213,93 @@ class Judge:
 
     def _check_duplicates(self, request, added):
         """Only attaches are judged. A NEG that is full when it is asked to join may be serving elsewhere."""
-        stage, (service, port) = self._stage, self._port_of(request.name)
+        service, port = self._port_of(request.name)
         if service is None:
             return
-        names, ready = oracle.names_of(service, port), self._ready(service, port)
+        ready = self._ready(service, port)
+        for every_backend in self._backends_by_balancer(request, service, port):
+            backends = self._counted_backends(request, every_backend, service, port)
+            places = self._known_contents(request, backends) | added
+            counts = Counter(place.endpoint for place in places if place.endpoint in ready)
+            # An endpoint that really is in two backends already is not made a duplicate by this attach.
+            really = Counter(place.endpoint for place in self._contents(every_backend) - added)
+            if not any(counts[each] == 2 > really[each] for each in request.endpoints):
+                continue
+            twice = {endpoint for endpoint, count in counts.items() if count > 1}
+            # What a former name keeps may be in a zone where that name never became a backend.
+            sharing = {name for _, name in backends}
+            outside = (each for each in self._attached if each.name in sharing and each[:2] not in backends)
+            half, active = max(1, len(ready) // 2), oracle.current_names(service).get(port)
+            kept = {
+                each.endpoint
+                for each in (*places, *outside, *self._contents(every_backend))
+                if each.name != active and ready.get(each.endpoint) == each.zone
+            }
+            # Once a former name is down to the half that it keeps, one endpoint at a time may still move.
+            moving = twice - kept if len(kept) <= half and len(twice - kept) == 1 else twice
+            where = sorted(place for place in places if place.endpoint in twice)
+            require(len(moving) <= half, DUPLICATED, (request, where))
+
+    def _backends_by_balancer(self, request, service, port):
+        """The port's NEGs in each backend service that negsync can know to hold the request's NEG."""
+        names, joined = oracle.names_of(service, port), self._stage.joined[service.key]
         # A name that has yet to join must not be overfilled, but it must not keep a backend empty either.
         joins = port == 80 and keys.BACKENDS in service.annotations
         joins = joins and request.name == oracle.current_names(service).get(port)
         joining = {(zone, request.name) for zone in service.zones if joins}
+        unknown = self._unknown_balancers(request, service, names)
+        for balancer in (each for each in self._project.balancers if each not in unknown):
+            backends = self._project.backends(balancer) | (joining if balancer == joined else set())
+            backends = {each for each in backends if each[1] in names}
+            # A former name is never emptied, so after two renames in a row they may keep more than half.
+            if (request.zone, request.name) in backends and len({name for _, name in backends}) <= 2:
+                yield backends
+
+    def _unknown_balancers(self, request, service, names):
+        stage, project = self._stage, self._project
         # A backend service that negsync may not read must not hold up the attaches to its NEGs.
         # An attach that was planned then may be sent after the next read.
-        recent = (
-            each
-            for each in self._project.cloud.requests("getBackendService")
-            if each.time > request.time - _SETTLE
-        )
+        since = request.time - _SETTLE
+        recent = (each for each in project.cloud.requests("getBackendService") if each.time > since)
         reads = (*self._backend_reads.values(), *recent)
         refused = {read.name for read in reads if read.status in (400, 401, 403)}
         # negsync learns of a change by hand only when it next lists the backend services.
-        held_since = self._project.held_since.items()
+        held_since = project.held_since.items()
         unseen = {name for name, time in held_since if stage.started_at < self._backends_listed_at < time}
         # Until that list, a backend service that is being left may seem to have only the retired NEGs.
-        if keys.BACKENDS not in service.annotations and any(
-            zone not in service.zones for zone, name in self._lists if name in names
-        ):
+        retired = any(zone not in service.zones for zone, name in self._lists if name in names)
+        if retired and keys.BACKENDS not in service.annotations:
             unseen.add(stage.joined[service.key])
-        for balancer in (each for each in self._project.balancers if each not in refused | unseen):
-            backends = self._project.backends(balancer) | (
-                joining if balancer == stage.joined[service.key] else set()
-            )
-            backends = every_backend = {each for each in backends if each[1] in names}
-            # A former name is never emptied, so after two renames in a row they may keep more than half.
-            if (request.zone, request.name) not in backends or len({name for _, name in backends}) > 2:
-                continue
-            # A retired NEG that another load balancer relies on has to keep every endpoint.
-            following = {
-                (neg.zone, neg.name)
-                for neg in filter(None, (self._project.by_hand.neg(*each) for each in backends))
-                if neg in followers(self._project, neg, service, port)
-            }
-            own = {each for each in following if each[1] == request.name}
-            backends = own if (request.zone, request.name) in own else backends - following
-            # A NEG that cannot be read must not hold up the attaches to the others.
-            backends -= {neg for neg, request in self._lists.items() if request.status != 200}
-            backends = self._surely_found(backends, service)
-            backends = {
-                each for each in backends if each[0] not in self._project.cloud.behaviour.unreachable_zones
-            }
-            # An attach that is under way counts, but a leader cannot know of its predecessor's last ones.
-            since = request.time - self._project.cloud.behaviour.operation_latency
-            sent = {
-                place: attach.time
-                for place, attach in self._attaches.items()
-                if place[:2] in backends and attach.status in (None, 200) and place in self._attached
-                if self._project.by_hand.neg(*place[:2])
-            }
-            places = self._contents(backends) | added | {each for each, time in sent.items() if since <= time}
-            places -= {each for each, time in sent.items() if 0 < stage.started_at - time < _SLOWEST} - added
-            places -= set(filter(self._seems_to_drain, places - added))
-            counts = Counter(place.endpoint for place in places if place.endpoint in ready)
-            twice = {endpoint for endpoint, count in counts.items() if count > 1}
-            # An endpoint that really is in two backends already is not made a duplicate by this attach.
-            really = Counter(place.endpoint for place in self._contents(every_backend) - added)
-            if any(counts[each] == 2 > really[each] for each in request.endpoints):
-                where = sorted(place for place in places if place.endpoint in twice)
-                half, active = max(1, len(ready) // 2), oracle.current_names(service).get(port)
-                # What a former name keeps may be in a zone where that name never became a backend.
-                sharing = {name for _, name in backends}
-                outside = (
-                    each for each in self._attached if each.name in sharing and each[:2] not in backends
-                )
-                kept = {
-                    each.endpoint
-                    for each in (*places, *outside, *self._contents(every_backend))
-                    if each.name != active and ready.get(each.endpoint) == each.zone
-                }
-                # Once a former name is down to the half that it keeps, one endpoint at a time may still move.
-                moving = twice - kept if len(kept) <= half and len(twice - kept) == 1 else twice
-                require(len(moving) <= half, DUPLICATED, (request, where))
+        return refused | unseen
+
+    def _counted_backends(self, request, backends, service, port):
+        """Those of a backend service's NEGs for which the attach has to wait."""
+        project = self._project
+        # A retired NEG that another load balancer relies on has to keep every endpoint.
+        following = {
+            (neg.zone, neg.name)
+            for neg in filter(None, (project.by_hand.neg(*each) for each in backends))
+            if neg in followers(project, neg, service, port)
+        }
+        own = {each for each in following if each[1] == request.name}
+        backends = own if (request.zone, request.name) in own else backends - following
+        # A NEG that cannot be read must not hold up the attaches to the others.
+        unreadable = {neg for neg, read in self._lists.items() if read.status != 200}
+        found = self._surely_found(backends - unreadable, service)
+        return {each for each in found if each[0] not in project.cloud.behaviour.unreachable_zones}
+
+    def _known_contents(self, request, backends):
+        """An attach that is under way counts, but a leader cannot know of its predecessor's last ones."""
+        since = request.time - self._project.cloud.behaviour.operation_latency
+        sent = {
+            place: attach.time
+            for place, attach in self._attaches.items()
+            if place[:2] in backends and attach.status in (None, 200) and place in self._attached
+            if self._project.by_hand.neg(*place[:2])
+        }
+        places = self._contents(backends) | {each for each, time in sent.items() if since <= time}
+        places -= {each for each, time in sent.items() if 0 < self._stage.started_at - time < _SLOWEST}
+        return {place for place in places if not self._seems_to_drain(place)}
 
     def _surely_found(self, negs, service):
         """A leader may have planned without a NEG whose zone failed, or took too long, to be listed."""

@@ -19,7 +19,7 @@ from negsync.model.objects import Key, Slice, SliceEndpoint, SlicePort
 from negsync.plan.endpoints import holds
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.table import Phase
-from negsync.plan.observed import NEVER, BackendState
+from negsync.plan.observed import LONG_AGO, NEVER, BackendState
 from negsync.plan.result import Memory
 from negsync.plan.service import plan_service
 from tests.plan.tables import NOW, ZONE, at, given, marker, neg, service, writes
@@ -63,7 +63,7 @@ class Scene:
 
 FAIL_OPEN, PROTECTED = {keys.FAIL_OPEN: "true"}, {keys.PROTECTED: "true"}
 NO_HANDOVER = {"handover-timeout": "0s"}
-REPLACED = {1: HEALTHY, 2: HEALTHY}
+REPLACED, BOTH = {1: HEALTHY, 2: HEALTHY}, {1: (), 2: ()}
 FORMER = {"taken_over": True, "new_leader": True}
 LEAVES = None
 
@@ -115,6 +115,12 @@ CASES = {
         "it is unhealthy": (Scene([NEW], {1: UNHEALTHY}, **FORMER), LEAVES),
         "it was this cluster's pod": (Scene([], taken_over=True), "among_the_last"),
         "the NEG was not taken over": (Scene([], new_leader=True), "among_the_last"),
+    },
+    holds.earlier_drain: {
+        "a new leader finds both with no health": (Scene([NEW], BOTH, new_leader=True), NEVER),
+        "health is shown": (Scene([NEW], REPLACED, new_leader=True), LEAVES),
+        "this leader has seen the new pod arrive": (Scene([NEW], BOTH), "awaiting_replacement"),
+        "its pod is terminating": (Scene([TERMINATING, NEW], BOTH, new_leader=True), "awaiting_replacement"),
     },
     holds.awaiting_replacement: {
         "it is healthy, and the new pod is not": (Scene([NEW], {1: HEALTHY, 2: UNHEALTHY}), NEVER),
@@ -170,15 +176,17 @@ def plan_scene(scene, now, memory):
     web = web if scene.has_port else replace(web, ports=web.ports[1:])
     zones = {ZONE: scene.attached} | ({RETIRED_ZONE: scene.retired} if scene.retired else {})
     description = marker(uid=FORMER_UID) if scene.taken_over else marker()
+    times = {"health_at": now, "first_listed_at": NOW if scene.new_leader else LONG_AGO}
     negs = [
-        neg("web", *hosts, zone=zone, description=description, health=shown(hosts), health_at=now)
+        neg("web", *hosts, zone=zone, description=description, health=shown(hosts), **times)
         for zone, hosts in zones.items()
     ]
     flags = {"gate-settle": f"{SETTLE}s", "take-over": FORMER_UID, **scene.flags}
     owners = {ADDRESS.ip: scene.owners and {Key("shop", name): each for name, each in scene.owners.items()}}
     # One backend service holds the NEGs of both zones, so the retired one has no reason to go on following.
     refs = [each.ref for each in negs]
-    listed = BackendService("", (), members={BackendServiceRef("lb", ""): frozenset(refs)})
+    entries = tuple({"group": f"projects/p/zones/{zone}/networkEndpointGroups/{name}"} for zone, name in refs)
+    listed = BackendService("", (), members={BackendServiceRef("lb", ""): BackendService("", entries, A_DAY)})
     every = BackendState(
         ref=EVERY_BACKEND_SERVICE, service=listed, ever_read=True, joined_at=dict.fromkeys(refs, 0.0)
     )

@@ -147,6 +147,7 @@ class WireBackendService(_Wire):
 
 
 class _ListedBackendService(_Named):
+    connection_draining: _Draining = field(default_factory=_Draining)
     backends: tuple[dict[str, Any], ...] = ()
 
 

@@ -75,14 +75,9 @@ class BackendView(Struct, frozen=True):
         return self.state.service.backends if self.state.service else ()
 
     @property
-    def unread(self) -> bool:
-        """One that negsync may not read is not waited for. A refused delete shows whether it holds a NEG."""
-        failure = self.state.failures.get(Verb.READ)
-        return not self.state.ever_read and not (failure and failure.lasting)
-
-    @property
     def settled(self) -> bool:
-        return not (self.state.pending or self.unread or (self.state.stale and self.state.ever_read))
+        state = self.state
+        return not (state.pending or state.unread or (state.stale and state.ever_read))
 
     def is_draining(self, neg: NegRef) -> bool:
         return neg in self.ours and is_draining(self.ours[neg])
@@ -93,7 +88,8 @@ class BackendView(Struct, frozen=True):
 
     def may_use(self, neg: NegRef) -> bool:
         """Whether the NEG is a backend, or may have become one through a PATCH that is not yet confirmed."""
-        return neg in self.ours or self.unread or (not self.settled and neg in self.state.capacities_sent)
+        unconfirmed = not self.settled and neg in self.state.capacities_sent
+        return neg in self.ours or self.state.unread or unconfirmed
 
     def has_taken(self, negs: Iterable[NegRef]) -> bool:
         """Whether it holds some of these NEGs, and all of them that its region allows."""

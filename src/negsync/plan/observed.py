@@ -201,6 +201,12 @@ class BackendState(ResourceState, frozen=True, kw_only=True):
     # by hand. Each is kept until the NEG's Service has accepted it, or has undone it and said so.
     capacities_found: Mapping[NegRef, float] = {}
 
+    @property
+    def unread(self) -> bool:
+        """One that negsync may not read is not waited for. A refused delete shows whether it holds a NEG."""
+        failure = self.failures.get(Verb.READ)
+        return not self.ever_read and not (failure and failure.lasting)
+
     def showing(self, service: BackendService | None, now: float) -> "BackendState":
         entries = service.negs if service else {}
         idle = (neg for neg, entry in entries.items() if not capacity_of(entry))

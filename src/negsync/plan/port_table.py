@@ -22,6 +22,8 @@ from negsync.plan.result import Item, Requeue
 
 # After a start, a zone's first list is waited for this long, so that one which hangs holds up no other.
 _FIRST_LISTS = 4.0
+# An earlier leader's last detach may begin to drain this long after the first list.
+_LATE_DETACH = 10.0
 
 
 def plan_table(
@@ -30,10 +32,11 @@ def plan_table(
     """Returns the table, what it was worked out from, and the reads and reports that go with it."""
     unfound = _yet_to_be_found(given, port)
     endpoints, reads = _with_proof_of_joining(_port_input(given, port, backends, unfound))
+    endpoints, drain_reads = _with_earlier_drain(endpoints, backends)
     parts = [(each, with_warm_up(each, next_table(each))) for each in _by_load_balancer(endpoints)]
     table = replace(parts[0][1], negs={ref: rows for _, each in parts for ref, rows in each.negs.items()})
     table = with_serving(endpoints, table)
-    items = [table, *reads, *plan_routine_reads(endpoints, table)]
+    items = [table, *reads, *drain_reads, *plan_routine_reads(endpoints, table)]
     if unfound:
         items.append(Requeue(given.observed.coverage.since + _FIRST_LISTS))
     for part in parts:
@@ -55,7 +58,7 @@ def _port_input(
     # The names also share a backend service that they have yet to leave.
     shared = (view for view in backends if complete and any(ref.name == names[0] for ref in view.negs))
     former = [ref for ref in states if ref.name != names[0]]
-    moving_from = {ref.name for view in shared for ref in former if ref in view.ours or view.unread}
+    moving_from = {ref.name for view in shared for ref in former if ref in view.ours or view.state.unread}
     sharing = [
         {ref.name for ref in states if view.may_use(ref) or (ref in active and view.state.ref in asked)}
         for view in backends
@@ -73,7 +76,7 @@ def _port_input(
         NegState(ref=ref, size=ENDPOINTS_PER_NEG) for ref in unfound if ref.zone not in given.config.zones
     )
     wanted = {ref: port.desired.attachable(state) for ref, state in states.items()}
-    all_tried = not any(view.unread and not view.state.failures for view in backends)
+    all_tried = not any(view.state.unread and not view.state.failures for view in backends)
     wanted |= wanted_for_now(port.desired, reached, names, sharing, moving_from, all_tried) | following
     for ref, endpoints in without_a_zone(given, port, backends) if given.moved else ():
         wanted[ref] |= endpoints
@@ -124,6 +127,20 @@ def _with_proof_of_joining(port: PortInput) -> tuple[PortInput, Iterable[Item]]:
     used = (ref for ref in destinations if not (every.ever_read and ref.name in unused))
     joined_at = {ref: every.joined_at.get(ref, NEVER) for ref in used}
     return replace(port, joined_at={**port.joined_at, **joined_at}), refresh_backend_service(given, every)
+
+
+def _with_earlier_drain(port: PortInput, backends: Sequence[BackendView]) -> tuple[PortInput, Iterable[Item]]:
+    """A drain lasts for the longest draining timeout of the backend services that hold the NEG."""
+    given, last = port.given, port.given.memory.tables.get(port.number)
+    if last is None or not (last.awaits_earlier_drain or (port.moving_from and last.maybe_draining_names)):
+        return port, ()
+    every = given.observed.backend(EVERY_BACKEND_SERVICE)
+    if every.unread:
+        return replace(port, earlier_drain=NEVER), refresh_backend_service(given, every)
+    listed = every.service.members.values() if every.service else ()
+    services = filter(None, (*listed, *(view.state.service for view in backends)))
+    timeouts = (each.drain_seconds for each in services if not each.negs.keys().isdisjoint(port.states))
+    return replace(port, earlier_drain=max(timeouts, default=0.0) + _LATE_DETACH), ()
 
 
 def _unproven_destinations(port: PortInput) -> set[NegRef]:

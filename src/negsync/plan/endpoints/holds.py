@@ -20,7 +20,7 @@ from negsync.annotations.marker import is_taken_over
 from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.table import Cause, Hold, NegRows, Phase, Row, Table
+from negsync.plan.endpoints.table import Cause, Hold, NegRows, Obstacle, Phase, Row, Table
 from negsync.plan.observed import NEVER
 
 # Slices are deleted and written one at a time, and a kubelet that restarts reports its pods as unready.
@@ -85,12 +85,25 @@ def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
     return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))
 
 
+def earlier_drain(port: PortInput, table: Table, row: Row) -> Hold | None:
+    """A change may be undone around a change of leader, while the endpoints that it detached still drain."""
+    if row.neg.name not in table.maybe_draining_names or row.readiness is Readiness.SERVING:
+        return None
+    if not _needs_replacement(port, table, row):
+        return None
+    reason = "its replacements may be draining, because an earlier leader may have detached them"
+    return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))
+
+
 def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None:
     """One replacement is enough: this prevents having no working endpoint, not having too few.
 
     Any pod of the Service counts as a coming replacement, even if it is not ready yet.
     """
     if not _needs_replacement(port, table, row) or not port.desired.expects_endpoints:
+        return None
+    # If the replacements turn out to have drained, they get the whole time limit to be attached again.
+    if earlier_drain(port, table, row):
         return None
     if row.readiness is Readiness.SERVING and _has_equal(port, table, row):
         return None
@@ -132,6 +145,7 @@ POLICIES: tuple[Callable[[PortInput, Table, Row], Hold | None], ...] = (
     last_terminating,
     failing_open,
     former_cluster,
+    earlier_drain,
     awaiting_replacement,
     among_the_last,
     unready_together,
@@ -164,7 +178,8 @@ def _has_equal(port: PortInput, table: Table, row: Row) -> bool:
     if row.neg.name in table.by_health:
         return since != NEVER and "HEALTHY" in health
     settled = since + port.given.config.settings.gate_settle <= port.given.now
-    return settled and table.negs[row.neg].joined_at == NEVER
+    may_drain = (row.neg.name, Obstacle.EARLIER_DRAIN) in table.obstacles
+    return settled and (may_drain or table.negs[row.neg].joined_at == NEVER)
 
 
 def _grace(port: PortInput) -> float:

@@ -15,6 +15,8 @@ from negsync.plan.observed import NEVER
 _WHY_STALLED = {
     Obstacle.HEALTH: "the load balancer shows none as HEALTHY; check the Service's targetPort, the health"
     " check and the firewall, and that the NEG of their zone is a backend",
+    Obstacle.EARLIER_DRAIN: "an earlier leader may have begun to drain them, which shows by itself once the"
+    " backend service's draining timeout has passed",
     Obstacle.SETTLE: "they keep changing before --gate-settle has passed",
     Obstacle.READING: "their health cannot be read",
     Obstacle.JOIN: f"their NEG is not seen to be a backend, or has not joined all that {keys.BACKENDS} names",
@@ -49,11 +51,11 @@ def _report_stall(port: PortInput, table: Table) -> Iterator[Problem]:
     stalled = [row for row in table.rows(Phase.HELD) if row.stalled or (reported and row.awaits_replacement)]
     if not (stalled := stalled or _kept_by_rename(port, table, reported)):
         return
-    obstacles = {None, *(row.obstacle for row in table.rows(Phase.ATTACHING, Phase.WARMING))}
+    obstacles = {None, *(obstacle for _, obstacle in table.obstacles)}
     why = next(text for obstacle, text in _WHY_STALLED.items() if obstacle in obstacles)
     # After a change of port or of NEG, the old pods are also the new ones.
     other_pods = any(row.address.ip not in port.given.ready_ips for row in stalled)
-    or_stop = ", or stop the old pods" if other_pods else ""
+    or_stop = ", or stop the old pods if the port may go without traffic" if other_pods else ""
     yield Problem(
         Reason.HANDOVER_STALLED,
         f"port {port.number} keeps its old endpoints, because their replacements do not work: {why};"

@@ -41,6 +41,11 @@ class Obstacle(Enum):
     READING = auto()
     HEALTH = auto()
     SETTLE = auto()
+    # An earlier leader may have begun to drain it. Without health, only the end of that drain shows it.
+    EARLIER_DRAIN = auto()
+
+
+_ONLY_TIME = (Obstacle.SETTLE, Obstacle.EARLIER_DRAIN)
 
 
 class Cause(StrEnum):
@@ -84,6 +89,8 @@ class Row(Struct, frozen=True):
     # When it entered its phase. DRAINING keeps the time of HELD. It is not recorded for WORKING.
     since: float = LONG_AGO
     cause: Cause | None = None
+    # It was attached before this process first listed the NEG, so an earlier leader may have detached it.
+    may_drain: bool = False
 
     # These describe an endpoint that is wanted.
     obstacle: Obstacle | None = None
@@ -222,6 +229,23 @@ class Table(Struct, frozen=True, dict=True):
         return [row for row in moving if row.neg.name not in self.by_health]
 
     @cached_property
+    def obstacles(self) -> Set[tuple[str, Obstacle | None]]:
+        """What the wanted endpoints need before they work, each with the NEG's name."""
+        return {(row.neg.name, row.obstacle) for row in self.rows(Phase.ATTACHING, Phase.WARMING)}
+
+    @cached_property
     def settling_names(self) -> Set[str]:
         """The NEG names that have a wanted endpoint which only needs more time."""
-        return {row.neg.name for row in self.rows(Phase.WARMING) if row.obstacle is Obstacle.SETTLE}
+        return {name for name, obstacle in self.obstacles if obstacle in _ONLY_TIME}
+
+    @cached_property
+    def maybe_draining_names(self) -> Set[str]:
+        """The NEG names that have such an endpoint which may be draining, with no health to tell."""
+        settling = (row for row in self.rows(Phase.WARMING) if row.may_drain and row.obstacle in _ONLY_TIME)
+        return {row.neg.name for row in settling if not self.health(row)}
+
+    @property
+    def awaits_earlier_drain(self) -> bool:
+        """Whether endpoints that can afford to wait would be replaced by ones that may be draining."""
+        running = (row for row in self.rows(Phase.HELD) if row.readiness is not Readiness.SERVING)
+        return bool(self.maybe_draining_names) and any(row.answers for row in running)

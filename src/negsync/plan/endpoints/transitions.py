@@ -2,7 +2,7 @@
 
 An endpoint works when its NEG is in every backend service that the Service asks it to join, and the load
 balancer shows it as HEALTHY. Where no health is shown, it works once it has been attached, and joined, for
-`--gate-settle`.
+`--gate-settle`, and no drain that an earlier leader began can still be under way.
 """
 
 from collections.abc import Iterable, Set
@@ -135,7 +135,7 @@ class _Transition:
         return replace(row, obstacle=Obstacle.DRAIN if draining else Obstacle.ATTACH, inherited=inherited)
 
     def _attached_row(self, address: Endpoint, before: Row | None) -> Row:
-        warming = Row(self.ref, address, Phase.WARMING, self.now)
+        warming = Row(self.ref, address, Phase.WARMING, self.now, may_drain=self._may_drain(before))
         if before is None:
             # A list has found it. A pod at its gate is new, so its address may be there from an earlier pod.
             gated = address in self.port.given.awaited or self.port.desired.is_starting(address)
@@ -148,6 +148,9 @@ class _Transition:
             return replace(warming, inherited=before.member is not None or not before.leaving)
         # It was WORKING if a reading or a join has cast doubt on it, and that reading counts.
         return before if before.phase is Phase.WARMING else replace(warming, since=self.state.health_at)
+
+    def _may_drain(self, before: Row | None) -> bool:
+        return before.may_drain if before else self.first_sight
 
     def _has_same_pod(self, row: Row) -> bool:
         member = find_members(self.listed, {row.address}).get(row.address)
@@ -177,7 +180,12 @@ class _Transition:
             return Obstacle.READING
         # A new Service's first pods show health only after a while, so a gate goes by a reading at the end.
         waited_until = self.all_read_at if row.address in self.port.given.awaited else self.now
-        return Obstacle.SETTLE if waited_until < settles_at(self.port, self.after, row) else None
+        if waited_until < settles_at(self.port, self.after, row):
+            return Obstacle.SETTLE
+        # A draining endpoint stays in the lists, so only one from after the drain's end proves anything.
+        drain = self.port.earlier_drain if row.may_drain and not health else None
+        too_early = drain is not None and self.state.health_at < self.state.first_listed_at + drain
+        return Obstacle.EARLIER_DRAIN if too_early else None
 
     def _begin_to_leave(self, address: Endpoint, member: Member | None) -> Row:
         before = self.before.row(address)
@@ -186,7 +194,7 @@ class _Transition:
             return Row(self.ref, address, Phase.DRAINING, self.now, Cause.DRIFT)
         worked = before is not None and before.phase is Phase.WORKING
         answers = worked or member is None or readiness_of(member.entry) is Readiness.READY
-        row = Row(self.ref, address, Phase.DRAINING, self.now, Cause.REMOVED)
+        row = Row(self.ref, address, Phase.DRAINING, self.now, Cause.REMOVED, self._may_drain(before))
         return replace(
             row, member=member, found=self.first_sight and not member, answers=answers, worked=worked
         )

@@ -1,0 +1,116 @@
+"""A change is undone while the endpoints that it detached still drain, and the leader changes meanwhile.
+
+Where no health is shown, a list does not tell a draining endpoint from one that gets traffic.
+"""
+
+import pytest
+
+from negsync.model import keys
+from tests.harness.base import POD_A, POD_B, A, B
+from tests.harness.scenes import FULL, exposing, on_8080
+from tests.harness.site import MOVE, PRE_STOP, Site
+
+GREEN = "10.0.0.50"
+LONG_DRAIN = 300
+
+
+@pytest.fixture(params=["shown", "hidden"])
+def site(world, request):
+    return Site(world, shows_health=request.param == "shown")
+
+
+@pytest.fixture(params=[30, LONG_DRAIN])
+def drain(request):
+    return request.param
+
+
+def serve(site, drain, **options):
+    site.pod("blue-a", POD_A)
+    site.pod("blue-b", POD_B, "b")
+    site.pod("green", GREEN, app="green")
+    site.serve(drain_seconds=drain, **options)
+
+
+def run_until_draining(site, count=2):
+    def check():
+        assert len(site.detached()) >= count
+
+    site.world.eventually(check, timeout=MOVE)
+    site.run(4)
+
+
+def assert_both_pods_keep_serving(site):
+    for _ in range(LONG_DRAIN // 2):
+        site.run(4)
+        assert site.serving() == on_8080(POD_A, POD_B)
+
+
+def assert_back_to_blue(site):
+    site.run(2 * MOVE)
+    assert (site.serving(), site.world.ips()) == (on_8080(POD_A, POD_B), FULL)
+    assert site.cluster.condition()["reason"] == "Synced"
+
+
+@pytest.mark.parametrize("gates", [False, True], ids=["pods unknown", "pods known"])
+@pytest.mark.parametrize("first", ["the undo", "the new leader"])
+def test_a_selector_swap_is_undone(site, drain, gates, first):
+    serve(site, drain, settings={"readiness_gates": gates})
+    site.edit(selector={"app": "green"})
+    run_until_draining(site)
+    if first == "the new leader":
+        site.start()
+        site.run(5)
+    site.edit(selector={"app": "blue"})
+    if first == "the undo":
+        site.start()
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("joined", [True, False], ids=["joined", "terraform"])
+def test_a_change_of_zones_is_undone(site, drain, joined):
+    serve(site, drain, joined=joined)
+    site.start(zone_mapping=f"{A}={B},{B}={A}")
+    run_until_draining(site)
+    site.start(zone_mapping=f"{A}={A},{B}={B}")
+    assert_both_pods_keep_serving(site)
+    assert_back_to_blue(site)
+
+
+def test_a_rename_is_undone(site, drain):
+    serve(site, drain, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    run_until_draining(site, 1)
+    site.edit({keys.NEG: exposing("web")})
+    site.start()
+    assert_both_pods_keep_serving(site)
+    assert_back_to_blue(site)
+    assert site.world.ips("next") == {}
+
+
+def test_a_terminating_pod_does_not_wait_for_the_draining_timeout(site):
+    site.pod("blue-c", "10.0.0.3")
+    serve(site, LONG_DRAIN, settings={"readiness_gates": True})
+    site.edit(selector={"app": "green"})
+    site.run(3)
+    site.start()
+    site.run(1)
+    site.stop("blue-c")
+    site.run(PRE_STOP + 20)
+
+
+def test_a_replacement_that_the_new_leader_attaches_waits_for_no_drain(site):
+    serve(site, LONG_DRAIN)
+    site.start()
+    site.edit(selector={"app": "green"})
+    site.run(45)
+    assert site.serving() == on_8080(GREEN)
+
+
+def test_a_handover_ends_without_the_permission_to_list_backend_services(site):
+    serve(site, LONG_DRAIN)
+    site.world.cloud.behaviour.denied_permissions.add("compute.backendServices.list")
+    site.edit(selector={"app": "green"})
+    site.run(3)
+    site.start()
+    site.run(45)
+    assert (site.serving(), site.cluster.condition()["reason"]) == (on_8080(GREEN), "Synced")

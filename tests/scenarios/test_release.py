@@ -136,6 +136,25 @@ def test_a_released_neg_stays_released_over_a_restart(world, stop_after, drain_s
 
 
 @pytest.mark.parametrize("restart", [False, True])
+def test_a_released_neg_stays_released_when_the_annotation_gets_a_typo(world, restart):
+    controller = world.start()
+    world.cluster.put_slice("web", [(POD_A, A), (POD_B, B)], {"http": 8080, "https": 8080})
+    both = {"exposed_ports": {"80": {"name": "web"}, "443": {"name": "secure"}}}
+    world.cluster.create_service("web", {"http": 80, "https": 443}, annotations={keys.NEG: both})
+    world.wait_for_ips(FULL, "secure")
+    hold(world, "secure", drain_seconds=100)
+    world.cluster.annotate("web", {keys.NEG: exposing("web")})
+    world.advance(10)
+
+    world.cluster.annotate("web", {keys.NEG: "{exposed_ports"})
+    if restart:
+        controller.stop()
+        world.start()
+    world.advance(400)
+    assert (world.ips("secure"), world.ips()) == (EMPTY, FULL)
+
+
+@pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("removal", [None, "{}"])
 @pytest.mark.parametrize("pause", [0.5, 60])
 def test_a_released_neg_stays_released_when_its_port_gets_another_name(world, pause, removal, restart):

@@ -1,4 +1,4 @@
-"""A change is undone while the endpoints that it detached still drain, and the leader changes meanwhile.
+"""A change is undone while the endpoints that it detached still drain.
 
 Where no health is shown, a list does not tell a draining endpoint from one that gets traffic.
 """
@@ -6,6 +6,7 @@ Where no health is shown, a list does not tell a draining endpoint from one that
 import pytest
 
 from negsync.model import keys
+from negsync.sandbox.emulator import AttachDuringDrain, Drain, NotJson
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import FULL, exposing, on_8080
 from tests.harness.site import MOVE, PRE_STOP, Site
@@ -31,12 +32,12 @@ def serve(site, drain, **options):
     site.serve(drain_seconds=drain, **options)
 
 
-def run_until_draining(site, count=2):
+def run_until_draining(site, count=2, seconds=4):
     def check():
         assert len(site.detached()) >= count
 
     site.world.eventually(check, timeout=MOVE)
-    site.run(4)
+    site.run(seconds)
 
 
 def assert_both_pods_keep_serving(site):
@@ -46,7 +47,8 @@ def assert_both_pods_keep_serving(site):
 
 
 def assert_back_to_blue(site):
-    site.run(2 * MOVE)
+    # First the blue pods drain, and then the green one.
+    site.run(2 * LONG_DRAIN + 120)
     assert (site.serving(), site.world.ips()) == (on_8080(POD_A, POD_B), FULL)
     assert site.cluster.condition()["reason"] == "Synced"
 
@@ -62,6 +64,33 @@ def test_a_selector_swap_is_undone(site, drain, gates, first):
         site.run(5)
     site.edit(selector={"app": "blue"})
     if first == "the undo":
+        site.start()
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("undo_after", [0.05, 4], ids=["between attempts", "after the attempts"])
+def test_a_selector_swap_is_undone_after_a_detach_that_got_no_answer(site, drain, undo_after):
+    serve(site, drain)
+    site.world.cloud.faults.add(NotJson(applied=True), "detach", times=100)
+    site.edit(selector={"app": "green"})
+    run_until_draining(site, seconds=undo_after)
+    site.edit(selector={"app": "blue"})
+    site.world.cloud.faults.clear()
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("attach", list(AttachDuringDrain))
+@pytest.mark.parametrize(
+    ("listing", "leader"), [*((each, "kept") for each in Drain), (Drain.LISTED_UNTIL_DRAINED, "replaced")]
+)
+def test_a_selector_swap_is_undone_however_google_treats_a_drain(world, attach, listing, leader):
+    site = Site(world, shows_health=False)
+    world.cloud.behaviour.attach_during_drain, world.cloud.behaviour.drain = attach, listing
+    serve(site, LONG_DRAIN, settings={"readiness_gates": True})
+    site.edit(selector={"app": "green"})
+    run_until_draining(site)
+    site.edit(selector={"app": "blue"})
+    if leader == "replaced":
         site.start()
     assert_back_to_blue(site)
 

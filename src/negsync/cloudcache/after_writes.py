@@ -82,11 +82,13 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
     else:
         state = _distrusted(state, operation, now, _AFTER_A_SURPRISE)
     if operation.contested and verb is Verb.ATTACH:
+        drains = (each for each in state.operations(Verb.DETACH) if not each.endpoints.isdisjoint(endpoints))
+        began = max([state.unseen_drain_at, *(min(each.accepted, now) for each in drains)])
         pending = (
             replace(each, endpoints=each.endpoints - endpoints) if each.write.verb is Verb.DETACH else each
             for each in state.pending
         )
-        state = replace(state, pending=tuple(pending))
+        state = replace(state, pending=tuple(pending), unseen_drain_at=began)
     batch = state.batch(verb)
     batch = replace(batch, suspects=tuple(half - endpoints for half in batch.suspects))
     if not endpoints.isdisjoint(batch.refused):
@@ -165,4 +167,6 @@ def _unsettled(state: NegState, write: Write, now: float, seconds: float) -> Neg
         state = replace(state, unsure=state.unsure | write.endpoints)
     if write.verb is Verb.ATTACH:
         state = replace(state, attach_doubted_at=now)
+    if write.verb is Verb.DETACH and seconds == _AFTER_SILENCE:
+        state = replace(state, unseen_drain_at=now)
     return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

@@ -137,6 +137,9 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     doubted_at: float = LONG_AGO
     unsettled_until: float = LONG_AGO
     attach_doubted_at: float = LONG_AGO
+    # When the last drain began that `pending` does not show: its detach got no answer, or an attach of the
+    # same endpoint followed, which need not have ended it.
+    unseen_drain_at: float = LONG_AGO
     # The endpoints of such writes, until there has been a list that is too late to lag behind them.
     unsure: frozenset[Endpoint] = frozenset()
 

@@ -22,7 +22,7 @@ from negsync.plan.result import Item, Requeue
 
 # After a start, a zone's first list is waited for this long, so that one which hangs holds up no other.
 _FIRST_LISTS = 4.0
-# An earlier leader's last detach may begin to drain this long after the first list.
+# A detach that nothing follows may still be on its way, and begin its drain this much later.
 _LATE_DETACH = 10.0
 
 

@@ -127,7 +127,7 @@ def _obstacle(wait: Wait, table: Table, name: str, row: Row | None, now: float) 
     if row.obstacle is Obstacle.DRAIN:
         return GateDecision(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
     if row.obstacle is Obstacle.EARLIER_DRAIN:
-        return GateDecision(Waiting.DRAIN, f"An earlier leader may have begun to detach it from {neg}.")
+        return GateDecision(Waiting.DRAIN, f"Its address may still be draining from {neg}.")
     if row.obstacle is Obstacle.JOIN:
         message = f"{neg} has not joined its backend services in {row.neg.zone}; see that Service's Events."
         return GateDecision(Waiting.NEG, message)

@@ -86,12 +86,12 @@ def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
 
 
 def earlier_drain(port: PortInput, table: Table, row: Row) -> Hold | None:
-    """A change may be undone around a change of leader, while the endpoints that it detached still drain."""
+    """A change may be undone while the endpoints that it detached still drain, unknown to this process."""
     if row.neg.name not in table.maybe_draining_names or row.readiness is Readiness.SERVING:
         return None
     if not _needs_replacement(port, table, row):
         return None
-    reason = "its replacements may be draining, because an earlier leader may have detached them"
+    reason = "its replacements may still be draining from an earlier detach"
     return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))
 
 

@@ -31,7 +31,7 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
     moving_from: Set[str] = frozenset()
     # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.
     following: Set[NegRef] = frozenset()
-    # For how long after a NEG's first list an earlier leader's drain may go on. None if nothing waits for it.
+    # For how long a drain that began unseen may go on. None if nothing waits for one.
     earlier_drain: float | None = None
 
     def destination(self, row: Row) -> NegRef | None:

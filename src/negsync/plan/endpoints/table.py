@@ -41,7 +41,7 @@ class Obstacle(Enum):
     READING = auto()
     HEALTH = auto()
     SETTLE = auto()
-    # An earlier leader may have begun to drain it. Without health, only the end of that drain shows it.
+    # A detach that this process cannot follow may be draining it, and no health would show that.
     EARLIER_DRAIN = auto()
 
 
@@ -89,8 +89,8 @@ class Row(Struct, frozen=True):
     # When it entered its phase. DRAINING keeps the time of HELD. It is not recorded for WORKING.
     since: float = LONG_AGO
     cause: Cause | None = None
-    # It was attached before this process first listed the NEG, so an earlier leader may have detached it.
-    may_drain: bool = False
+    # When a drain may have begun that this process cannot follow, such as one of an earlier leader's.
+    may_drain_from: float = LONG_AGO
 
     # These describe an endpoint that is wanted.
     obstacle: Obstacle | None = None
@@ -241,8 +241,8 @@ class Table(Struct, frozen=True, dict=True):
     @cached_property
     def maybe_draining_names(self) -> Set[str]:
         """The NEG names that have such an endpoint which may be draining, with no health to tell."""
-        settling = (row for row in self.rows(Phase.WARMING) if row.may_drain and row.obstacle in _ONLY_TIME)
-        return {row.neg.name for row in settling if not self.health(row)}
+        settling = (row for row in self.rows(Phase.WARMING) if row.obstacle in _ONLY_TIME)
+        return {row.neg.name for row in settling if row.may_drain_from != LONG_AGO and not self.health(row)}
 
     @property
     def awaits_earlier_drain(self) -> bool:

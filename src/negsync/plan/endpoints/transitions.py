@@ -2,7 +2,7 @@
 
 An endpoint works when its NEG is in every backend service that the Service asks it to join, and the load
 balancer shows it as HEALTHY. Where no health is shown, it works once it has been attached, and joined, for
-`--gate-settle`, and no drain that an earlier leader began can still be under way.
+`--gate-settle`, and no drain that began unseen can still be under way.
 """
 
 from collections.abc import Iterable, Set
@@ -98,7 +98,7 @@ class _Transition:
             row = self.before.rows.get(address)
             if row is None or not row.leaving:
                 row = self._begin_to_leave(address, last_listed.get(address))
-            rows[address] = self._follow_slices(row, listed.get(address))
+            rows[address] = self._with_unseen_drain(self._follow_slices(row, listed.get(address)))
         return replace(self.after, listed=self.listed, rows=rows)
 
     def _still_working(self) -> Set[Endpoint]:
@@ -112,10 +112,9 @@ class _Transition:
 
     def _wanted_row(self, address: Endpoint) -> Row:
         before = self.before.row(address)
-        row = self._attached_row(address, before) if address in self.attached else None
-        if row is None:
-            return self._attaching_row(address, before)
-        if row.phase is Phase.WORKING:
+        make_row = self._attached_row if address in self.attached else self._attaching_row
+        row = self._with_unseen_drain(make_row(address, before))
+        if row.phase is not Phase.WARMING:
             return row
         health = self.state.health.get(address, ()) if self.state.health_at >= row.since else None
         if health is not None and not _is_healthy(health):
@@ -123,6 +122,15 @@ class _Transition:
             row = replace(row, since=since, inherited=False)
         obstacle = self._obstacle(row, health)
         return replace(row, obstacle=obstacle, phase=Phase.WARMING if obstacle else Phase.WORKING)
+
+    def _with_unseen_drain(self, row: Row) -> Row:
+        before = self.before.rows.get(row.address)
+        began = before.may_drain_from if before else LONG_AGO
+        if self.first_sight and row.address in (self.state.endpoints or ()):
+            began = self.state.first_listed_at
+        if row.address in self.state.unsure:
+            began = max(began, self.state.unseen_drain_at)
+        return row if began == row.may_drain_from else replace(row, may_drain_from=began)
 
     def _attaching_row(self, address: Endpoint, before: Row | None) -> Row:
         row = before
@@ -135,7 +143,7 @@ class _Transition:
         return replace(row, obstacle=Obstacle.DRAIN if draining else Obstacle.ATTACH, inherited=inherited)
 
     def _attached_row(self, address: Endpoint, before: Row | None) -> Row:
-        warming = Row(self.ref, address, Phase.WARMING, self.now, may_drain=self._may_drain(before))
+        warming = Row(self.ref, address, Phase.WARMING, self.now)
         if before is None:
             # A list has found it. A pod at its gate is new, so its address may be there from an earlier pod.
             gated = address in self.port.given.awaited or self.port.desired.is_starting(address)
@@ -148,9 +156,6 @@ class _Transition:
             return replace(warming, inherited=before.member is not None or not before.leaving)
         # It was WORKING if a reading or a join has cast doubt on it, and that reading counts.
         return before if before.phase is Phase.WARMING else replace(warming, since=self.state.health_at)
-
-    def _may_drain(self, before: Row | None) -> bool:
-        return before.may_drain if before else self.first_sight
 
     def _has_same_pod(self, row: Row) -> bool:
         member = find_members(self.listed, {row.address}).get(row.address)
@@ -183,8 +188,8 @@ class _Transition:
         if waited_until < settles_at(self.port, self.after, row):
             return Obstacle.SETTLE
         # A draining endpoint stays in the lists, so only one from after the drain's end proves anything.
-        drain = self.port.earlier_drain if row.may_drain and not health else None
-        too_early = drain is not None and self.state.health_at < self.state.first_listed_at + drain
+        drain = None if health else self.port.earlier_drain
+        too_early = drain is not None and self.state.health_at - row.may_drain_from < drain
         return Obstacle.EARLIER_DRAIN if too_early else None
 
     def _begin_to_leave(self, address: Endpoint, member: Member | None) -> Row:
@@ -194,7 +199,7 @@ class _Transition:
             return Row(self.ref, address, Phase.DRAINING, self.now, Cause.DRIFT)
         worked = before is not None and before.phase is Phase.WORKING
         answers = worked or member is None or readiness_of(member.entry) is Readiness.READY
-        row = Row(self.ref, address, Phase.DRAINING, self.now, Cause.REMOVED, self._may_drain(before))
+        row = Row(self.ref, address, Phase.DRAINING, self.now, Cause.REMOVED)
         return replace(
             row, member=member, found=self.first_sight and not member, answers=answers, worked=worked
         )

@@ -676,6 +676,22 @@ def test_a_neg_follows_a_port_that_was_renumbered_only_in_the_spec(world, site):
     assert world.ips() == {A: {NEW_A}, B: {POD_B}}
 
 
+@only_one_leader
+def test_a_renumbered_port_is_recognised_although_its_former_name_only_drains(world, site):
+    serve_two_pods(site, drain_seconds=LONG_DRAIN)
+    site.edit(ports=http(8000))
+    site.kill("old-a")
+    site.kill("old-b")
+    site.start()
+    world.advance(20)
+
+    site.pod("new-a", NEW_A)
+    make_negs(world, "next", {A: {NEW_A}, B: set()}, description=world.marker())
+    site.edit({keys.NEG: exposing("next")})
+    world.advance(STALL)
+    assert world.ips("next") == {A: {NEW_A}, B: set()}
+
+
 @either_owner
 def test_a_renumbered_port_keeps_the_neg_of_its_given_name(world, site, joined):
     serve_two_pods(site, joined=joined)

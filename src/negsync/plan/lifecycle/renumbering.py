@@ -7,6 +7,7 @@ from negsync.annotations.status import Binding, Phase
 from negsync.model.objects import ServicePort
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.inputs import ServiceInput
+from negsync.plan.observed import NegState
 from negsync.plan.ownership import NegOwnership
 
 
@@ -63,10 +64,14 @@ def _successor(given: ServiceInput, number: int, owners: Sequence[NegOwnership])
     if same_name := next((port for port in ports if port.name == name), None):
         return same_name
     # The oldest name decides, because the active one may come from another port, and hold its endpoints.
-    occupied = [each.writable for each in owners if any(state.occupied for state in each.writable.values())]
+    occupied = [each.writable for each in owners if any(map(_keeps_endpoints, each.writable.values()))]
     targets = {each.port for negs in occupied[-1:] for state in negs.values() for each in state.staying()}
     free = (port for port in ports if port.port not in given.status.names)
     return next((port for port in free if targets & given.desired_for(port.port).port_numbers()), None)
+
+
+def _keeps_endpoints(state: NegState) -> bool:
+    return state.occupied if state.endpoints is None else bool(state.staying())
 
 
 def _last_name(given: ServiceInput, number: int) -> str | None:

@@ -140,7 +140,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     # When the last drain began that `pending` does not show: its detach got no answer, or an attach of the
     # same endpoint followed, which need not have ended it.
     unseen_drain_at: float = LONG_AGO
-    # The endpoints of such writes, until there has been a list that is too late to lag behind them.
+    # The endpoints of writes with an unknown result, until a list that is too late to lag behind them.
     unsure: frozenset[Endpoint] = frozenset()
 
     @property

@@ -187,7 +187,7 @@ class _Transition:
         waited_until = self.all_read_at if row.address in self.port.given.awaited else self.now
         if waited_until < settles_at(self.port, self.after, row):
             return Obstacle.SETTLE
-        # A draining endpoint stays in the lists, so only one from after the drain's end proves anything.
+        # A draining endpoint may stay listed, so only a reading from after the drain's end proves anything.
         drain = None if health else self.port.earlier_drain
         too_early = drain is not None and self.state.health_at - row.may_drain_from < drain
         return Obstacle.EARLIER_DRAIN if too_early else None

@@ -116,7 +116,7 @@ CASES = {
         "it was this cluster's pod": (Scene([], taken_over=True), "among_the_last"),
         "the NEG was not taken over": (Scene([], new_leader=True), "among_the_last"),
     },
-    holds.earlier_drain: {
+    holds.unseen_drain: {
         "a new leader finds both with no health": (Scene([NEW], BOTH, new_leader=True), NEVER),
         "health is shown": (Scene([NEW], REPLACED, new_leader=True), LEAVES),
         "this leader has seen the new pod arrive": (Scene([NEW], BOTH), "awaiting_replacement"),

@@ -65,7 +65,7 @@ def withdrawn(state: S, write: Write, sent: bool, now: float) -> S:
     if not isinstance(state, NegState):
         return state
     unpaced = _with_batch(state, write.verb, replace(state.batch(write.verb), last_sent=LONG_AGO))
-    return _unsettled(unpaced, write, now, _AFTER_SILENCE) if sent else unpaced  # type: ignore[return-value]
+    return _unsettled(unpaced, write, now, answered=False) if sent else unpaced  # type: ignore[return-value]
 
 
 def changed(state: NegState, operation: PendingOperation, now: float) -> NegState:
@@ -80,7 +80,7 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
         recent = (*recent_writes(state, now), FinishedWrite(now, verb, endpoints))
         state = replace(state, recent=recent, unsure=state.unsure - endpoints)
     else:
-        state = _distrusted(state, operation, now, _AFTER_A_SURPRISE)
+        state = _distrusted(state, operation, now, answered=True)
     if operation.contested and verb is Verb.ATTACH:
         drains = (each for each in state.operations(Verb.DETACH) if not each.endpoints.isdisjoint(endpoints))
         began = max([state.unseen_drain_at, *(min(each.accepted, now) for each in drains)])
@@ -99,8 +99,7 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
 
 def change_failed(state: NegState, operation: PendingOperation, error: CloudError, now: float) -> NegState:
     """Even a failed attach or detach may have been applied in part."""
-    silent = error.fault is Fault.UNAVAILABLE
-    state = _distrusted(state, operation, now, _AFTER_SILENCE if silent else _AFTER_A_SURPRISE)
+    state = _distrusted(state, operation, now, answered=error.fault is not Fault.UNAVAILABLE)
     return doubted(state, Freshness.UNCONFIRMED) if error.fault is Fault.NOT_FOUND else state
 
 
@@ -155,18 +154,19 @@ def _with_batch(state: NegState, verb: Verb, batch: BatchState) -> NegState:
     return replace(state, batches={**state.batches, verb: batch}) if verb in state.batches else state
 
 
-def _distrusted(state: NegState, operation: PendingOperation, now: float, seconds: float) -> NegState:
+def _distrusted(state: NegState, operation: PendingOperation, now: float, *, answered: bool) -> NegState:
     assert isinstance(operation.write, Change)
     touched = operation.write.endpoints
     recent = tuple(replace(each, endpoints=each.endpoints - touched) for each in state.recent)
-    return _unsettled(replace(doubted(state), recent=recent), operation.write, now, seconds)
+    return _unsettled(replace(doubted(state), recent=recent), operation.write, now, answered=answered)
 
 
-def _unsettled(state: NegState, write: Write, now: float, seconds: float) -> NegState:
+def _unsettled(state: NegState, write: Write, now: float, *, answered: bool) -> NegState:
     if isinstance(write, Change):
         state = replace(state, unsure=state.unsure | write.endpoints)
     if write.verb is Verb.ATTACH:
         state = replace(state, attach_doubted_at=now)
-    if write.verb is Verb.DETACH and seconds == _AFTER_SILENCE:
+    if write.verb is Verb.DETACH and not answered:
         state = replace(state, unseen_drain_at=now)
+    seconds = _AFTER_A_SURPRISE if answered else _AFTER_SILENCE
     return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

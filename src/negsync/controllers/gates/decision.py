@@ -126,7 +126,7 @@ def _obstacle(wait: Wait, table: Table, name: str, row: Row | None, now: float) 
         return GateDecision(Waiting.ATTACH, message, provisional=unlisted)
     if row.obstacle is Obstacle.DRAIN:
         return GateDecision(Waiting.DRAIN, f"Its address is still being detached from {neg}.")
-    if row.obstacle is Obstacle.EARLIER_DRAIN:
+    if row.obstacle is Obstacle.UNSEEN_DRAIN:
         return GateDecision(Waiting.DRAIN, f"Its address may still be draining from {neg}.")
     if row.obstacle is Obstacle.JOIN:
         message = f"{neg} has not joined its backend services in {row.neg.zone}; see that Service's Events."

@@ -85,7 +85,7 @@ def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
     return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))
 
 
-def earlier_drain(port: PortInput, table: Table, row: Row) -> Hold | None:
+def unseen_drain(port: PortInput, table: Table, row: Row) -> Hold | None:
     """A change may be undone while the endpoints that it detached still drain, unknown to this process."""
     if row.neg.name not in table.maybe_draining_names or row.readiness is Readiness.SERVING:
         return None
@@ -103,7 +103,7 @@ def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None
     if not _needs_replacement(port, table, row) or not port.desired.expects_endpoints:
         return None
     # If the replacements turn out to have drained, they get the whole time limit to be attached again.
-    if earlier_drain(port, table, row):
+    if unseen_drain(port, table, row):
         return None
     if row.readiness is Readiness.SERVING and _has_equal(port, table, row):
         return None
@@ -145,7 +145,7 @@ POLICIES: tuple[Callable[[PortInput, Table, Row], Hold | None], ...] = (
     last_terminating,
     failing_open,
     former_cluster,
-    earlier_drain,
+    unseen_drain,
     awaiting_replacement,
     among_the_last,
     unready_together,
@@ -178,7 +178,7 @@ def _has_equal(port: PortInput, table: Table, row: Row) -> bool:
     if row.neg.name in table.by_health:
         return since != NEVER and "HEALTHY" in health
     settled = since + port.given.config.settings.gate_settle <= port.given.now
-    may_drain = (row.neg.name, Obstacle.EARLIER_DRAIN) in table.obstacles
+    may_drain = (row.neg.name, Obstacle.UNSEEN_DRAIN) in table.obstacles
     return settled and (may_drain or table.negs[row.neg].joined_at == NEVER)
 
 

@@ -15,7 +15,7 @@ from negsync.plan.observed import NEVER
 _WHY_STALLED = {
     Obstacle.HEALTH: "the load balancer shows none as HEALTHY; check the Service's targetPort, the health"
     " check and the firewall, and that the NEG of their zone is a backend",
-    Obstacle.EARLIER_DRAIN: "they may still be draining from an earlier detach, which shows by itself once"
+    Obstacle.UNSEEN_DRAIN: "they may still be draining from an earlier detach, which shows by itself once"
     " the backend service's draining timeout has passed",
     Obstacle.SETTLE: "they keep changing before --gate-settle has passed",
     Obstacle.READING: "their health cannot be read",

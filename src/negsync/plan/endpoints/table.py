@@ -42,10 +42,10 @@ class Obstacle(Enum):
     HEALTH = auto()
     SETTLE = auto()
     # A detach that this process cannot follow may be draining it, and no health would show that.
-    EARLIER_DRAIN = auto()
+    UNSEEN_DRAIN = auto()
 
 
-_ONLY_TIME = (Obstacle.SETTLE, Obstacle.EARLIER_DRAIN)
+_ONLY_TIME = (Obstacle.SETTLE, Obstacle.UNSEEN_DRAIN)
 
 
 class Cause(StrEnum):
@@ -245,7 +245,7 @@ class Table(Struct, frozen=True, dict=True):
         return {row.neg.name for row in settling if row.may_drain_from != LONG_AGO and not self.health(row)}
 
     @property
-    def awaits_earlier_drain(self) -> bool:
+    def awaits_unseen_drain(self) -> bool:
         """Whether endpoints that can afford to wait would be replaced by ones that may be draining."""
         running = (row for row in self.rows(Phase.HELD) if row.readiness is not Readiness.SERVING)
         return bool(self.maybe_draining_names) and any(row.answers for row in running)

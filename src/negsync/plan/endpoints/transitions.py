@@ -188,9 +188,9 @@ class _Transition:
         if waited_until < settles_at(self.port, self.after, row):
             return Obstacle.SETTLE
         # A draining endpoint may stay listed, so only a reading from after the drain's end proves anything.
-        drain = None if health else self.port.earlier_drain
+        drain = None if health else self.port.unseen_drain
         too_early = drain is not None and self.state.health_at - row.may_drain_from < drain
-        return Obstacle.EARLIER_DRAIN if too_early else None
+        return Obstacle.UNSEEN_DRAIN if too_early else None
 
     def _begin_to_leave(self, address: Endpoint, member: Member | None) -> Row:
         before = self.before.row(address)

@@ -176,15 +176,13 @@ class Story:
             if state != shown:
                 self._screen.traffic(sum(map(waits_at_gate, self._pods())), *state)
                 shown = state
-            return found
+            return found or (None if targets.isdisjoint(old) else "old pods still get requests")
 
         self._screen.traffic_legend()
         self._start_counting()
         self._change(kind, spec)
         self._show_when(follow)
-        requests = self._requests(fewest=fewest)
-        follow()
-        return requests
+        return self._requests(fewest=fewest)
 
     def _start_counting(self) -> None:
         for service in _BACKEND_SERVICES:

@@ -7,6 +7,8 @@ includedPermissions:
   - compute.networkEndpointGroups.get
   - compute.networkEndpointGroups.list
   - compute.zoneOperations.get
+  # To find the drains that an earlier leader began.
+  - compute.zoneOperations.list
   # Where no health is shown, to see that a NEG is a backend before endpoints move there from another zone.
   - compute.backendServices.list
   # To find the zones of its own region, when it runs on Google Cloud with none configured.

@@ -177,17 +177,14 @@ def test_a_backend_service_keeps_the_fields_that_we_do_not_know(api, compute):
 def test_the_backends_of_every_backend_service_are_listed_by_scope(api, compute):
     scopes = {
         "global": {"backendServices": [{"name": "lb", "backends": [FOREIGN_BACKEND]}]},
-        "regions/r": {"backendServices": [{"name": "lb", "connectionDraining": {"drainingTimeoutSec": 300}}]},
+        "regions/r": {"backendServices": [{"name": "lb"}]},
         "regions/empty": {"warning": {"code": "NO_RESULTS_ON_PAGE"}},
     }
     api.get(f"{BASE}/aggregated/backendServices", json={"items": scopes, "unreachables": ["regions/down"]})
 
     listed, unknown = compute.list_backends()
 
-    assert {ref: (each.backends, each.drain_seconds) for ref, each in listed.items()} == {
-        BackendServiceRef("lb"): ((FOREIGN_BACKEND,), 0),
-        BackendServiceRef("lb", "r"): ((), 300),
-    }
+    assert listed == {BackendServiceRef("lb"): (FOREIGN_BACKEND,), BackendServiceRef("lb", "r"): ()}
     assert unknown == ["regions/down"]
     assert api.calls[0].request.params["returnPartialSuccess"] == "true"
 

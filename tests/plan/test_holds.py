@@ -19,7 +19,7 @@ from negsync.model.objects import Key, Slice, SliceEndpoint, SlicePort
 from negsync.plan.endpoints import holds
 from negsync.plan.endpoints.desired import DesiredEndpoints
 from negsync.plan.endpoints.table import Phase
-from negsync.plan.observed import LONG_AGO, NEVER, BackendState
+from negsync.plan.observed import NEVER, BackendState, UnseenDrain
 from negsync.plan.result import Memory
 from negsync.plan.service import plan_service
 from tests.plan.tables import NOW, ZONE, at, given, marker, neg, service, writes
@@ -59,12 +59,15 @@ class Scene:
     taken_over: bool = False
     # The leader has just started, so it has not seen the usual start.
     new_leader: bool = False
+    # The NEG has an open detach that an earlier leader began.
+    open_detach: bool = False
 
 
 FAIL_OPEN, PROTECTED = {keys.FAIL_OPEN: "true"}, {keys.PROTECTED: "true"}
 NO_HANDOVER = {"handover-timeout": "0s"}
 REPLACED, BOTH = {1: HEALTHY, 2: HEALTHY}, {1: (), 2: ()}
 FORMER = {"taken_over": True, "new_leader": True}
+MAY_DRAIN = {"open_detach": True, "new_leader": True}
 LEAVES = None
 
 # By policy, each case's scene, and the seconds for which that policy holds the endpoint.
@@ -117,10 +120,11 @@ CASES = {
         "the NEG was not taken over": (Scene([], new_leader=True), "among_the_last"),
     },
     holds.unseen_drain: {
-        "a new leader finds both with no health": (Scene([NEW], BOTH, new_leader=True), NEVER),
-        "health is shown": (Scene([NEW], REPLACED, new_leader=True), LEAVES),
-        "this leader has seen the new pod arrive": (Scene([NEW], BOTH), "awaiting_replacement"),
-        "its pod is terminating": (Scene([TERMINATING, NEW], BOTH, new_leader=True), "awaiting_replacement"),
+        "a detach is open, and no health is shown": (Scene([NEW], BOTH, **MAY_DRAIN), NEVER),
+        "health is shown": (Scene([NEW], REPLACED, **MAY_DRAIN), "awaiting_replacement"),
+        "no detach is open": (Scene([NEW], BOTH, new_leader=True), "awaiting_replacement"),
+        "its pod is terminating": (Scene([TERMINATING, NEW], BOTH, **MAY_DRAIN), "awaiting_replacement"),
+        "no pod has its address": (Scene([NEW], BOTH, owners={}, **MAY_DRAIN), "awaiting_replacement"),
     },
     holds.awaiting_replacement: {
         "it is healthy, and the new pod is not": (Scene([NEW], {1: HEALTHY, 2: UNHEALTHY}), NEVER),
@@ -176,17 +180,16 @@ def plan_scene(scene, now, memory):
     web = web if scene.has_port else replace(web, ports=web.ports[1:])
     zones = {ZONE: scene.attached} | ({RETIRED_ZONE: scene.retired} if scene.retired else {})
     description = marker(uid=FORMER_UID) if scene.taken_over else marker()
-    times = {"health_at": now, "first_listed_at": NOW if scene.new_leader else LONG_AGO}
+    known = {"health_at": now, "unseen_drains": (UnseenDrain(frozenset(at(1, 2))),) * scene.open_detach}
     negs = [
-        neg("web", *hosts, zone=zone, description=description, health=shown(hosts), **times)
+        neg("web", *hosts, zone=zone, description=description, health=shown(hosts), **known)
         for zone, hosts in zones.items()
     ]
     flags = {"gate-settle": f"{SETTLE}s", "take-over": FORMER_UID, **scene.flags}
     owners = {ADDRESS.ip: scene.owners and {Key("shop", name): each for name, each in scene.owners.items()}}
     # One backend service holds the NEGs of both zones, so the retired one has no reason to go on following.
     refs = [each.ref for each in negs]
-    entries = tuple({"group": f"projects/p/zones/{zone}/networkEndpointGroups/{name}"} for zone, name in refs)
-    listed = BackendService("", (), members={BackendServiceRef("lb", ""): BackendService("", entries, A_DAY)})
+    listed = BackendService("", (), members={BackendServiceRef("lb", ""): frozenset(refs)})
     every = BackendState(
         ref=EVERY_BACKEND_SERVICE, service=listed, ever_read=True, joined_at=dict.fromkeys(refs, 0.0)
     )

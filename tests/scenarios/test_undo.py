@@ -6,10 +6,10 @@ Where no health is shown, a list does not tell a draining endpoint from one that
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import AttachDuringDrain, Drain, NotJson
+from negsync.sandbox.emulator import AttachDuringDrain, Delay, Drain, ErrorKind, HttpError, NotJson
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import FULL, exposing, on_8080
-from tests.harness.site import MOVE, PRE_STOP, Site
+from tests.harness.site import MOVE, NODE_PORT, PRE_STOP, Site
 
 GREEN = "10.0.0.50"
 LONG_DRAIN = 300
@@ -135,11 +135,92 @@ def test_a_replacement_that_the_new_leader_attaches_waits_for_no_drain(site):
     assert site.serving() == on_8080(GREEN)
 
 
-def test_a_handover_ends_without_the_permission_to_list_backend_services(site):
+@pytest.mark.parametrize("after", [0.1, 1.9])
+def test_a_selector_swap_is_undone_before_the_earlier_leaders_detach_has_landed(site, after):
     serve(site, LONG_DRAIN)
-    site.world.cloud.behaviour.denied_permissions.add("compute.backendServices.list")
+    site.edit(selector={"app": "green"})
+    run_until_draining(site, seconds=after)
+    site.edit(selector={"app": "blue"})
+    site.start()
+    assert_back_to_blue(site)
+
+
+def test_a_selector_swap_is_undone_in_two_steps(site):
+    site.pod("blue", POD_A, labels={"tier": "web"})
+    site.pod("green", GREEN, app="green", labels={"tier": "web"})
+    site.serve(drain_seconds=LONG_DRAIN)
+    site.edit(selector={"app": "green"})
+    run_until_draining(site, 1)
+    site.edit(selector={"tier": "web"})
+    site.start()
+    site.run(40)
+    site.edit(selector={"app": "blue"})
+    site.run(2 * LONG_DRAIN + 120)
+    assert site.serving() == on_8080(POD_A)
+
+
+@pytest.mark.parametrize(
+    ("fault", "method", "times"),
+    [
+        (Delay(35), "listEndpoints", 1),
+        (Delay(35), "listOperations", 1),
+        (HttpError(ErrorKind.UNAVAILABLE), "listOperations", 20),
+    ],
+)
+def test_a_selector_swap_is_undone_while_the_new_leader_cannot_read(site, fault, method, times):
+    serve(site, LONG_DRAIN)
+    site.edit(selector={"app": "green"})
+    run_until_draining(site)
+    site.world.cloud.faults.add(fault, method, zone=B, times=times)
+    site.edit(selector={"app": "blue"})
+    site.start()
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("denied", [set(), {"compute.zoneOperations.list"}], ids=["listed", "denied"])
+def test_a_new_leader_that_finds_no_open_detach_waits_for_no_drain(site, denied):
+    serve(site, LONG_DRAIN)
+    site.world.cloud.behaviour.denied_permissions = denied
     site.edit(selector={"app": "green"})
     site.run(3)
     site.start()
     site.run(45)
     assert (site.serving(), site.cluster.condition()["reason"]) == (on_8080(GREEN), "Synced")
+    assert len(site.world.cloud.requests("listOperations")) == len([A, B])
+
+
+@pytest.mark.parametrize(("gates", "others_drain"), [(False, False), (True, False), (True, True)])
+def test_a_pod_that_is_deleted_during_a_failover_does_not_wait_for_a_drain(site, gates, others_drain):
+    site.pod("blue-c", "10.0.0.3")
+    serve(site, LONG_DRAIN, settings={"readiness_gates": gates})
+    if others_drain:
+        site.stop("blue-c")
+        run_until_draining(site, 1)
+    site.kill("blue-b")
+    site.start()
+    site.world.advance(65)
+    assert on_8080(POD_B) <= site.detached()
+    assert site.cluster.condition()["reason"] == "Synced"
+
+
+def test_a_node_that_is_scaled_in_does_not_wait_for_an_earlier_leaders_drain(site):
+    site.node("c", A, "172.16.0.2")
+    serve(site, LONG_DRAIN, type="NodePort", annotations={keys.TARGET: "node-port"})
+    site.scale_in("c", zone=A, ip="172.16.0.2")
+    run_until_draining(site, 1)
+    site.start()
+    site.run(5)
+    site.scale_in("b", zone=B, ip="172.16.1.1")
+    site.run(2 * LONG_DRAIN)
+    assert site.serving() == {("172.16.0.1", NODE_PORT)}
+
+
+def test_operations_are_listed_only_until_the_earlier_leaders_drains_end(site):
+    serve(site, LONG_DRAIN)
+    site.edit(selector={"app": "green"})
+    run_until_draining(site)
+    site.start()
+    site.run(LONG_DRAIN + 60)
+    site.world.cloud.clear_requests()
+    site.run(LONG_DRAIN)
+    assert not site.world.cloud.requests("listOperations")

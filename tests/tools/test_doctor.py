@@ -82,6 +82,7 @@ def test_the_least_rights_pass_with_warnings_and_nothing_is_written(world, contr
         f"compute.{each}"
         for each in (
             "zoneOperations.get",
+            "zoneOperations.list",
             "networks.get",
             "zones.get",
             "zones.list",
@@ -91,7 +92,11 @@ def test_the_least_rights_pass_with_warnings_and_nothing_is_written(world, contr
     }
     doctor = Doctor(world, kubeconfig=kubeconfig)
     assert doctor.code == 0
-    assert doctor.having("warning") == {"rbac services/status", "iam zoneOperations.get"}
+    assert doctor.having("warning") == {
+        "rbac services/status",
+        "iam zoneOperations.get",
+        "iam zoneOperations.list",
+    }
     assert doctor.having("unchecked") == {
         *("network", "node zones", "other controllers", "iam writes"),
         *("routing", "address overlap", QUOTA),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from negsync.model.cloud import BackendService, Endpoint, Neg, NegRef, Verb
 from negsync.plan.capacity import own_capacity
-from negsync.plan.observed import LIST_LAG, BackendState, FinishedWrite, Freshness, NegState
+from negsync.plan.observed import LIST_LAG, BackendState, FinishedWrite, Freshness, NegState, UnseenDrain
 
 
 def with_neg(state: NegState, neg: Neg | None) -> NegState:
@@ -20,6 +20,7 @@ def with_neg(state: NegState, neg: Neg | None) -> NegState:
         drifts=state.drifts,
         doubted_at=state.doubted_at,
         unsettled_until=state.unsettled_until,
+        unseen_drains=(UnseenDrain(),) if neg else (),
     )
 
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from negsync.cloudcache.after_reads import recent_writes
+from negsync.cloudcache.unseen_drains import with_unanswered_detach
 from negsync.compute.errors import UnconfirmedError
 from negsync.model.cloud import Change, Endpoint, Patch, Verb, Write, neg_of
 from negsync.model.errors import CloudError, Fault
@@ -82,13 +83,11 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
     else:
         state = _distrusted(state, operation, now, answered=True)
     if operation.contested and verb is Verb.ATTACH:
-        drains = (each for each in state.operations(Verb.DETACH) if not each.endpoints.isdisjoint(endpoints))
-        began = max([state.unseen_drain_at, *(min(each.accepted, now) for each in drains)])
         pending = (
             replace(each, endpoints=each.endpoints - endpoints) if each.write.verb is Verb.DETACH else each
             for each in state.pending
         )
-        state = replace(state, pending=tuple(pending), unseen_drain_at=began)
+        state = replace(state, pending=tuple(pending))
     batch = state.batch(verb)
     batch = replace(batch, suspects=tuple(half - endpoints for half in batch.suspects))
     if not endpoints.isdisjoint(batch.refused):
@@ -164,9 +163,9 @@ def _distrusted(state: NegState, operation: PendingOperation, now: float, *, ans
 def _unsettled(state: NegState, write: Write, now: float, *, answered: bool) -> NegState:
     if isinstance(write, Change):
         state = replace(state, unsure=state.unsure | write.endpoints)
-    if write.verb is Verb.ATTACH:
-        state = replace(state, attach_doubted_at=now)
-    if write.verb is Verb.DETACH and not answered:
-        state = replace(state, unseen_drain_at=now)
+        if write.verb is Verb.ATTACH:
+            state = replace(state, attach_doubted_at=now)
+        elif not answered:
+            state = with_unanswered_detach(state, write.endpoints, now)
     seconds = _AFTER_A_SURPRISE if answered else _AFTER_SILENCE
     return replace(state, doubted_at=now, unsettled_until=max(state.unsettled_until, now + seconds))

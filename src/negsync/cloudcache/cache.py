@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, S
 from msgspec.structs import replace
 
 from negsync.annotations.marker import own_marker
-from negsync.cloudcache import after_reads, after_writes, failures
+from negsync.cloudcache import after_reads, after_writes, failures, unseen_drains
 from negsync.cloudcache.after_writes import S, doubted
 from negsync.cloudcache.entries import Entries, Topic, Wake
 from negsync.cloudcache.failures import SLOW_RETRY
@@ -209,6 +209,17 @@ class CloudCache:
                 skipped = frozenset(self.config.zones).intersection(skip)
                 self.coverage = replace(self.coverage, project=True, skipped=skipped)
 
+    def with_unseen_drains(self, zone: str) -> list[NegState]:
+        return [state for state in self.all_negs() if state.unseen_drains and state.ref.zone == zone]
+
+    def detaches_listed(self, zone: str, detaches: Mapping[NegRef, Set[str]], started: float) -> None:
+        with self._lock:
+            for before in self.with_unseen_drains(zone):
+                names = detaches.get(before.ref, frozenset())
+                state = unseen_drains.with_open_detaches(before, names, started, self._clock.now())
+                news = state != before and state.endpoints is not None
+                (self._entries.publish if news else self._entries.put)(state)
+
     # Reads of one resource. `begun` is what `read_started` returned.
 
     def read_started(self, seen: ResourceState) -> ResourceState | None:
@@ -238,12 +249,13 @@ class CloudCache:
             if before := self._still_reading(begun):
                 now, period = self._clock.now(), self.config.settings.resync_period
                 state = after_reads.with_members(before, members, expected, now)
+                state = unseen_drains.with_endpoints_listed(state)
                 if after_reads.is_drift(before, state):
                     state = self._drifted(state, "endpoints")
                 if now < state.unsettled_until:
                     period = min(period, max(_RECHECK, (state.unsettled_until - now) / 4))
                 # Moves and gates wait for these, and the next list is the first that cannot lag.
-                if state.unsure:
+                if state.unsure or any(each.ended for each in state.unseen_drains):
                     period = min(period, _RECHECK)
                 news = before.stale or state.endpoints != expected
                 self._end_read(
@@ -363,7 +375,8 @@ class CloudCache:
     def _create_or_delete_ended(self, state: NegState, write: Write, error: CloudError | None) -> NegState:
         if isinstance(write, Create) and error is None:
             check_at = self._clock.now() + self._clock.jitter(self.config.settings.resync_period)
-            return replace(after_reads.with_neg(state, write.neg), endpoints=frozenset(), check_at=check_at)
+            created = after_reads.with_neg(state, write.neg)
+            return replace(created, endpoints=frozenset(), unseen_drains=(), check_at=check_at)
         if error is None or (isinstance(write, Delete) and error.fault is Fault.NOT_FOUND):
             self._lists.note_delete(state.ref, self._clock.now())
             return after_reads.with_neg(state, None)

@@ -44,11 +44,25 @@ def list_negs(
             cache.project_listed((neg for neg in negs if neg.type == HYBRID), complete, skip, started)
         else:
             cache.zone_listed(zone, compute.list_negs(zone), started)
+            _list_detaches(cache, compute, clock, zone)
     except CloudError as error:
         if zone == PROJECT:
             cache.project_listed((), False, skip, started)
         return error
     return None
+
+
+def _list_detaches(cache: CloudCache, compute: Compute, clock: Clock, zone: str) -> None:
+    if not cache.with_unseen_drains(zone):
+        return
+    started = clock.now()
+    try:
+        cache.detaches_listed(zone, compute.list_open_detaches(zone), started)
+    except CloudError as error:
+        log.warning("Operations could not be listed, so a drain may go unseen", zone=zone, error=str(error))
+        # The Go controller's role lacks the permission, and a handover must not wait for it for ever.
+        if error.fault not in (Fault.UNAVAILABLE, Fault.THROTTLED):
+            cache.detaches_listed(zone, {}, started)
 
 
 class Inventory:

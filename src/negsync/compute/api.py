@@ -4,6 +4,7 @@ import copy
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Self, TypeVar
 
 import tenacity
@@ -14,12 +15,14 @@ from negsync.compute.errors import TokenRefusedError
 from negsync.compute.rate_limiter import CallKind, RateLimiter
 from negsync.model.cloud import (
     EVERY_BACKEND_SERVICE,
+    Backend,
     BackendService,
     BackendServiceRef,
     Endpoint,
     Neg,
     NegRef,
     Write,
+    neg_of,
 )
 from negsync.model.errors import CloudError, Fault
 from negsync.runtime.clock import Backoff, Clock
@@ -82,20 +85,29 @@ class Compute:
         ]
         return negs, not unknown
 
-    def list_backends(self) -> tuple[dict[BackendServiceRef, BackendService], list[str]]:
-        """The project's backend services, without fingerprints, and the scopes that did not answer.
+    def list_backends(self) -> tuple[dict[BackendServiceRef, tuple[Backend, ...]], list[str]]:
+        """The entries of the project's backend services, and the scopes that did not answer.
 
         Nothing is known of the backend services in those scopes, so a NEG may be in one that is not listed.
         """
         scopes, unknown = self._aggregated("listBackendServices", "aggregated/backendServices")
-        listed = {
-            BackendServiceRef(service.name, scope.partition("/")[2]): BackendService(
-                "", service.backends, service.connection_draining.draining_timeout_sec
-            )
+        listed: dict[BackendServiceRef, tuple[Backend, ...]] = {
+            BackendServiceRef(service.name, scope.partition("/")[2]): service.backends
             for scope, found in scopes
             for service in found.backend_services
         }
         return listed, unknown
+
+    def list_open_detaches(self, zone: str) -> dict[NegRef, set[str]]:
+        """The names of each NEG's unfinished detach operations, whoever began them."""
+        path, query = f"zones/{zone}/operations", {"filter": "status != DONE"}
+        detaches: dict[NegRef, set[str]] = {}
+        for page in self._pages("listOperations", wire.OperationPage, "GET", path, query):
+            for each in page.items:
+                if each.operation_type.lower() == "detachnetworkendpoints":
+                    neg = NegRef(zone, each.target_link.rpartition("/")[2])
+                    detaches.setdefault(neg, set()).add(each.name)
+        return detaches
 
     def list_zones(self, region: str) -> list[str]:
         pages = self._pages("listZones", wire.ZonePage, "GET", f"regions/{region}/zones")
@@ -124,8 +136,10 @@ class Compute:
             listed, unreachable = self.list_backends()
             if unreachable:
                 raise CloudError(Fault.UNAVAILABLE, f"{unreachable[0]} did not answer")
-            entries = tuple(entry for service in listed.values() for entry in service.backends)
-            return BackendService("", entries, members=listed)
+            members = {
+                each: frozenset(filter(None, map(neg_of, entries))) for each, entries in listed.items()
+            }
+            return BackendService("", tuple(chain(*listed.values())), members=members)
         found = self._find("getBackendService", wire.WireBackendService, path_of(ref))
         if found is None:
             return None

@@ -95,6 +95,15 @@ class ZonePage(Page):
     items: list[_Named] = []
 
 
+class _ListedOperation(_Named):
+    operation_type: str = ""
+    target_link: str = ""
+
+
+class OperationPage(Page):
+    items: list[_ListedOperation] = []
+
+
 class _Routing(_Wire):
     routing_mode: str = "REGIONAL"
 
@@ -147,7 +156,6 @@ class WireBackendService(_Wire):
 
 
 class _ListedBackendService(_Named):
-    connection_draining: _Draining = field(default_factory=_Draining)
     backends: tuple[dict[str, Any], ...] = ()
 
 

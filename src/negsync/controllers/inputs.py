@@ -151,7 +151,7 @@ class Inputs:
         to_zero = 0 in (config.settings.capacity, *(each.capacity for each in spec.backends.memberships))
         observed = cache.observe(names, backends, key, key, with_peers=to_zero)
         retired = any(zone not in config.zones for zones in observed.negs.values() for zone in zones)
-        if retired or any(each.unseen_moves or each.maybe_draining_names for each in memory.tables.values()):
+        if retired or any(table.unseen_moves for table in memory.tables.values()):
             return cache.observe(names, backends | {EVERY_BACKEND_SERVICE}, key, key, with_peers=to_zero)
         return observed
 

@@ -80,8 +80,8 @@ class BackendService:
     fingerprint: str
     backends: tuple[Backend, ...]
     drain_seconds: float = 0.0
-    # Only for `EVERY_BACKEND_SERVICE`: the backend services that it stands for.
-    members: Mapping[BackendServiceRef, "BackendService"] = field(default_factory=dict)
+    # Only for `EVERY_BACKEND_SERVICE`: the zonal NEGs of each backend service that it stands for.
+    members: Mapping[BackendServiceRef, frozenset[NegRef]] = field(default_factory=dict)
 
     @cached_property
     def negs(self) -> Mapping[NegRef, Backend]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from negsync.model.cloud import (
     BackendService,
     BackendServiceRef,
+    Change,
     Endpoint,
     Neg,
     NegRef,
@@ -64,6 +65,21 @@ class FinishedWrite(Struct, frozen=True):
     time: float
     verb: Verb
     endpoints: frozenset[Endpoint]
+
+
+class UnseenDrain(Struct, frozen=True):
+    """A detach that may be under way, and for which this process has no operation."""
+
+    # An earlier leader's may concern any endpoint of the NEG's first list, and has None until then.
+    endpoints: frozenset[Endpoint] | None = None
+    # A list that began earlier than this may not show its start, or once it has ended, its end.
+    shows_from: float = LONG_AGO
+    # The names of the open operations that it may be. None until the zone's operations have been listed.
+    operations: frozenset[str] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.operations == frozenset()
 
 
 class Failure(Struct, frozen=True):
@@ -137,11 +153,9 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     doubted_at: float = LONG_AGO
     unsettled_until: float = LONG_AGO
     attach_doubted_at: float = LONG_AGO
-    # When the last drain began that `pending` does not show: its detach got no answer, or an attach of the
-    # same endpoint followed, which need not have ended it.
-    unseen_drain_at: float = LONG_AGO
-    # The endpoints of writes with an unknown result, until a list that is too late to lag behind them.
+    # The endpoints of such writes, until there has been a list that is too late to lag behind them.
     unsure: frozenset[Endpoint] = frozenset()
+    unseen_drains: tuple[UnseenDrain, ...] = ()
 
     @property
     def unconfirmed(self) -> bool:
@@ -178,6 +192,12 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         """The endpoints that are known to be attached, and that are not being detached."""
         attached = self.endpoints or frozenset()
         return attached - self.in_flight(Verb.DETACH) if self.pending else attached
+
+    def maybe_draining(self) -> frozenset[Endpoint]:
+        """The endpoints that a drain may yet remove. An attach during the drain need not have ended it."""
+        own = (each.write for each in self.operations(Verb.DETACH))
+        unseen = (each.endpoints or () for each in self.unseen_drains)
+        return frozenset().union(*unseen, *(each.endpoints for each in own if isinstance(each, Change)))
 
     def surely_attached(self) -> frozenset[Endpoint]:
         """The endpoints that can be relied on to replace others."""

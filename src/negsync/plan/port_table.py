@@ -22,8 +22,6 @@ from negsync.plan.result import Item, Requeue
 
 # After a start, a zone's first list is waited for this long, so that one which hangs holds up no other.
 _FIRST_LISTS = 4.0
-# A detach that nothing follows may still be on its way, and begin its drain this much later.
-_LATE_DETACH = 10.0
 
 
 def plan_table(
@@ -32,11 +30,10 @@ def plan_table(
     """Returns the table, what it was worked out from, and the reads and reports that go with it."""
     unfound = _yet_to_be_found(given, port)
     endpoints, reads = _with_proof_of_joining(_port_input(given, port, backends, unfound))
-    endpoints, drain_reads = _with_unseen_drain(endpoints, backends)
     parts = [(each, with_warm_up(each, next_table(each))) for each in _by_load_balancer(endpoints)]
     table = replace(parts[0][1], negs={ref: rows for _, each in parts for ref, rows in each.negs.items()})
     table = with_serving(endpoints, table)
-    items = [table, *reads, *drain_reads, *plan_routine_reads(endpoints, table)]
+    items = [table, *reads, *plan_routine_reads(endpoints, table)]
     if unfound:
         items.append(Requeue(given.observed.coverage.since + _FIRST_LISTS))
     for part in parts:
@@ -127,20 +124,6 @@ def _with_proof_of_joining(port: PortInput) -> tuple[PortInput, Iterable[Item]]:
     used = (ref for ref in destinations if not (every.ever_read and ref.name in unused))
     joined_at = {ref: every.joined_at.get(ref, NEVER) for ref in used}
     return replace(port, joined_at={**port.joined_at, **joined_at}), refresh_backend_service(given, every)
-
-
-def _with_unseen_drain(port: PortInput, backends: Sequence[BackendView]) -> tuple[PortInput, Iterable[Item]]:
-    """A drain lasts for the longest draining timeout of the backend services that hold the NEG."""
-    given, last = port.given, port.given.memory.tables.get(port.number)
-    if last is None or not (last.awaits_unseen_drain or (port.moving_from and last.maybe_draining_names)):
-        return port, ()
-    every = given.observed.backend(EVERY_BACKEND_SERVICE)
-    if every.unread:
-        return replace(port, unseen_drain=NEVER), refresh_backend_service(given, every)
-    listed = every.service.members.values() if every.service else ()
-    services = filter(None, (*listed, *(view.state.service for view in backends)))
-    timeouts = (each.drain_seconds for each in services if not each.negs.keys().isdisjoint(port.states))
-    return replace(port, unseen_drain=max(timeouts, default=0.0) + _LATE_DETACH), ()
 
 
 def _unproven_destinations(port: PortInput) -> set[NegRef]:

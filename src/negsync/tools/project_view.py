@@ -47,8 +47,8 @@ class ProjectView:
         except CloudError as error:
             return error
         holders: Holders = {}
-        for ref, service in listed.items():
-            for backend in service.backends:
+        for ref, backends in listed.items():
+            for backend in backends:
                 holders.setdefault(neg_of(backend), {})[ref] = backend
         return holders, sorted(unreachable)
 

@@ -4,6 +4,8 @@ Each policy looks at one leaving row of the table, and returns a `Hold` or None.
 policy holds it, and the first such policy gives the reason that users see. A hold's time limit runs from
 when its policy began to apply, so a policy needs no timer. That time does not begin while an earlier policy
 holds the endpoint with no limit. `row.policies` names the policies that applied in the last plan.
+A hold with `stalls_after` waits for a replacement: health is polled meanwhile, and after that long the
+Service reports `HandoverStalled`.
 
 `Row` in `table.py` describes what is known of a leaving endpoint. Policies mostly ask whether it `answers`
 requests, whether the Service's slices have it `listed`, and what `readiness` its pod has.
@@ -86,10 +88,15 @@ def former_cluster(port: PortInput, table: Table, row: Row) -> Hold | None:
 
 
 def unseen_drain(port: PortInput, table: Table, row: Row) -> Hold | None:
-    """A change may be undone while the endpoints that it detached still drain, unknown to this process."""
-    if row.neg.name not in table.maybe_draining_names or row.readiness is Readiness.SERVING:
+    """A change may be undone while the endpoints that it detached still drain.
+
+    `table.maybe_draining_names` loses the name once those detach operations have ended.
+    """
+    if row.neg.name not in table.maybe_draining_names or not _needs_replacement(port, table, row):
         return None
-    if not _needs_replacement(port, table, row):
+    # An IP that no pod has may still answer if it is a translated one, or is not from this cluster.
+    pod_ips_only = port.given.service.selector and not port.given.config.settings.address_map.ranges
+    if row.readiness is Readiness.SERVING or (pod_ips_only and port.owners(row) == {}):
         return None
     reason = "its replacements may still be draining from an earlier detach"
     return Hold(reason, stalls_after=_timeout(port, table, row.neg.name))

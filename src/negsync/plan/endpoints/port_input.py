@@ -31,8 +31,6 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
     moving_from: Set[str] = frozenset()
     # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.
     following: Set[NegRef] = frozenset()
-    # For how long a drain that began unseen may go on. None if nothing waits for one.
-    unseen_drain: float | None = None
 
     def destination(self, row: Row) -> NegRef | None:
         """The NEG to which a leaving endpoint moves. None if it is wanted nowhere."""

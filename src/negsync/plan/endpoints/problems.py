@@ -15,8 +15,8 @@ from negsync.plan.observed import NEVER
 _WHY_STALLED = {
     Obstacle.HEALTH: "the load balancer shows none as HEALTHY; check the Service's targetPort, the health"
     " check and the firewall, and that the NEG of their zone is a backend",
-    Obstacle.UNSEEN_DRAIN: "they may still be draining from an earlier detach, which shows by itself once"
-    " the backend service's draining timeout has passed",
+    Obstacle.UNSEEN_DRAIN: "they may still be draining from an earlier detach, which shows by itself when"
+    " that operation ends",
     Obstacle.SETTLE: "they keep changing before --gate-settle has passed",
     Obstacle.READING: "their health cannot be read",
     Obstacle.JOIN: f"their NEG is not seen to be a backend, or has not joined all that {keys.BACKENDS} names",

@@ -34,7 +34,7 @@ def still_following(
         relied_on = retired - joined
     else:
         current = states.keys() - retired
-        others = (each.negs.keys() for ref, each in every.members.items() if ref not in joining)
+        others = (negs for each, negs in every.members.items() if each not in joining)
         relied_on = {ref for negs in others if current.isdisjoint(negs) for ref in retired & negs}
 
     everything = frozenset[Endpoint]().union(*desired.by_zone.values())

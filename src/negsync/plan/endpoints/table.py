@@ -41,11 +41,8 @@ class Obstacle(Enum):
     READING = auto()
     HEALTH = auto()
     SETTLE = auto()
-    # A detach that this process cannot follow may be draining it, and no health would show that.
+    # An open detach may be draining it, and no health would show that.
     UNSEEN_DRAIN = auto()
-
-
-_ONLY_TIME = (Obstacle.SETTLE, Obstacle.UNSEEN_DRAIN)
 
 
 class Cause(StrEnum):
@@ -89,8 +86,6 @@ class Row(Struct, frozen=True):
     # When it entered its phase. DRAINING keeps the time of HELD. It is not recorded for WORKING.
     since: float = LONG_AGO
     cause: Cause | None = None
-    # When a drain may have begun that this process cannot follow, such as one of an earlier leader's.
-    may_drain_from: float = LONG_AGO
 
     # These describe an endpoint that is wanted.
     obstacle: Obstacle | None = None
@@ -236,16 +231,12 @@ class Table(Struct, frozen=True, dict=True):
     @cached_property
     def settling_names(self) -> Set[str]:
         """The NEG names that have a wanted endpoint which only needs more time."""
-        return {name for name, obstacle in self.obstacles if obstacle in _ONLY_TIME}
+        only_time = (Obstacle.SETTLE, Obstacle.UNSEEN_DRAIN)
+        return {name for name, obstacle in self.obstacles if obstacle in only_time}
 
     @cached_property
     def maybe_draining_names(self) -> Set[str]:
-        """The NEG names that have such an endpoint which may be draining, with no health to tell."""
-        settling = (row for row in self.rows(Phase.WARMING) if row.obstacle in _ONLY_TIME)
-        return {row.neg.name for row in settling if row.may_drain_from != LONG_AGO and not self.health(row)}
-
-    @property
-    def awaits_unseen_drain(self) -> bool:
-        """Whether endpoints that can afford to wait would be replaced by ones that may be draining."""
-        running = (row for row in self.rows(Phase.HELD) if row.readiness is not Readiness.SERVING)
-        return bool(self.maybe_draining_names) and any(row.answers for row in running)
+        """The NEG names that have a wanted endpoint which may be draining, with no health to tell."""
+        suspects = (neg.rows.get(each) for neg in self.negs.values() for each in neg.state.maybe_draining())
+        warming = (row for row in suspects if row and row.phase is Phase.WARMING)
+        return {row.neg.name for row in warming if not self.health(row)}

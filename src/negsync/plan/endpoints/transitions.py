@@ -2,7 +2,7 @@
 
 An endpoint works when its NEG is in every backend service that the Service asks it to join, and the load
 balancer shows it as HEALTHY. Where no health is shown, it works once it has been attached, and joined, for
-`--gate-settle`, and no drain that began unseen can still be under way.
+`--gate-settle`, and no open detach may be draining it.
 """
 
 from collections.abc import Iterable, Set
@@ -73,7 +73,7 @@ class _Transition:
     def __post_init__(self) -> None:
         self.state, self.now = self.after.state, self.port.given.now
         self.ref, self.wanted = self.state.ref, self.port.wanted[self.state.ref]
-        self.attached = self.state.surely_attached()
+        self.attached, self.maybe_draining = self.state.surely_attached(), self.state.maybe_draining()
         # On first sight of the contents, nothing is known of how each endpoint came to be there.
         self.first_sight = self.before.state.endpoints is None
         self.listed = self.port.desired.source.listed
@@ -98,7 +98,7 @@ class _Transition:
             row = self.before.rows.get(address)
             if row is None or not row.leaving:
                 row = self._begin_to_leave(address, last_listed.get(address))
-            rows[address] = self._with_unseen_drain(self._follow_slices(row, listed.get(address)))
+            rows[address] = self._follow_slices(row, listed.get(address))
         return replace(self.after, listed=self.listed, rows=rows)
 
     def _still_working(self) -> Set[Endpoint]:
@@ -113,7 +113,7 @@ class _Transition:
     def _wanted_row(self, address: Endpoint) -> Row:
         before = self.before.row(address)
         make_row = self._attached_row if address in self.attached else self._attaching_row
-        row = self._with_unseen_drain(make_row(address, before))
+        row = make_row(address, before)
         if row.phase is not Phase.WARMING:
             return row
         health = self.state.health.get(address, ()) if self.state.health_at >= row.since else None
@@ -122,15 +122,6 @@ class _Transition:
             row = replace(row, since=since, inherited=False)
         obstacle = self._obstacle(row, health)
         return replace(row, obstacle=obstacle, phase=Phase.WARMING if obstacle else Phase.WORKING)
-
-    def _with_unseen_drain(self, row: Row) -> Row:
-        before = self.before.rows.get(row.address)
-        began = before.may_drain_from if before else LONG_AGO
-        if self.first_sight and row.address in (self.state.endpoints or ()):
-            began = self.state.first_listed_at
-        if row.address in self.state.unsure:
-            began = max(began, self.state.unseen_drain_at)
-        return row if began == row.may_drain_from else replace(row, may_drain_from=began)
 
     def _attaching_row(self, address: Endpoint, before: Row | None) -> Row:
         row = before
@@ -150,7 +141,7 @@ class _Transition:
             return replace(warming, since=self.state.health_at, inherited=self.first_sight and gated)
         if before.phase is Phase.ATTACHING:
             return replace(warming, inherited=before.inherited)
-        if before.leaving and before.worked and self._has_same_pod(before):
+        if before.worked and address not in self.maybe_draining and self._has_same_pod(before):
             return Row(self.ref, address, Phase.WORKING)
         if before.leaving or address in self.new_pods:
             return replace(warming, inherited=before.member is not None or not before.leaving)
@@ -172,9 +163,11 @@ class _Transition:
         if self.ref.name in self.by_health:
             if not _is_healthy(health):
                 return Obstacle.HEALTH
+            # An endpoint is shown as HEALTHY until its detach lands.
+            outdated = row.inherited or row.address in self.maybe_draining
             # A load balancer that has yet to check the endpoint shows nothing for it. So just after a join,
             # all the health may be another load balancer's, and a move must not rely on that.
-            doubted_at = row.since if row.inherited or len(health) < self.load_balancers else LONG_AGO
+            doubted_at = row.since if outdated or len(health) < self.load_balancers else LONG_AGO
             if self.port.moving_from:
                 doubted_at = max(doubted_at, self.after.joined_at)
             lasted = self.state.health_at >= doubted_at + self.port.given.config.settings.gate_settle
@@ -187,10 +180,7 @@ class _Transition:
         waited_until = self.all_read_at if row.address in self.port.given.awaited else self.now
         if waited_until < settles_at(self.port, self.after, row):
             return Obstacle.SETTLE
-        # A draining endpoint may stay listed, so only a reading from after the drain's end proves anything.
-        drain = None if health else self.port.unseen_drain
-        too_early = drain is not None and self.state.health_at - row.may_drain_from < drain
-        return Obstacle.UNSEEN_DRAIN if too_early else None
+        return Obstacle.UNSEEN_DRAIN if row.address in self.maybe_draining and not health else None
 
     def _begin_to_leave(self, address: Endpoint, member: Member | None) -> Row:
         before = self.before.row(address)

@@ -22,6 +22,7 @@ class Method(StrEnum):
     LIST_ENDPOINTS = "listEndpoints"
     WAIT = "wait"
     GET_OPERATION = "getOperation"
+    LIST_OPERATIONS = "listOperations"
     GET_BACKEND_SERVICE = "getBackendService"
     LIST_BACKEND_SERVICES = "listBackendServices"
     PATCH_BACKEND_SERVICE = "patchBackendService"
@@ -51,6 +52,7 @@ _ROUTES = {
     ),
     ("POST", f"{_NEGS}/*/listNetworkEndpoints"): (Method.LIST_ENDPOINTS, "networkEndpointGroups.get"),
     ("GET", "aggregated/networkEndpointGroups"): (Method.AGGREGATED_LIST, "networkEndpointGroups.list"),
+    ("GET", "zones/*/operations"): (Method.LIST_OPERATIONS, "zoneOperations.list"),
     ("GET", "zones/*/operations/*"): (Method.GET_OPERATION, "zoneOperations.get"),
     ("GET", "regions/*/operations/*"): (Method.GET_OPERATION, "regionOperations.get"),
     ("GET", "global/operations/*"): (Method.GET_OPERATION, "globalOperations.get"),

@@ -247,6 +247,8 @@ class Emulator:
             self._admit(call)
             if call.method in _READERS:
                 return Reply(200, _READERS[call.method](cloud, call))
+            if call.method is Method.LIST_OPERATIONS:
+                return Reply(200, operations.list_zone(call))
             if call.method in _WRITERS:
                 earlier = operations.admit(call)
                 fields = earlier.fields if earlier else _WRITERS[call.method](cloud, operations, call)

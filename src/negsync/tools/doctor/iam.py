@@ -19,6 +19,7 @@ _BACKEND_WRITES = (
     "{healthChecks,regionHealthChecks}.useReadOnly",
 )
 _SLOWER = "writes are confirmed by reading their result, which is slower"
+_UNSEEN = "a new leader may rely on endpoints that are still draining"
 
 
 def check_iam(cloud: CloudChecks) -> Iterator[Check]:
@@ -42,9 +43,10 @@ def check_reads(client: ComputeClient, zone: str, settings: Settings) -> Iterato
     def read(name: str, collection: str, otherwise: str, *, required: bool = False) -> Check:
         return permission(name, probe(client, f"{collection}/{_ABSENT}"), otherwise, required=required)
 
-    negs = f"zones/{zone}/networkEndpointGroups"
+    negs, operations = f"zones/{zone}/networkEndpointGroups", f"zones/{zone}/operations"
     yield read("networkEndpointGroups.get", negs, "no NEG's endpoints can be read", required=True)
-    yield read("zoneOperations.get", f"zones/{zone}/operations", _SLOWER)
+    yield read("zoneOperations.get", operations, _SLOWER)
+    yield permission("zoneOperations.list", probe(client, operations), _UNSEEN, required=False)
     if _may_join(settings):
         region, cannot = f"regions/{zone.rpartition('-')[0]}", "backend service can be joined"
         either = [

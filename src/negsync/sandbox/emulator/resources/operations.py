@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from negsync.sandbox.emulator import errors
 from negsync.sandbox.emulator.calls import Call
 from negsync.sandbox.emulator.errors import ApiError, Json
+from negsync.sandbox.emulator.paging import list_body, page
 from negsync.sandbox.emulator.state import BackendService, Cloud, Neg, link
 
 _UUID = re.compile(r"(?![0-]+$)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -37,6 +38,14 @@ class Operations:
         if path not in self.by_path:
             raise errors.not_found(path)
         return self.by_path[path]
+
+    def list_zone(self, call: Call) -> Json:
+        # This is the only filter that is modelled, and `page` refuses any other.
+        if only_open := call.query.get("filter") == "status != DONE":
+            call = replace(call, query={**call.query, "filter": ""})
+        shown = (path for path, each in self.by_path.items() if not (only_open and each.done))
+        paths, token = page(self._cloud, call, (path for path in shown if path.startswith(call.path)))
+        return list_body("operationList", [self.by_path[path].fields for path in paths], token)
 
     def admit(self, call: Call) -> Operation | None:
         """Check that a write may start. If it repeats an earlier one, return that one's operation."""

@@ -131,12 +131,12 @@ groups:
           description: The NEGs of that class may not follow their pods. Other classes are not affected.
           runbook_url: docs/runbook.md#negsyncclassdown
 
-      # Without compute.zoneOperations.get, negsync confirms its writes by reading the NEG.
+      # negsync works without the permissions to read operations, which the Go controller's role lacks.
       # A denied call is retried about once a minute. One denial leaves the window before `for` is over.
       - alert: NegsyncDenied
         expr: |
           sum without (instance, pod, result) (
-            increase(negsync_compute_requests_total{result="denied", method!="wait"}[4m])
+            increase(negsync_compute_requests_total{result="denied", method!~"wait|listOperations"}[4m])
           ) > 0
         for: 5m
         labels:

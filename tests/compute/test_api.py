@@ -189,6 +189,20 @@ def test_the_backends_of_every_backend_service_are_listed_by_scope(api, compute)
     assert api.calls[0].request.params["returnPartialSuccess"] == "true"
 
 
+def test_open_detaches_are_listed_by_neg(api, compute):
+    kinds = {
+        "one": "DetachNetworkEndpoints",
+        "two": "DetachNetworkEndpoints",
+        "three": "AttachNetworkEndpoints",
+    }
+    link = f"{BASE}/zones/{ZONE}/networkEndpointGroups/{REF.name}"
+    items = [{"name": name, "operationType": kind, "targetLink": link} for name, kind in kinds.items()]
+    api.get(f"{BASE}/zones/{ZONE}/operations", json={"items": items})
+
+    assert compute.list_open_detaches(ZONE) == {REF: {"one", "two"}}
+    assert api.calls[0].request.params["filter"] == "status != DONE"
+
+
 def test_only_its_own_region_and_the_global_scope_may_use_a_neg():
     scopes = ("global", "regions/us-central1", "regions/us-east4")
     assert [may_use_negs_of(scope, ZONE) for scope in scopes] == [True, True, False]

@@ -35,6 +35,7 @@ NOT_IN_ITS_ROLE = {
     f"compute.{name}"
     for name in (
         *("zoneOperations.get", "regionOperations.get", "globalOperations.get"),
+        "zoneOperations.list",
         *("backendServices.get", "regionBackendServices.get", "zones.get", "networks.get"),
     )
 }
@@ -149,9 +150,9 @@ def test_negsync_replaces_the_go_controller_with_no_cloud_write_and_no_new_permi
         assert [line for line in logs if "tried to write" in line] == []
         warnings = [str(line) for line in logs if line["level"] not in ("info", "debug")]
         refusals = [line for line in warnings if "forbidden" in line or "permission" in line]
-        assert len(refusals) == 2, refusals
-        assert "services/status" in refusals[0]
-        assert "zoneOperations.get" in refusals[1]
+        missing = {"services/status": 1, "zoneOperations.get": 1, "zoneOperations.list": len([A, B])}
+        assert {name: sum(name in line for line in refusals) for name in missing} == missing
+        assert len(refusals) == sum(missing.values()), refusals
         assert world.cluster.events(type="Warning") == []
 
 

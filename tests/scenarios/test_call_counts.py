@@ -33,8 +33,8 @@ def test_a_restart_checks_the_latest_change_first_and_writes_nothing_else(world)
     world.cluster.put_slice("web-5", [("10.0.0.2", A)])
     world.cloud.clear_requests()
 
-    # Enough for the lists of NEGs and about five Services, and then nothing for a minute.
-    second = world.start(neg_zones=A, compute_reads_per_minute=10)
+    # Enough for the lists of the zone and about five Services, and then nothing for a minute.
+    second = world.start(neg_zones=A, compute_reads_per_minute=13)
     world.wait_for_ips({A: {"10.0.0.2"}}, "web-5")
     second.stop()
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from negsync.model.cloud import BackendService, Endpoint, Neg, NegRef, Verb
+from negsync.model.cloud import HYBRID, BackendService, Endpoint, Neg, NegRef, Verb
 from negsync.plan.capacity import own_capacity
 from negsync.plan.observed import LIST_LAG, BackendState, FinishedWrite, Freshness, NegState, UnseenDrain
 
@@ -20,7 +20,8 @@ def with_neg(state: NegState, neg: Neg | None) -> NegState:
         drifts=state.drifts,
         doubted_at=state.doubted_at,
         unsettled_until=state.unsettled_until,
-        unseen_drains=(UnseenDrain(),) if neg else (),
+        # An earlier leader may have left a detach running.
+        unseen_drains=(UnseenDrain(),) if neg and neg.type == HYBRID else (),
     )
 
 

@@ -215,12 +215,73 @@ def test_a_node_that_is_scaled_in_does_not_wait_for_an_earlier_leaders_drain(sit
     assert site.serving() == {("172.16.0.1", NODE_PORT)}
 
 
-def test_operations_are_listed_only_until_the_earlier_leaders_drains_end(site):
+@pytest.mark.parametrize("paused", ["true", "false"])
+def test_operations_are_listed_only_until_the_earlier_leaders_drains_end(site, paused):
     serve(site, LONG_DRAIN)
     site.edit(selector={"app": "green"})
     run_until_draining(site)
     site.start()
+    site.run(10)
+    site.edit({keys.PAUSED: paused})
     site.run(LONG_DRAIN + 60)
     site.world.cloud.clear_requests()
     site.run(LONG_DRAIN)
     assert not site.world.cloud.requests("listOperations")
+
+
+def undo_the_swap_with_a_new_leader(site, drain=LONG_DRAIN):
+    serve(site, drain, settings={"readiness_gates": True})
+    site.edit(selector={"app": "green"})
+    run_until_draining(site)
+    site.edit(selector={"app": "blue"})
+    site.start()
+
+
+def test_a_new_leader_takes_draining_endpoints_back(site):
+    undo_the_swap_with_a_new_leader(site)
+    site.run(45)
+    assert on_8080(POD_A, POD_B) <= site.serving()
+    site.stop("green")
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("attach", list(AttachDuringDrain))
+def test_a_new_leader_asks_only_once_to_take_an_endpoint_back(world, site, attach):
+    world.cloud.behaviour.attach_during_drain = attach
+    undo_the_swap_with_a_new_leader(site)
+    world.cloud.clear_requests()
+    site.run(LONG_DRAIN - 30)
+    assert sorted(each.endpoints for each in world.cloud.requests("attach")) == [
+        ((POD_A, 8080),),
+        ((POD_B, 8080),),
+    ]
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("kind", [ErrorKind.UNAUTHENTICATED, ErrorKind.FORBIDDEN])
+def test_a_refused_list_of_operations_does_not_end_a_known_drain(world, site, kind):
+    world.cloud.behaviour.attach_during_drain = AttachDuringDrain.REFUSED
+    undo_the_swap_with_a_new_leader(site)
+    site.run(10)
+    world.cloud.faults.add(HttpError(kind), "listOperations", times=6)
+    assert_back_to_blue(site)
+
+
+@pytest.mark.parametrize("drain", [48, 50, 51])
+def test_a_drain_ends_just_before_the_first_list_of_operations(world, site, drain):
+    world.cloud.faults.add(Delay(0.5), "listEndpoints")
+    fault = world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "listOperations")
+    undo_the_swap_with_a_new_leader(site, drain)
+    site.run(40)
+    world.cloud.faults.clear(fault)
+    assert_back_to_blue(site)
+
+
+def test_a_handover_ends_although_operations_can_never_be_listed(world, site):
+    serve(site, LONG_DRAIN)
+    world.cloud.faults.add(NotJson(403), "listOperations")
+    site.edit(selector={"app": "green"})
+    site.run(3)
+    site.start()
+    site.run(400)
+    assert (site.serving(), site.cluster.condition()["reason"]) == (on_8080(GREEN), "Synced")

@@ -45,7 +45,9 @@ def started(state: S, step: Step, now: float, slow_retry: float) -> S:
         return replace(state, pending=(*state.pending, PendingOperation(write)))
     overlapping = [each for each in state.pending if not each.endpoints.isdisjoint(write.endpoints)]
     others = (replace(each, contested=True) if each in overlapping else each for each in state.pending)
-    operation = PendingOperation(write, write.endpoints, contested=bool(overlapping))
+    attached = write.endpoints & state.staying() if write.verb is Verb.ATTACH else frozenset()
+    operation = PendingOperation(write, write.endpoints, contested=bool(overlapping or attached))
+    state = replace(state, blocked_by_drain=state.blocked_by_drain | attached) if attached else state
     batch = state.batch(write.verb)
     if step.urgent:
         batch = replace(batch, last_sent=now)
@@ -144,9 +146,8 @@ def pruned(state: NegState, differing: Set[Endpoint | Verb]) -> NegState:
         for verb, batch in state.batches.items()
     }
     failures = {verb: each for verb, each in state.failures.items() if needed or verb not in batches}
-    return replace(
-        state, batches=batches, failures=failures, blocked_by_drain=state.blocked_by_drain & detaching
-    )
+    blocked = state.blocked_by_drain & state.maybe_draining()
+    return replace(state, batches=batches, failures=failures, blocked_by_drain=blocked)
 
 
 def _with_batch(state: NegState, verb: Verb, batch: BatchState) -> NegState:

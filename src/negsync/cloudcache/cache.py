@@ -209,16 +209,26 @@ class CloudCache:
                 skipped = frozenset(self.config.zones).intersection(skip)
                 self.coverage = replace(self.coverage, project=True, skipped=skipped)
 
-    def with_unseen_drains(self, zone: str) -> list[NegState]:
-        return [state for state in self.all_negs() if state.unseen_drains and state.ref.zone == zone]
+    def awaiting_operations(self, zone: str) -> list[NegState]:
+        """The NEGs that may have a drain which only the zone's list of operations can show."""
+        negs = (state for state in self.all_negs() if state.ref.zone == zone)
+        return [state for state in negs if not all(each.ended for each in state.unseen_drains)]
 
     def detaches_listed(self, zone: str, detaches: Mapping[NegRef, Set[str]], started: float) -> None:
         with self._lock:
-            for before in self.with_unseen_drains(zone):
-                names = detaches.get(before.ref, frozenset())
-                state = unseen_drains.with_open_detaches(before, names, started, self._clock.now())
-                news = state != before and state.endpoints is not None
-                (self._entries.publish if news else self._entries.put)(state)
+            for state in self.awaiting_operations(zone):
+                names = detaches.get(state.ref, frozenset())
+                self._put_drains(unseen_drains.with_open_detaches(state, names, started, self._clock.now()))
+
+    def detaches_not_listed(self, zone: str, error: CloudError) -> None:
+        with self._lock:
+            before = self._clock.now() - unseen_drains.retry_for(error)
+            for state in self.awaiting_operations(zone) if self.coverage.since <= before else ():
+                self._put_drains(unseen_drains.without_unconfirmed(state, before))
+
+    def _put_drains(self, state: NegState) -> None:
+        news = state.endpoints is not None and state != self._entries.neg(state.ref)
+        (self._entries.publish if news else self._entries.put)(state)
 
     # Reads of one resource. `begun` is what `read_started` returned.
 

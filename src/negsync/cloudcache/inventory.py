@@ -53,16 +53,14 @@ def list_negs(
 
 
 def _list_detaches(cache: CloudCache, compute: Compute, clock: Clock, zone: str) -> None:
-    if not cache.with_unseen_drains(zone):
+    if not cache.awaiting_operations(zone):
         return
     started = clock.now()
     try:
         cache.detaches_listed(zone, compute.list_open_detaches(zone), started)
     except CloudError as error:
         log.warning("Operations could not be listed, so a drain may go unseen", zone=zone, error=str(error))
-        # The Go controller's role lacks the permission, and a handover must not wait for it for ever.
-        if error.fault not in (Fault.UNAVAILABLE, Fault.THROTTLED):
-            cache.detaches_listed(zone, {}, started)
+        cache.detaches_not_listed(zone, error)
 
 
 class Inventory:

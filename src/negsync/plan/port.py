@@ -74,7 +74,8 @@ def _keep_in_sync(port: PortInput, table: Table, owner: NegOwnership, active: bo
         role = Role.RETIRED if zone not in given.config.zones else Role.CURRENT if active else Role.FORMER
         if state := owner.writable.get(zone):
             draining = {row.address for row in table.negs[ref].rows.values() if row.phase is Phase.DRAINING}
-            yield from plan_endpoints(given, state, port.wanted[ref], draining & (state.endpoints or set()))
+            unwanted = draining & (state.endpoints or set())
+            yield from plan_endpoints(given, state, port.wanted[ref], unwanted, table.to_take_back(ref))
         elif active and (zone not in owner.undecided or given.changed):
             yield Difference(ref, wanted)
         why_not = conflict.message if conflict else None

@@ -18,9 +18,16 @@ _DRIFTS_OF_A_SECOND_WRITER = 3
 
 
 def plan_endpoints(
-    context: Context, state: NegState, wanted: Set[Endpoint], unwanted: Set[Endpoint]
+    context: Context,
+    state: NegState,
+    wanted: Set[Endpoint],
+    unwanted: Set[Endpoint],
+    draining: Set[Endpoint] = frozenset(),
 ) -> Iterator[Item]:
-    """Attaches `wanted` and detaches `unwanted`. Anything else that is attached stays."""
+    """Attaches `wanted` and detaches `unwanted`. Anything else that is attached stays.
+
+    `draining` has wanted endpoints to take back from a detach for which this process has no operation.
+    """
     ref = state.ref
     yield Intent(ref, Verb.ATTACH, wanted)
     yield Intent(ref, Verb.DETACH, unwanted)
@@ -32,17 +39,22 @@ def plan_endpoints(
     yield from refresh_contents(context, state, expected=wanted)
     yield from _report_neg(context, state, wanted)
     missing = wanted - state.staying()
-    if not missing and not unwanted:
+    returning = draining - state.blocked_by_drain
+    if not (missing or unwanted or returning):
         return
     yield Difference(ref, missing | (unwanted - state.in_flight(Verb.DETACH, accepted_by=context.now)))
     yield from _report_writes(state, Verb.ATTACH, missing)
     yield from _report_writes(state, Verb.DETACH, unwanted)
     if not state.stale:
-        yield from _writes(context, state, missing, unwanted)
+        yield from _writes(context, state, missing, unwanted, set(returning))
 
 
 def _writes(
-    context: Context, state: NegState, missing: Set[Endpoint], unwanted: Set[Endpoint]
+    context: Context,
+    state: NegState,
+    missing: Set[Endpoint],
+    unwanted: Set[Endpoint],
+    returning: set[Endpoint],
 ) -> Iterator[Item]:
     attaching, detaching = state.in_flight(Verb.ATTACH), state.in_flight(Verb.DETACH)
     to_attach = missing - attaching - detaching
@@ -50,7 +62,6 @@ def _writes(
     if len(to_attach) > room:
         to_attach = set(sorted(to_attach)[:room])
     # A drain may last an hour. If an endpoint is wanted again meanwhile, ask once to take it back.
-    returning: set[Endpoint] = set()
     for detach in state.operations(Verb.DETACH):
         if candidates := (detach.endpoints & missing) - attaching - state.blocked_by_drain:
             if context.now < detach.accepted + DRAINING_AFTER:

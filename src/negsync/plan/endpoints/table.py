@@ -9,6 +9,7 @@ read it.
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum, StrEnum, auto
 from functools import cached_property
+from itertools import chain
 
 from msgspec import Struct
 
@@ -240,3 +241,14 @@ class Table(Struct, frozen=True, dict=True):
         suspects = (neg.rows.get(each) for neg in self.negs.values() for each in neg.state.maybe_draining())
         warming = (row for row in suspects if row and row.phase is Phase.WARMING)
         return {row.neg.name for row in warming if not self.health(row)}
+
+    def to_take_back(self, ref: NegRef) -> Set[Endpoint]:
+        """The wanted endpoints that an unseen drain is removing, or may be removing while no other works."""
+        neg, needed = self.negs[ref], ref.name not in self.working_names
+        suspects = (each.endpoints or () for each in neg.state.unseen_drains if each.operations)
+        return {
+            row.address
+            for row in filter(None, map(neg.rows.get, chain(*suspects)))
+            if row.phase is Phase.WARMING
+            if row.obstacle is Obstacle.DRAIN or (needed and row.obstacle is Obstacle.UNSEEN_DRAIN)
+        }

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import Delay, ErrorKind, HttpError
+from negsync.sandbox.emulator import Delay, ErrorKind, HttpError, SlowOperation
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B, C
 from tests.harness.scenes import (
@@ -300,6 +300,32 @@ def test_a_move_can_be_undone(world, payments):
     payments.wait_for_ips({})
     world.wait_for_reason("Synced")
     assert (world.ips(), world.cloud.requests("detach")) == (FULL, [])
+
+
+def test_a_move_that_is_undone_during_a_delete_keeps_the_other_projects_negs_meanwhile(world, payments):
+    start(world, OPEN)
+    world.web()
+    world.wait_for_reason("Synced")
+    world.cloud.faults.add(SlowOperation(8), "delete")
+    world.cluster.annotate("web", IN_PAYMENTS)
+    world.eventually(lambda: world.cloud.requests("delete"))
+    world.cluster.annotate("web", {keys.CLASS: None})
+    world.advance(5)
+    assert payments.ips() == FULL
+    world.advance(A_LONG_WHILE)
+    assert (world.ips(), payments.ips()) == (FULL, {})
+
+
+def test_a_drain_that_began_before_a_move_is_finished_in_the_former_project(world, payments):
+    site = Site(world)
+    site.pod("old", POD_A)
+    site.serve(joined=True, settings={"classes": json.dumps([OPEN])})
+    site.add_another_clusters_backend()
+    site.edit({keys.BACKENDS: None})
+    site.run(5)
+    site.edit(IN_PAYMENTS)
+    site.run()
+    assert (site.backends(), world.ips()) == ({(A, "theirs")}, {})
 
 
 def test_a_service_that_is_deleted_during_a_move_releases_the_negs_of_both_projects(world, payments):

@@ -336,8 +336,8 @@ class Judge:
         # Such an endpoint looks like someone else's when a drift check finds it, and is not kept.
         if place in self._late and now < stage.started_at + _SLOWEST:
             return False
-        # A new leader repeats its predecessor's detach, of which the proxies may have yet to hear.
-        if place.endpoint in self._project.by_hand.neg(place.zone, place.name).draining:
+        # An earlier detach has taken it already, although the proxies may have yet to hear of that.
+        if place not in self._contents([place[:2]]):
             return False
         if balancer in stage.joined.values() and not (port == 80 and keys.BACKENDS in service.annotations):
             return False

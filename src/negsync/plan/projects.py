@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from negsync.annotations.status import Status, read_status
 from negsync.model import keys
+from negsync.model.cloud import Verb
 from negsync.model.problems import Notice, Problem, Reason, some
 from negsync.plan.endpoints.serving import report_outages, serving_by_port
 from negsync.plan.inputs import ServiceInput
@@ -53,7 +54,10 @@ def _ready_ports(given: ServiceInput, plan: Plan) -> Set[int]:
     if given.moved or plan.problems or plan.incomplete or plan.undecided:
         return frozenset()
     current = [neg for neg in plan.negs if neg.role is Role.CURRENT]
-    return {neg.port for neg in current} - {neg.port for neg in current if neg.ref in plan.differences}
+    # If a move is undone, the NEGs that it left may still have a delete under way.
+    deleting = {neg.ref for neg in current if given.observed.neg(neg.ref).operations(Verb.DELETE)}
+    unready = deleting | plan.differences.keys()
+    return {neg.port for neg in current} - {neg.port for neg in current if neg.ref in unready}
 
 
 def _with_former(plan: Plan, project: str, former: Plan) -> Plan:

@@ -109,8 +109,10 @@ def retire(
     backends: Sequence[BackendView],
     filled: bool,
 ) -> Iterator[Item]:
-    """`active` is None in a former project. negsync takes no NEG out of a backend service there by itself."""
+    """`active` is None in a former project. There, negsync only finishes the drains that have begun."""
     states = _outgoing(given, owner, active)
+    for view in () if active else backends:
+        yield from drain_and_leave(given, view, [each for each in states if view.is_draining(each.ref)])
     owned = [state for state in states if state.ref.zone not in owner.borrowed]
     if filled and owned and not any(view.may_hold(state.ref) for view in backends for state in states):
         # One zone at a time. The first refusal shows that the name is in use, and spares the other zones.

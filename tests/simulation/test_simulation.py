@@ -29,7 +29,7 @@ def test_random_histories_keep_every_rule_and_converge():
         ("garbage-collector", 0, "nothing leaks"),
         ("signals", 1, "a Service that stays out of sync is not reported as fine"),
         ("life-cycle", 0, "a released NEG stays released"),
-        ("move", 5, "no wanted endpoint is detached"),
+        ("move", 54, "no wanted endpoint is detached"),
         ("handover", 3, LOST),
         ("drain", 2, CUT),
         ("all-at-once", 2, DUPLICATED),

@@ -199,6 +199,24 @@ def test_a_replacement_is_waited_for_until_every_load_balancer_has_checked_it(wo
     assert (world.by_hand.serving("slow"), world.by_hand.traffic("slow").losses) == (on_8080(NEW_A), ())
 
 
+@only_with_health
+@only_one_leader
+def test_a_change_of_zone_does_not_rely_on_the_health_of_a_backend_service_just_joined(world, site):
+    site.pod("only", POD_A)
+    site.serve()
+    world.by_hand.create_backend_service("lb-quick", shows_health=True, traffic=Timing(health_check=1))
+    world.by_hand.create_backend_service("slow", shows_health=True, traffic=Timing(health_check=20))
+    for zone in (A, B):
+        world.by_hand.remove_backend("lb", zone, "web")
+        world.by_hand.put_backend("slow", zone, "web")
+    world.advance(STALL)
+    world.by_hand.clear_traffic("slow")
+    site.edit(joining("lb-quick"))
+    site.start(neg_zones=B)
+    world.advance(STALL)
+    assert (world.ips()[B], world.by_hand.traffic("slow").losses) == ({POD_A}, ())
+
+
 # Replacements that do not work.
 
 

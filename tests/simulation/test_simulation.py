@@ -25,7 +25,7 @@ def test_random_histories_keep_every_rule_and_converge():
         ("partial-knowledge", 0, "nothing is removed on partial knowledge"),
         ("ownership", 5, "no write without ownership"),
         ("lease", 5, "no write without the Lease"),
-        ("stale-writes", 31, "nothing is removed on partial knowledge"),
+        ("stale-writes", 67, "nothing is removed on partial knowledge"),
         ("garbage-collector", 0, "nothing leaks"),
         ("signals", 1, "a Service that stays out of sync is not reported as fine"),
         ("life-cycle", 0, "a released NEG stays released"),

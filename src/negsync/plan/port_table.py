@@ -117,7 +117,7 @@ def _with_proof_of_joining(port: PortInput) -> tuple[PortInput, Iterable[Item]]:
     """Where negsync does not join NEGs itself, the list of all backend services shows which have joined."""
     given, destinations = port.given, _unproven_destinations(port)
     every = given.observed.backend(EVERY_BACKEND_SERVICE)
-    if not destinations and all(ref.zone in given.config.zones for ref in port.states):
+    if not (destinations or port.has_retired_neg):
         return port, ()
     # A name that no load balancer uses has no traffic to lose.
     unused = {ref.name for ref in destinations} - {ref.name for ref in every.joined_at}

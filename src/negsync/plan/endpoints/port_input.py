@@ -48,6 +48,10 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
         return {pod: readiness for owners in found for pod, readiness in (owners or {}).items()}
 
     @cached_property
+    def has_retired_neg(self) -> bool:
+        return any(ref.zone not in self.given.config.zones for ref in self.states)
+
+    @cached_property
     def names_with_ready_attached(self) -> Set[str]:
         ready = self.desired.source.ready.values()
         attached = {ref: state.surely_attached() & self.wanted[ref] for ref, state in self.states.items()}

@@ -19,7 +19,7 @@ from negsync.plan.observed import BackendState, NegState, ObservedState, Resourc
 from negsync.plan.result import Plan, Read, Step
 from negsync.runtime.clock import Clock
 from negsync.runtime.metrics import Metrics
-from negsync.runtime.scheduler import Scheduler
+from negsync.runtime.scheduler import Scheduler, Timers
 
 
 class Executor:
@@ -36,7 +36,10 @@ class Executor:
         self.dispatcher = dispatcher
         self.writer = Writer(cache, self.dispatcher, term, scheduler, clock, metrics)
         self._cache = cache
+        self._clock = clock
         self._metrics = metrics
+        self._later_reads: dict[Hashable, Task] = {}
+        self._timers = Timers[Hashable](scheduler, clock, self._start_later_read)
 
     def execute(
         self, requester: Requester, observed: ObservedState, plan: Plan, steps: Sequence[Step]
@@ -51,12 +54,27 @@ class Executor:
             tasks.append(self.writer.task(requester, plan, observed.state(ref), steps_of_one))
         # Prometheus sees no increase in a series whose first sample is above 0.
         self._metrics.namespace_writes.labels(requester.caller.service.namespace)
+        self._cancel_later_read(requester.subscriber)
         self.dispatcher.submit((self, requester.subscriber), tasks)
+        if later := plan.later_read:
+            seen = observed.state(later.read.resource)
+            self._later_reads[requester.subscriber] = self._read_task(requester, seen, later.read)
+            self._timers.set(requester.subscriber, later.at - self._clock.now())
 
     def forget(self, subscriber: Hashable) -> None:
         """Drops the subscriber's waiting tasks, and its subscription. Writes in flight run to their end."""
         self.dispatcher.cancel((self, subscriber))
+        self._cancel_later_read(subscriber)
         self._cache.subscribe(subscriber, ObservedState())
+
+    def _start_later_read(self, subscriber: Hashable) -> None:
+        if task := self._later_reads.get(subscriber):
+            self.dispatcher.submit((self._timers, subscriber), [task])
+
+    def _cancel_later_read(self, subscriber: Hashable) -> None:
+        if self._later_reads.pop(subscriber, None):
+            self._timers.cancel(subscriber)
+            self.dispatcher.cancel((self._timers, subscriber))
 
     def _read_task(self, requester: Requester, seen: ResourceState, read: Read) -> Task:
         def begin() -> Work | None:

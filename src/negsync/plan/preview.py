@@ -51,7 +51,7 @@ def _play(plan: Plan, first: Context, replan: Callable[[Context, Memory], Plan])
     writes, observed, now, idle = list[Write](), first.observed, first.now, False
     for _ in range(_MAX_ROUNDS):
         # A round with no write may only have begun a wait, which the next round skips.
-        if not plan.steps and (idle or plan.requeue_at == NEVER):
+        if not plan.steps and (idle or (plan.requeue_at == NEVER and not plan.later_read)):
             break
         idle = not plan.steps
         for step in plan.steps:

@@ -54,6 +54,13 @@ class Read(Struct, frozen=True):
         return Priority.NORMAL if self.for_gates else Priority.URGENT
 
 
+class LaterRead(Struct, frozen=True):
+    """A read that starts at that time unless there is a new plan by then. It saves planning to ask for it."""
+
+    at: float
+    read: Read
+
+
 class Intent(Struct, frozen=True):
     """What it is right to write, whether that write starts now, is in flight, or is held back."""
 
@@ -123,7 +130,21 @@ class NegPlan(Struct, frozen=True):
 
 
 # `plan_backends` turns the joins and leaves into steps.
-Item = Step | Read | Intent | Difference | Requeue | Problem | Notice | NegPlan | Flag | Join | Leave | Table
+Item = (
+    Step
+    | Read
+    | LaterRead
+    | Intent
+    | Difference
+    | Requeue
+    | Problem
+    | Notice
+    | NegPlan
+    | Flag
+    | Join
+    | Leave
+    | Table
+)
 
 
 # Of each entry in a backend service, the marker and the capacity, as far as they are known.
@@ -168,6 +189,7 @@ class Plan(Struct, frozen=True):
     finalizer: bool
     # Whether the Service should have a Synced condition at all.
     active: bool
+    later_read: LaterRead | None = None
     # By project, the plans that this one sums up. It is they that are carried out. See `projects.py`.
     parts: Mapping[str, "Plan"] = {}
     # By port, what the tables of all those parts say together.
@@ -189,6 +211,7 @@ class Plan(Struct, frozen=True):
             first = min(each, other, key=lambda read: read.priority)
             expected, poll = each.expected or other.expected, each.poll and other.poll
             reads[each.resource] = replace(first, expected=expected, poll=poll)
+        later = sorted(found[LaterRead], key=lambda each: each.at)
         return cls(
             tuple(found[Step]),
             tuple(reads.values()),
@@ -197,12 +220,13 @@ class Plan(Struct, frozen=True):
             tuple(found[NegPlan]),
             differences,
             tuple(found[Intent]),
-            min((each.at for each in found[Requeue]), default=NEVER),
+            min((each.at for each in (*found[Requeue], *later[1:])), default=NEVER),
             Flag.INCOMPLETE in found[Flag],
             Flag.UNDECIDED in found[Flag],
             memory,
             finalizer,
             active,
+            later[0] if later else None,
         )
 
     def all_negs(self) -> list[tuple[str, NegPlan]]:

@@ -10,7 +10,7 @@ from negsync.plan.endpoints.port_input import PortInput
 from negsync.plan.endpoints.table import Cause, NegRows, Obstacle, Phase, Row, Table
 from negsync.plan.endpoints.transitions import settles_at
 from negsync.plan.observed import LONG_AGO, NEVER
-from negsync.plan.result import Item, Read, Requeue
+from negsync.plan.result import Item, LaterRead, Read, Requeue
 
 _FASTEST, _USUAL, SLOWEST = 0.25, 2.0, 30.0
 # The time between two readings grows to this share of the time that has been waited.
@@ -54,8 +54,12 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
         else:
             due, urgent = _first_proof(port, table, negs, warming), False
         for ref, time in due.items():
-            request = read(port.given, negs[ref].state, Read(ref, urgent, poll=True, for_gates=not held))
-            yield from when_due(port.given, time, request)
+            state, request = negs[ref].state, Read(ref, urgent, poll=True, for_gates=not held)
+            # A stall can last for days, and planning before each reading would be a third of its cost.
+            if held and not waits and port.given.now < time and not state.failures:
+                yield LaterRead(time, request)
+            else:
+                yield from when_due(port.given, time, read(port.given, state, request))
         times = (time for row in warming if (time := settles_at(port, negs[row.neg], row)) > port.given.now)
         if held or port.moving_from:
             yield Requeue(min(times, default=NEVER))

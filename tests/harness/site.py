@@ -42,6 +42,7 @@ class Site:
             self._controller.stop()
         self._settings |= settings
         self._controller = self.world.start(**self._settings)
+        return self._controller
 
     def create_load_balancer(self, name="lb", drain_seconds=DRAIN):
         self.by_hand.create_backend_service(

@@ -249,6 +249,20 @@ def test_healthy_endpoints_stay_for_as_long_as_their_replacements_fail(world, si
 
 
 @only_with_health
+@only_one_leader
+def test_a_stalled_handover_costs_one_reading_and_one_plan_in_30_seconds(world, site):
+    serve_two_pods(site)
+    swap_to_a_failing_pod(site)
+    controller = site.start()
+    site.run(STALL)
+    world.cloud.clear_requests()
+    plans = controller.metric("controller_runtime_reconcile_total", controller="service")
+    site.run(300)
+    assert len(world.cloud.requests("listEndpoints")) == 10
+    assert controller.metric("controller_runtime_reconcile_total", controller="service") - plans == 10
+
+
+@only_with_health
 def test_an_endpoint_that_has_long_been_unhealthy_is_no_replacement(world, site):
     serve_two_pods(site)
     site.pod("green", NEW_A, app="green", labels={"tier": "web"}, answers=False)

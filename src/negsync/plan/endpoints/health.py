@@ -60,7 +60,9 @@ def plan_health_reads(port: PortInput, table: Table) -> Iterator[Item]:
                 yield LaterRead(time, request)
             else:
                 yield from when_due(port.given, time, read(port.given, state, request))
-        times = (time for row in warming if (time := settles_at(port, negs[row.neg], row)) > port.given.now)
+        # Where health is shown, only a reading can make an endpoint work.
+        settling = () if name in table.by_health else warming
+        times = (time for row in settling if (time := settles_at(port, negs[row.neg], row)) > port.given.now)
         if held or port.moving_from:
             yield Requeue(min(times, default=NEVER))
         elif name not in table.working_names:

@@ -80,9 +80,8 @@ def test_a_selector_swap_is_undone_after_a_detach_that_got_no_answer(site, drain
 
 
 @pytest.mark.parametrize("attach", list(AttachDuringDrain))
-@pytest.mark.parametrize(
-    ("listing", "leader"), [*((each, "kept") for each in Drain), (Drain.LISTED_UNTIL_DRAINED, "replaced")]
-)
+@pytest.mark.parametrize("listing", list(Drain))
+@pytest.mark.parametrize("leader", ["kept", "replaced"])
 def test_a_selector_swap_is_undone_however_google_treats_a_drain(world, attach, listing, leader):
     site = Site(world, shows_health=False)
     world.cloud.behaviour.attach_during_drain, world.cloud.behaviour.drain = attach, listing

@@ -29,7 +29,7 @@ def with_open_detaches(state: NegState, names: Set[str], started: float, now: fl
         elif still_open := frozenset(names) & (drain.operations or names):
             drains.append(replace(drain, operations=still_open))
         # No endpoint has been relied on yet if the NEG has only just been listed for the first time.
-        elif drain.endpoints and (drain.operations or state.first_listed_at + LIST_LAG < started):
+        elif state.endpoints is not None and (drain.operations or state.first_listed_at + LIST_LAG < started):
             drains.append(replace(drain, operations=frozenset(), shows_from=now + LIST_LAG))
             state = replace(state, check_at=min(state.check_at, now + LIST_LAG))
     return replace(state, unseen_drains=tuple(drains))
@@ -52,5 +52,4 @@ def without_unconfirmed(state: NegState, before: float) -> NegState:
 def with_endpoints_listed(state: NegState) -> NegState:
     """Only the NEG's own list shows which endpoints a drain has removed."""
     left = (each for each in state.unseen_drains if not each.ended or state.health_at < each.shows_from)
-    drains = (replace(each, endpoints=state.endpoints) if each.endpoints is None else each for each in left)
-    return replace(state, unseen_drains=tuple(drains))
+    return replace(state, unseen_drains=tuple(left))

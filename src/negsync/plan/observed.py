@@ -70,7 +70,7 @@ class FinishedWrite(Struct, frozen=True):
 class UnseenDrain(Struct, frozen=True):
     """A detach that may be under way, and for which this process has no operation."""
 
-    # An earlier leader's may concern any endpoint of the NEG's first list, and has None until then.
+    # None for an earlier leader's. That may concern any endpoint, even one that is not listed any more.
     endpoints: frozenset[Endpoint] | None = None
     # A list that began earlier than this may not show its start, or once it has ended, its end.
     shows_from: float = LONG_AGO
@@ -196,7 +196,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     def maybe_draining(self) -> frozenset[Endpoint]:
         """The endpoints that a drain may yet remove. An attach during the drain need not have ended it."""
         own = (each.write for each in self.operations(Verb.DETACH))
-        unseen = (each.endpoints or () for each in self.unseen_drains)
+        unseen = (each.endpoints or self.endpoints or () for each in self.unseen_drains)
         return frozenset().union(*unseen, *(each.endpoints for each in own if isinstance(each, Change)))
 
     def surely_attached(self) -> frozenset[Endpoint]:

@@ -245,7 +245,7 @@ class Table(Struct, frozen=True, dict=True):
     def to_take_back(self, ref: NegRef) -> Set[Endpoint]:
         """The wanted endpoints that an unseen drain is removing, or may be removing while no other works."""
         neg, needed = self.negs[ref], ref.name not in self.working_names
-        suspects = (each.endpoints or () for each in neg.state.unseen_drains if each.operations)
+        suspects = (each.endpoints or neg.rows for each in neg.state.unseen_drains if each.operations)
         return {
             row.address
             for row in filter(None, map(neg.rows.get, chain(*suspects)))

@@ -99,8 +99,10 @@ def _probes(bad_address, backend_service):
     yield partial(probes.list_after_a_write)
     yield partial(probes.annotations_on_a_read)
     if backend_service:
-        for probe in (probes.delete_while_in_use, probes.detach_while_draining, probes.attach_while_draining):
-            yield partial(probe, service=backend_service)
+        yield partial(probes.delete_while_in_use, service=backend_service)
+        yield partial(probes.detach_while_draining, service=backend_service)
+        yield partial(probes.attach_while_draining, service=backend_service)
+        yield partial(probes.operations_while_draining, service=backend_service)
 
 
 def _report(api, probe):

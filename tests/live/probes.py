@@ -97,6 +97,21 @@ def attach_while_draining(api, service):
         return AttachDuringDrain.CANCELS_DRAIN if api.listed(neg) else AttachDuringDrain.STILL_REMOVED
 
 
+def operations_while_draining(api, service):
+    """A new leader finds an earlier leader's drains in this way. The emulator has no other answer."""
+    with _behind(api, service) as (neg, drain_seconds):
+        detach = _detach_half_way(api, neg, drain_seconds)
+        pages = api.pages("GET", f"zones/{api.zone}/operations", filter="status != DONE")
+        is_open = _is_open(api, detach)
+        api.finish(detach)
+    if not is_open:
+        return "unknown: the detach did not wait for the drain"
+    listed = [each for page in pages for each in page.get("items", []) if each["targetLink"].endswith(neg)]
+    kinds = [each["operationType"].lower() for each in listed]
+    assert kinds == ["detachnetworkendpoints"], f"the NEG's open operations are {kinds}, not the one detach"
+    return "the detach is listed"
+
+
 def _filled(api):
     neg = api.create()
     api.finish(api.write("attach", neg, ONE))

@@ -74,6 +74,19 @@ def test_a_probe_tells_each_answer_from_the_others_and_leaves_nothing(api, probe
     assert "backends" not in api.cloud.by_hand.backend_service("lb")
 
 
+@pytest.mark.parametrize(
+    ("drain", "answer"),
+    [
+        (Drain.LISTED_UNTIL_DRAINED, "the detach is listed"),
+        (Drain.UNLISTED_OPERATION_OPEN, "the detach is listed"),
+        (Drain.UNLISTED_AT_ONCE, "unknown: the detach did not wait for the drain"),
+    ],
+)
+def test_a_probe_finds_a_drain_among_the_zones_operations(api, drain, answer):
+    api.cloud.behaviour.drain = drain
+    assert probes.operations_while_draining(api, "lb") == answer
+
+
 def test_a_backend_service_that_serves_is_left_alone(api):
     api.cloud.by_hand.create_neg(api.zone, "web")
     api.cloud.by_hand.put_backend("lb", api.zone, "web")

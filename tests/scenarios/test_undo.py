@@ -40,6 +40,18 @@ def run_until_draining(site, count=2, seconds=4):
     site.run(seconds)
 
 
+def swap_to_green(site, count=2, seconds=4):
+    site.edit(selector={"app": "green"})
+    run_until_draining(site, count, seconds)
+
+
+def undo_the_swap_with_a_new_leader(site, drain=LONG_DRAIN):
+    serve(site, drain, settings={"readiness_gates": True})
+    swap_to_green(site)
+    site.edit(selector={"app": "blue"})
+    site.start()
+
+
 def assert_both_pods_keep_serving(site):
     for _ in range(LONG_DRAIN // 2):
         site.run(4)
@@ -57,8 +69,7 @@ def assert_back_to_blue(site):
 @pytest.mark.parametrize("first", ["the undo", "the new leader"])
 def test_a_selector_swap_is_undone(site, drain, gates, first):
     serve(site, drain, settings={"readiness_gates": gates})
-    site.edit(selector={"app": "green"})
-    run_until_draining(site)
+    swap_to_green(site)
     if first == "the new leader":
         site.start()
         site.run(5)
@@ -72,8 +83,7 @@ def test_a_selector_swap_is_undone(site, drain, gates, first):
 def test_a_selector_swap_is_undone_after_a_detach_that_got_no_answer(site, drain, undo_after):
     serve(site, drain)
     site.world.cloud.faults.add(NotJson(applied=True), "detach", times=100)
-    site.edit(selector={"app": "green"})
-    run_until_draining(site, seconds=undo_after)
+    swap_to_green(site, seconds=undo_after)
     site.edit(selector={"app": "blue"})
     site.world.cloud.faults.clear()
     assert_back_to_blue(site)
@@ -86,8 +96,7 @@ def test_a_selector_swap_is_undone_however_google_treats_a_drain(world, attach, 
     site = Site(world, shows_health=False)
     world.cloud.behaviour.attach_during_drain, world.cloud.behaviour.drain = attach, listing
     serve(site, LONG_DRAIN, settings={"readiness_gates": True})
-    site.edit(selector={"app": "green"})
-    run_until_draining(site)
+    swap_to_green(site)
     site.edit(selector={"app": "blue"})
     if leader == "replaced":
         site.start()
@@ -137,8 +146,7 @@ def test_a_replacement_that_the_new_leader_attaches_waits_for_no_drain(site):
 @pytest.mark.parametrize("after", [0.1, 1.9])
 def test_a_selector_swap_is_undone_before_the_earlier_leaders_detach_has_landed(site, after):
     serve(site, LONG_DRAIN)
-    site.edit(selector={"app": "green"})
-    run_until_draining(site, seconds=after)
+    swap_to_green(site, seconds=after)
     site.edit(selector={"app": "blue"})
     site.start()
     assert_back_to_blue(site)
@@ -148,8 +156,7 @@ def test_a_selector_swap_is_undone_in_two_steps(site):
     site.pod("blue", POD_A, labels={"tier": "web"})
     site.pod("green", GREEN, app="green", labels={"tier": "web"})
     site.serve(drain_seconds=LONG_DRAIN)
-    site.edit(selector={"app": "green"})
-    run_until_draining(site, 1)
+    swap_to_green(site, 1)
     site.edit(selector={"tier": "web"})
     site.start()
     site.run(40)
@@ -168,8 +175,7 @@ def test_a_selector_swap_is_undone_in_two_steps(site):
 )
 def test_a_selector_swap_is_undone_while_the_new_leader_cannot_read(site, fault, method, times):
     serve(site, LONG_DRAIN)
-    site.edit(selector={"app": "green"})
-    run_until_draining(site)
+    swap_to_green(site)
     site.world.cloud.faults.add(fault, method, zone=B, times=times)
     site.edit(selector={"app": "blue"})
     site.start()
@@ -217,8 +223,7 @@ def test_a_node_that_is_scaled_in_does_not_wait_for_an_earlier_leaders_drain(sit
 @pytest.mark.parametrize("paused", ["true", "false"])
 def test_operations_are_listed_only_until_the_earlier_leaders_drains_end(site, paused):
     serve(site, LONG_DRAIN)
-    site.edit(selector={"app": "green"})
-    run_until_draining(site)
+    swap_to_green(site)
     site.start()
     site.run(10)
     site.edit({keys.PAUSED: paused})
@@ -226,14 +231,6 @@ def test_operations_are_listed_only_until_the_earlier_leaders_drains_end(site, p
     site.world.cloud.clear_requests()
     site.run(LONG_DRAIN)
     assert not site.world.cloud.requests("listOperations")
-
-
-def undo_the_swap_with_a_new_leader(site, drain=LONG_DRAIN):
-    serve(site, drain, settings={"readiness_gates": True})
-    site.edit(selector={"app": "green"})
-    run_until_draining(site)
-    site.edit(selector={"app": "blue"})
-    site.start()
 
 
 def test_a_new_leader_takes_draining_endpoints_back(site):

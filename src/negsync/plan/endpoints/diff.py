@@ -22,11 +22,11 @@ def plan_endpoints(
     state: NegState,
     wanted: Set[Endpoint],
     unwanted: Set[Endpoint],
-    draining: Set[Endpoint] = frozenset(),
+    take_back: Set[Endpoint] = frozenset(),
 ) -> Iterator[Item]:
     """Attaches `wanted` and detaches `unwanted`. Anything else that is attached stays.
 
-    `draining` has wanted endpoints to take back from a detach for which this process has no operation.
+    `take_back` has wanted endpoints that are being removed by a detach which this process cannot follow.
     """
     ref = state.ref
     yield Intent(ref, Verb.ATTACH, wanted)
@@ -39,14 +39,14 @@ def plan_endpoints(
     yield from refresh_contents(context, state, expected=wanted)
     yield from _report_neg(context, state, wanted)
     missing = wanted - state.staying()
-    returning = draining - state.blocked_by_drain
-    if not (missing or unwanted or returning):
+    take_back = take_back - state.blocked_by_drain
+    if not (missing or unwanted or take_back):
         return
     yield Difference(ref, missing | (unwanted - state.in_flight(Verb.DETACH, accepted_by=context.now)))
     yield from _report_writes(state, Verb.ATTACH, missing)
     yield from _report_writes(state, Verb.DETACH, unwanted)
     if not state.stale:
-        yield from _writes(context, state, missing, unwanted, set(returning))
+        yield from _writes(context, state, missing, unwanted, take_back)
 
 
 def _writes(
@@ -54,7 +54,7 @@ def _writes(
     state: NegState,
     missing: Set[Endpoint],
     unwanted: Set[Endpoint],
-    returning: set[Endpoint],
+    take_back: Set[Endpoint],
 ) -> Iterator[Item]:
     attaching, detaching = state.in_flight(Verb.ATTACH), state.in_flight(Verb.DETACH)
     to_attach = missing - attaching - detaching
@@ -67,10 +67,10 @@ def _writes(
             if context.now < detach.accepted + DRAINING_AFTER:
                 yield Requeue(detach.accepted + DRAINING_AFTER)
             else:
-                returning |= candidates
+                take_back = take_back | candidates
     # Attaches go first. If the cloud takes one operation at a time, a drain must not get ahead of them.
     for verb, endpoints, apart in (
-        (Verb.ATTACH, to_attach, returning),
+        (Verb.ATTACH, to_attach, take_back),
         (Verb.DETACH, unwanted - attaching - detaching, set()),
     ):
         if endpoints or apart:

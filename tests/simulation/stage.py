@@ -42,6 +42,7 @@ class Stage:
         self.names_under_finalizer = []
         # The ports for which each name was ever asked.
         self.ports_of = defaultdict(set)
+        self._paused_until = {}
 
         self.pods = Pods(self)
         self.shows_health = random.random() < 0.5
@@ -106,8 +107,17 @@ class Stage:
         self.process = Process(self.timeline, self.cluster, self.cloud, flags)
         self.started_at = self.timeline.now()
         self.cluster.slices.cache.subscribe(lambda old, new: self._on_slices())
+        self.cluster.services.cache.subscribe(self._on_service)
         self._on_slices()
         self.trace("started", self.settings)
+
+    def following_since(self, key):
+        """negsync keeps no record of a paused Service's endpoints, so the end of a pause is like a start."""
+        return max(self.started_at, self._paused_until.get(key, self.started_at))
+
+    def _on_service(self, old, new):
+        if old and oracle.is_paused(old):
+            self._paused_until[old.key] = self.timeline.now()
 
     def _on_slices(self):
         for project in self.projects.values() if self.cluster.slices.cache.synced() else ():

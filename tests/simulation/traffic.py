@@ -343,7 +343,8 @@ class Judge:
             return False
         left = self._left[service.key.name, ip] or now
         # A new leader cannot tell the pod that had an address from one that another Service now lists there.
-        if self._seen_ready[service.key.name, ip] < stage.started_at < self._listed_since.get(ip, _LONG_AGO):
+        since = stage.following_since(service.key)
+        if self._seen_ready[service.key.name, ip] < since < self._listed_since.get(ip, _LONG_AGO):
             return False
         if not oracle.expects_endpoints(service, port, stage.cluster.slices.cache.all()):
             return oracle.port_name(service, port) and now < left + _GRACE

@@ -201,7 +201,8 @@ def test_a_replacement_is_waited_for_until_every_load_balancer_has_checked_it(wo
 
 @only_with_health
 @only_one_leader
-def test_a_change_of_zone_does_not_rely_on_the_health_of_a_backend_service_just_joined(world, site):
+@pytest.mark.parametrize("change", [{"neg_zones": B}, {"zone_mapping": f"{A}={B},{B}={B}"}], ids=str)
+def test_a_change_of_zone_does_not_rely_on_the_health_of_a_backend_service_just_joined(world, site, change):
     site.pod("only", POD_A)
     site.serve()
     world.by_hand.create_backend_service("lb-quick", shows_health=True, traffic=Timing(health_check=1))
@@ -212,7 +213,7 @@ def test_a_change_of_zone_does_not_rely_on_the_health_of_a_backend_service_just_
     world.advance(STALL)
     world.by_hand.clear_traffic("slow")
     site.edit(joining("lb-quick"))
-    site.start(neg_zones=B)
+    site.start(**change)
     world.advance(STALL)
     assert (world.ips()[B], world.by_hand.traffic("slow").losses) == ({POD_A}, ())
 

@@ -7,11 +7,12 @@ import pytest
 
 from negsync.model import keys
 from negsync.sandbox.emulator import AttachDuringDrain, Delay, Drain, ErrorKind, HttpError, NotJson
+from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import FULL, exposing, on_8080
 from tests.harness.site import MOVE, NODE_PORT, PRE_STOP, Site
 
-GREEN = "10.0.0.50"
+GREEN, NEW = "10.0.0.50", "10.0.0.9"
 LONG_DRAIN = 300
 
 
@@ -281,3 +282,68 @@ def test_a_handover_ends_although_operations_can_never_be_listed(world, site):
     site.start()
     site.run(400)
     assert (site.serving(), site.cluster.condition()["reason"]) == (on_8080(GREEN), "Synced")
+
+
+@pytest.mark.parametrize("leader", ["kept", "replaced"])
+def test_an_attach_that_takes_an_endpoint_back_is_repeated_after_a_passing_error(world, site, leader):
+    serve(site, LONG_DRAIN, settings={"readiness_gates": True})
+    swap_to_green(site)
+    fault = world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "attach")
+    site.edit(selector={"app": "blue"})
+    if leader == "replaced":
+        site.start()
+    site.run(15)
+    world.cloud.faults.clear(fault)
+    site.run(60)
+    site.stop("green")
+    assert_back_to_blue(site)
+
+
+def test_endpoints_are_taken_back_after_a_second_undo_too(site):
+    undo_the_swap_with_a_new_leader(site)
+    for app in ("green", "blue"):
+        site.run(60)
+        site.edit(selector={"app": app})
+    site.run(60)
+    site.stop("green")
+    assert_back_to_blue(site)
+
+
+def scale_down_with_a_new_leader(site, drain):
+    site.pod("last", POD_A)
+    site.pod("extra", "10.0.0.3")
+    site.serve(drain_seconds=drain, settings={"readiness_gates": True})
+    site.stop("extra")
+    run_until_draining(site, 1)
+    site.start()
+    site.run(2)
+
+
+def start_a_gated_pod(site, timeout):
+    """Makes it ready once its gate opens, as a kubelet does."""
+
+    def check():
+        assert gated.gate(site.world, "new").get("status") == "True"
+
+    site.pod("new", NEW, readiness_gates=[keys.GATE])
+    site.world.eventually(check, timeout=timeout)
+    site.set_ready(["new"], True)
+
+
+@pytest.mark.parametrize("startup", [5, 15])
+def test_the_last_pod_is_evicted_during_an_earlier_leaders_drain(site, drain, startup):
+    scale_down_with_a_new_leader(site, drain)
+    site.stop("last")
+    site.run(startup)
+    start_a_gated_pod(site, timeout=drain + 60)
+    site.run(PRE_STOP + drain)
+    assert site.serving() == on_8080(NEW)
+
+
+def test_gates_open_in_the_end_although_a_known_drain_can_no_longer_be_followed(world, site):
+    scale_down_with_a_new_leader(site, 60)
+    world.cloud.behaviour.denied_permissions = {"compute.zoneOperations.list"}
+    site.run(3600)
+    start_a_gated_pod(site, timeout=120)
+    site.run(10)
+    assert site.serving() == on_8080(POD_A, NEW)

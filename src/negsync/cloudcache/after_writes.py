@@ -45,9 +45,9 @@ def started(state: S, step: Step, now: float, slow_retry: float) -> S:
         return replace(state, pending=(*state.pending, PendingOperation(write)))
     overlapping = [each for each in state.pending if not each.endpoints.isdisjoint(write.endpoints)]
     others = (replace(each, contested=True) if each in overlapping else each for each in state.pending)
-    attached = write.endpoints & state.staying() if write.verb is Verb.ATTACH else frozenset()
-    operation = PendingOperation(write, write.endpoints, contested=bool(overlapping or attached))
-    state = replace(state, blocked_by_drain=state.blocked_by_drain | attached) if attached else state
+    attached = write.verb is Verb.ATTACH and not write.endpoints.isdisjoint(state.staying())
+    operation = PendingOperation(write, write.endpoints, contested=bool(overlapping) or attached)
+    state = replace(state, blocked_by_drain=state.blocked_by_drain - write.endpoints)
     batch = state.batch(write.verb)
     if step.urgent:
         batch = replace(batch, last_sent=now)
@@ -79,6 +79,8 @@ def changed(state: NegState, operation: PendingOperation, now: float) -> NegStat
         state = replace(state, endpoints=contents)
     if verb is Verb.DETACH:
         state = replace(state, detached_at=max(state.detached_at, operation.accepted))
+    else:
+        state = replace(state, blocked_by_drain=state.blocked_by_drain | (endpoints & state.maybe_draining()))
     if not operation.contested:
         recent = (*recent_writes(state, now), FinishedWrite(now, verb, endpoints))
         state = replace(state, recent=recent, unsure=state.unsure - endpoints)

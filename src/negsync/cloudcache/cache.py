@@ -222,9 +222,9 @@ class CloudCache:
 
     def detaches_not_listed(self, zone: str, error: CloudError) -> None:
         with self._lock:
-            before = self._clock.now() - unseen_drains.retry_for(error)
-            for state in self.awaiting_operations(zone) if self.coverage.since <= before else ():
-                self._put_drains(unseen_drains.without_unconfirmed(state, before))
+            since, now = self.coverage.since, self._clock.now()
+            for state in self.awaiting_operations(zone):
+                self._put_drains(unseen_drains.with_failed_list(state, error, since, now))
 
     def _put_drains(self, state: NegState) -> None:
         news = state.endpoints is not None and state != self._entries.neg(state.ref)

@@ -13,6 +13,10 @@ from negsync.model.cloud import Endpoint
 from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import LIST_LAG, NegState, UnseenDrain
 
+_WAIT_FOR_A_LIST = 300.0
+# The highest draining timeout that a backend service can have.
+_LONGEST_DRAIN = 3600.0
+
 
 def with_unanswered_detach(state: NegState, endpoints: frozenset[Endpoint], now: float) -> NegState:
     others = (each for each in state.unseen_drains if each.endpoints != endpoints)
@@ -35,17 +39,16 @@ def with_open_detaches(state: NegState, names: Set[str], started: float, now: fl
     return replace(state, unseen_drains=tuple(drains))
 
 
-def retry_for(error: CloudError) -> float:
-    """For how long a handover or a gate waits for a list of operations that fails in this way."""
+def with_failed_list(state: NegState, error: CloudError, leading_since: float, now: float) -> NegState:
+    """Gives up on drains in the end, so that no handover or gate waits for the list for ever."""
     passing = error.fault in (Fault.UNAVAILABLE, Fault.THROTTLED) or isinstance(error, CredentialsError)
-    # The Go controller's role lacks the permission.
-    return 300.0 if passing else 0.0
-
-
-def without_unconfirmed(state: NegState, before: float) -> NegState:
-    """Gives up on the drains that have been suspected since `before`, and that no list has confirmed."""
-    since = state.first_listed_at
-    kept = (each for each in state.unseen_drains if each.operations or before < max(since, each.shows_from))
+    # A refusal is not waited out, because the Go controller's role lacks the permission.
+    patience = _WAIT_FOR_A_LIST if passing else 0.0
+    kept = []
+    for drain in state.unseen_drains:
+        since = max(leading_since, state.first_listed_at, drain.shows_from)
+        if now < since + (_LONGEST_DRAIN if drain.operations else patience):
+            kept.append(drain)
     return replace(state, unseen_drains=tuple(kept))
 
 

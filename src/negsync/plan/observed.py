@@ -138,7 +138,7 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     health: Mapping[Endpoint, tuple[str, ...]] = {}
     health_at: float = LONG_AGO
     batches: Mapping[Verb, BatchState] = {}
-    # Endpoints that became ready again during their detach, and for which one attach has been tried.
+    # Endpoints that are wanted again during their detach, and whose attach the cloud has taken or refused.
     # If that did not end their drain, they are attached when the detach ends.
     blocked_by_drain: frozenset[Endpoint] = frozenset()
     # The backend service that a refused delete named.

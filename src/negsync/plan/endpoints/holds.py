@@ -66,7 +66,7 @@ def moving(port: PortInput, table: Table, row: Row) -> Hold | None:
 def last_terminating(port: PortInput, table: Table, row: Row) -> Hold | None:
     if row.address not in port.desired.source.serving or row.cause is Cause.REASSIGNED:
         return None
-    if row.neg.name in port.names_with_ready_attached:
+    if row.neg.name in port.names_with_ready_attached or _has_equal(port, table, row):
         return None
     return Hold("its pod is terminating but still serves, and no ready pod is attached")
 

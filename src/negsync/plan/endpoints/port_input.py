@@ -40,6 +40,11 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
         stays = row.neg.name not in self.moving_from or row.address in self.wanted.get(same_name, ())
         return same_name if stays else NegRef(zone, self.names[0])
 
+    def may_take_over(self, row: Row) -> bool:
+        """Whether a wanted endpoint may be about to replace one in another NEG."""
+        others = (state.contents() for ref, state in self.states.items() if ref != row.neg)
+        return bool(self.moving_from) or self.has_retired_neg or any(row.address in each for each in others)
+
     def owners(self, row: Row) -> dict[Key, Readiness] | None:
         """The pods that now have the IP of an endpoint that left the slices. None if that is not known."""
         found = [self.given.address_owners.get(ip) for ip in row.pod_ips]

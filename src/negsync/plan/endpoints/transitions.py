@@ -168,7 +168,7 @@ class _Transition:
             # A load balancer that has yet to check the endpoint shows nothing for it. So just after a join,
             # all the health may be another load balancer's, and a move must not rely on that.
             doubted_at = row.since if outdated or len(health) < self.load_balancers else LONG_AGO
-            if self.port.moving_from or self.port.has_retired_neg:
+            if self.port.may_take_over(row):
                 doubted_at = max(doubted_at, self.after.joined_at)
             lasted = self.state.health_at >= doubted_at + self.port.given.config.settings.gate_settle
             return None if lasted else Obstacle.SETTLE

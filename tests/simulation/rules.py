@@ -224,7 +224,7 @@ def _in_step(project, neg, service, port, slices):
         return True
     if not service.synced or service.synced.holds:
         return False
-    if shared := _sharing(project, [neg], service, port):
+    if shared := _sharing(project, _namesakes(project, neg), service, port):
         # That can use up the half that may move at a time, so an endpoint may also wait in its old zone.
         others = [each for each in _namesakes(project, neg) if each != neg]
         waiting = ready.keys() - set().union(*(each.endpoints for each in others))

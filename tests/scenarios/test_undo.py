@@ -6,7 +6,7 @@ Where no health is shown, a list does not tell a draining endpoint from one that
 import pytest
 
 from negsync.model import keys
-from negsync.sandbox.emulator import AttachDuringDrain, Delay, Drain, ErrorKind, HttpError, NotJson
+from negsync.sandbox.emulator import AttachDuringDrain, Delay, Drain, ErrorKind, HttpError, NotJson, Overlap
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import FULL, exposing, on_8080
@@ -309,12 +309,43 @@ def test_endpoints_are_taken_back_after_a_second_undo_too(site):
     assert_back_to_blue(site)
 
 
-def scale_down_with_a_new_leader(site, drain):
+@pytest.mark.parametrize("leader", ["kept", "replaced"])
+def test_a_neg_that_is_busy_with_the_drain_is_not_asked_again_and_again(world, site, leader):
+    serve(site, LONG_DRAIN, settings={"readiness_gates": True})
+    world.cloud.behaviour.overlap = Overlap.NOT_READY
+    swap_to_green(site)
+    site.edit(selector={"app": "blue"})
+    if leader == "replaced":
+        site.start()
+    site.run(30)
+    world.cloud.clear_requests()
+    site.run(LONG_DRAIN - 60)
+    assert not world.cloud.requests("attach")
+    assert_back_to_blue(site)
+
+
+def test_the_longest_drain_is_waited_out_although_operations_fail_to_be_listed(world, site):
+    world.cloud.behaviour.attach_during_drain = AttachDuringDrain.STILL_REMOVED
+    serve(site, 3600, settings={"readiness_gates": True})
+    swap_to_green(site, seconds=0.1)
+    site.edit(selector={"app": "blue"})
+    site.start()
+    site.run(3570)
+    world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "listOperations")
+    site.run(300)
+    assert site.serving() == on_8080(POD_A, POD_B)
+
+
+def scale_down(site, drain, extra="10.0.0.3"):
     site.pod("last", POD_A)
-    site.pod("extra", "10.0.0.3")
+    site.pod("extra", extra)
     site.serve(drain_seconds=drain, settings={"readiness_gates": True})
-    site.stop("extra")
-    run_until_draining(site, 1)
+    site.cluster.edit_pod("extra", terminating=True)
+    run_until_draining(site, 1, seconds=6)
+
+
+def scale_down_with_a_new_leader(site, drain):
+    scale_down(site, drain)
     site.start()
     site.run(2)
 
@@ -340,10 +371,25 @@ def test_the_last_pod_is_evicted_during_an_earlier_leaders_drain(site, drain, st
     assert site.serving() == on_8080(NEW)
 
 
+@pytest.mark.parametrize("attach", [AttachDuringDrain.REFUSED, AttachDuringDrain.STILL_REMOVED])
+@pytest.mark.parametrize("leader", ["kept", "replaced"])
+def test_the_last_pod_does_not_leave_for_one_whose_address_still_drains(world, attach, leader):
+    site = Site(world, shows_health=False)
+    world.cloud.behaviour.attach_during_drain = attach
+    scale_down(site, LONG_DRAIN, extra=NEW)
+    site.kill("extra")
+    if leader == "replaced":
+        site.start()
+    site.stop("last")
+    site.pod("new", NEW, readiness_gates=[keys.GATE])
+    world.advance(PRE_STOP - 1)
+    assert on_8080(POD_A) <= site.serving()
+
+
 def test_gates_open_in_the_end_although_a_known_drain_can_no_longer_be_followed(world, site):
     scale_down_with_a_new_leader(site, 60)
     world.cloud.behaviour.denied_permissions = {"compute.zoneOperations.list"}
-    site.run(3600)
+    site.run(3660)
     start_a_gated_pod(site, timeout=120)
     site.run(10)
     assert site.serving() == on_8080(POD_A, NEW)

@@ -14,8 +14,8 @@ from negsync.model.errors import CloudError, Fault
 from negsync.plan.observed import LIST_LAG, NegState, UnseenDrain
 
 _WAIT_FOR_A_LIST = 300.0
-# The highest draining timeout that a backend service can have.
-_LONGEST_DRAIN = 3600.0
+# The highest draining timeout that a backend service can have, and a minute for the detach itself.
+_LONGEST_DRAIN = 3660.0
 
 
 def with_unanswered_detach(state: NegState, endpoints: frozenset[Endpoint], now: float) -> NegState:

@@ -193,11 +193,15 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         attached = self.endpoints or frozenset()
         return attached - self.in_flight(Verb.DETACH) if self.pending else attached
 
+    def in_own_drains(self) -> frozenset[Endpoint]:
+        """The endpoints of this process's open detaches. An attach since then need not have saved them."""
+        writes = (each.write for each in self.operations(Verb.DETACH))
+        return frozenset().union(*(each.endpoints for each in writes if isinstance(each, Change)))
+
     def maybe_draining(self) -> frozenset[Endpoint]:
-        """The endpoints that a drain may yet remove. An attach during the drain need not have ended it."""
-        own = (each.write for each in self.operations(Verb.DETACH))
+        """The endpoints that a drain may yet remove."""
         unseen = (each.endpoints or self.endpoints or () for each in self.unseen_drains)
-        return frozenset().union(*unseen, *(each.endpoints for each in own if isinstance(each, Change)))
+        return self.in_own_drains().union(*unseen)
 
     def surely_attached(self) -> frozenset[Endpoint]:
         """The endpoints that can be relied on to replace others."""

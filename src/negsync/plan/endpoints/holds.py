@@ -66,7 +66,10 @@ def moving(port: PortInput, table: Table, row: Row) -> Hold | None:
 def last_terminating(port: PortInput, table: Table, row: Row) -> Hold | None:
     if row.address not in port.desired.source.serving or row.cause is Cause.REASSIGNED:
         return None
-    if row.neg.name in port.names_with_ready_attached or _has_equal(port, table, row):
+    if row.neg.name in port.names_with_ready_attached:
+        return None
+    # An earlier leader's drain of other pods can keep a replacement at its gate until this pod has stopped.
+    if row.neg.name in table.names_with_new_address and _has_equal(port, table, row):
         return None
     return Hold("its pod is terminating but still serves, and no ready pod is attached")
 

@@ -42,7 +42,7 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
 
     def may_take_over(self, row: Row) -> bool:
         """Whether a wanted endpoint may be about to replace one in another NEG."""
-        others = (state.contents() for ref, state in self.states.items() if ref != row.neg)
+        others = (state.endpoints or () for ref, state in self.states.items() if ref != row.neg)
         return bool(self.moving_from) or self.has_retired_neg or any(row.address in each for each in others)
 
     def owners(self, row: Row) -> dict[Key, Readiness] | None:

@@ -242,6 +242,17 @@ class Table(Struct, frozen=True, dict=True):
         warming = (row for row in suspects if row and row.phase is Phase.WARMING)
         return {row.neg.name for row in warming if not self.health(row)}
 
+    @cached_property
+    def names_with_new_address(self) -> Set[str]:
+        """The NEG names with a WARMING endpoint that this leader attached, and has not seen to drain."""
+        names = set()
+        for ref, neg in self.negs.items():
+            warming = (row for row in neg.rows.values() if row.phase is Phase.WARMING)
+            new = {row.address for row in warming if row.since > neg.state.first_listed_at}
+            if new - neg.state.in_own_drains():
+                names.add(ref.name)
+        return names
+
     def to_take_back(self, ref: NegRef) -> Set[Endpoint]:
         """The wanted endpoints that an unseen drain is removing, or may be removing while no other works."""
         neg, needed = self.negs[ref], ref.name not in self.working_names

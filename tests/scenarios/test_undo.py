@@ -125,6 +125,22 @@ def test_a_rename_is_undone(site, drain):
     assert site.world.ips("next") == {}
 
 
+def test_a_new_leader_takes_no_endpoint_back_that_another_neg_holds(site):
+    for number in range(1, 7):
+        site.pod(f"pod-{number}", f"10.0.0.{number}")
+    site.serve(drain_seconds=LONG_DRAIN, joined=True)
+    site.edit({keys.NEG: exposing("next")})
+    run_until_draining(site, 3, seconds=10)
+    moved = site.detached()
+    site.world.cloud.faults.add(Delay(5), "getBackendService", times=1)
+    site.start()
+    site.run(LONG_DRAIN)
+    to_old_name = (each for each in site.world.cloud.requests("attach") if each.name == "web")
+    assert all(moved.isdisjoint(each.endpoints) for each in to_old_name)
+    site.run(3 * LONG_DRAIN)
+    assert (len(site.world.ips("next")[A]), site.world.ips()) == (6, {})
+
+
 def test_a_terminating_pod_does_not_wait_for_the_draining_timeout(site):
     site.pod("blue-c", "10.0.0.3")
     serve(site, LONG_DRAIN, settings={"readiness_gates": True})

@@ -169,6 +169,11 @@ class NegState(ResourceState, frozen=True, kw_only=True):
     def occupied(self) -> bool:
         return bool(self.size if self.endpoints is None else self.endpoints)
 
+    @property
+    def unlisted(self) -> bool:
+        """Whether its first list is worth waiting for. A NEG that cannot be read must hold up no other."""
+        return self.endpoints is None and self.occupied and Verb.READ not in self.failures
+
     def batch(self, verb: Verb) -> BatchState:
         return self.batches.get(verb) or BatchState()
 

@@ -34,8 +34,9 @@ def wanted_for_now(
     for together in (*sharing, *alone):
         group = [state for state in states if state.ref.name in together]
         if waiting := _waiting(group, wanted, names):
-            known, must_finish = sharing_known and not any(map(_is_unlisted, group)), together & moving_from
-            admitted = _admitted(group, wanted, waiting, half, bool(must_finish)) if known else frozenset()
+            known = sharing_known and not any(each.unlisted for each in group)
+            must_finish = not together.isdisjoint(moving_from)
+            admitted = _admitted(group, wanted, waiting, half, must_finish) if known else frozenset()
             wanted |= {ref: wanted[ref] - (each - admitted) for ref, each in waiting.items()}
     return wanted
 
@@ -95,15 +96,10 @@ def _admitted(
     return set(sorted(absent, key=rank)[:room])
 
 
-def _is_unlisted(state: NegState) -> bool:
-    """A NEG that cannot be read is not waited for, because it must not hold up the other zones."""
-    return state.endpoints is None and state.occupied and Verb.READ not in state.failures
-
-
 def _found_in(state: NegState, wanted: Set[Endpoint], addresses: frozenset[Endpoint]) -> frozenset[Endpoint]:
     if state.endpoints is not None:
         # A detach is called off if its endpoint is wanted again before the cloud has accepted it.
         unsent = (each.endpoints for each in state.operations(Verb.DETACH) if each.accepted == NEVER)
         return addresses & state.arriving().union(state.unsure, *unsent)
     # A change of zones comes with a restart. Until the NEG has been listed, only its size gives a hint.
-    return addresses if _is_unlisted(state) and state.size > len(wanted) else frozenset()
+    return addresses if state.unlisted and state.size > len(wanted) else frozenset()

@@ -254,7 +254,11 @@ class Table(Struct, frozen=True, dict=True):
         return names
 
     def to_take_back(self, ref: NegRef) -> Set[Endpoint]:
-        """The wanted endpoints that an unseen drain is removing, or may be removing while no other works."""
+        """The wanted endpoints that an unseen drain is removing, or may be removing while no other works.
+
+        One that another NEG may hold waits for the drain, because only a move may put it in two NEGs.
+        """
+        others = [each.state for other, each in self.negs.items() if other != ref]
         neg, needed = self.negs[ref], ref.name not in self.working_names
         suspects = (each.endpoints or neg.rows for each in neg.state.unseen_drains if each.operations)
         return {
@@ -262,4 +266,5 @@ class Table(Struct, frozen=True, dict=True):
             for row in filter(None, map(neg.rows.get, chain(*suspects)))
             if row.phase is Phase.WARMING
             if row.obstacle is Obstacle.DRAIN or (needed and row.obstacle is Obstacle.UNSEEN_DRAIN)
+            if not any(state.unlisted or row.address in (state.endpoints or ()) for state in others)
         }

@@ -582,6 +582,21 @@ def test_a_move_ends_if_the_zones_change_again_during_it(world, site):
     assert world.ips() == {A: set(), B: {POD_A}, C: set()}
 
 
+@only_one_leader
+def test_an_endpoint_whose_new_neg_is_missing_counts_towards_the_half_that_moves(world, site):
+    serve_two_pods(site, joined=True)
+    site.start(zone_mapping=f"{A}={B},{B}={A}")
+    site.run(3)
+    assert world.ips() == {A: {POD_A}, B: {POD_A, POD_B}}
+    world.cloud.faults.add(HttpError(ErrorKind.QUOTA), "insert")
+    site.start(neg_zones=f"{A},{B},{C}", zone_mapping=f"{A}={C},{B}={A}")
+    site.run(STALL)
+    world.cloud.faults.clear()
+    site.run()
+    assert site.traffic().most_duplicated == 1
+    assert world.ips() == {A: {POD_B}, B: set(), C: {POD_A}}
+
+
 def test_pods_leave_their_zones_neg_only_once_the_new_one_is_a_backend(world, site):
     serve_two_pods(site)
     site.start(neg_zones=f"{A},{B},{C}", zone_mapping=f"{A}={C},{B}={C}")

@@ -36,7 +36,7 @@ def wanted_for_now(
         if waiting := _waiting(group, wanted, names):
             known = sharing_known and not any(each.unlisted for each in group)
             must_finish = not together.isdisjoint(moving_from)
-            admitted = _admitted(group, wanted, waiting, half, must_finish) if known else frozenset()
+            admitted = _admitted(desired, group, wanted, waiting, half, must_finish) if known else frozenset()
             wanted |= {ref: wanted[ref] - (each - admitted) for ref, each in waiting.items()}
     return wanted
 
@@ -71,18 +71,24 @@ def _waiting(group: Sequence[NegState], wanted: Wanted, names: Sequence[str]) ->
 
 
 def _admitted(
-    group: Sequence[NegState], wanted: Wanted, waiting: Wanted, half: int, must_finish: bool
+    desired: DesiredEndpoints,
+    group: Sequence[NegState],
+    wanted: Wanted,
+    waiting: Wanted,
+    half: int,
+    must_finish: bool,
 ) -> Set[Endpoint]:
     """The waiting endpoints for which there is room now."""
     copies = Counter(address for state in group for address in wanted[state.ref])
     attached = Counter(address for state in group for address in state.contents() | state.unsure)
-    in_both = {address for address in copies if attached[address] > 1}
+    # An endpoint whose new NEG does not exist is wanted in none of these, but it stays where it is.
+    in_both = {address for address, count in attached.items() if count > 1 and desired.zone_of(address)}
     refused = {address for state in group for address in state.batch(Verb.ATTACH).refused}
     absent = set[Endpoint]().union(*waiting.values())
     placed = in_both - absent
     room = max(0, half - len(placed))
     # After two renames in a row, what the former names keep can be more than half, and would block the move.
-    if must_finish and all(copies[address] > 1 for address in placed):
+    if must_finish and all(copies[address] != 1 for address in placed):
         room = max(room, 1)
     staying = Counter(address for state in group for address in state.arriving())
 

@@ -204,7 +204,9 @@ def _follow_together(project, negs, service, port, slices):
     in_use = set().union(*(each.endpoints for each in negs if each.held_by)) or held
     # An endpoint that cannot finish its move, because its new NEG is no backend, replaces none.
     if any(each.held_by for each in negs):
-        in_use = in_use.difference(*(each.endpoints for each in negs if not each.held_by))
+        stuck = in_use & set().union(*(each.endpoints for each in negs if not each.held_by))
+        # Once those use up the half that may move at a time, the others cannot finish either.
+        in_use = set() if len(stuck & ready) >= max(1, len(ready) // 2) else in_use - stuck
     stalled = service.synced and not service.synced.holds and oracle.expects_endpoints(service, port, slices)
     may_stay = {each for each in held if project.stage.pods.answers(each[0])}
     shared = held.union(*(each.endpoints for each in _sharing(project, negs, service, port)))

@@ -49,8 +49,12 @@ def _kept_half(states: Sequence[NegState], wanted: Wanted, name: str, active: st
     placed = [(each.ref.name, (each.arriving() | each.unsure) & wanted[each.ref]) for each in states]
     there = {address for holder, each in placed if holder == name for address in each}
     moved = {address for holder, each in placed if holder == active for address in each}
+    # One that has surely moved is the last to be kept, because keeping it leaves it in two NEGs.
+    surely = {address for each in states if each.ref.name == active for address in each.arriving()} & moved
     own = {ref: each for ref, each in wanted.items() if ref.name == name}
-    ranked = sorted((each not in there, each in moved, each) for group in own.values() for each in group)
+    ranked = sorted(
+        (each not in there, each in moved, each in surely, each) for group in own.values() for each in group
+    )
     kept = {address for *_, address in ranked[:half]}
     return {ref: each & kept for ref, each in own.items()}
 

@@ -3,6 +3,8 @@
 Where no health is shown, a list does not tell a draining endpoint from one that gets traffic.
 """
 
+from itertools import pairwise
+
 import pytest
 
 from negsync.model import keys
@@ -10,7 +12,7 @@ from negsync.sandbox.emulator import AttachDuringDrain, Delay, Drain, ErrorKind,
 from tests.harness import gated
 from tests.harness.base import POD_A, POD_B, A, B
 from tests.harness.scenes import FULL, exposing, on_8080
-from tests.harness.site import MOVE, NODE_PORT, PRE_STOP, Site
+from tests.harness.site import MOVE, NODE_PORT, PRE_STOP, Site, joining
 
 GREEN, NEW = "10.0.0.50", "10.0.0.9"
 LONG_DRAIN = 300
@@ -139,6 +141,43 @@ def test_a_new_leader_takes_no_endpoint_back_that_another_neg_holds(site):
     assert all(moved.isdisjoint(each.endpoints) for each in to_old_name)
     site.run(3 * LONG_DRAIN)
     assert (len(site.world.ips("next")[A]), site.world.ips()) == (6, {})
+
+
+def undo_a_swap_with_a_new_leader_during_a_move(site, move):
+    """The blue pod is in two NEGs when the selector is swapped."""
+    site.pod("blue", POD_A)
+    site.pod("green", GREEN, app="green")
+    site.serve(drain_seconds=LONG_DRAIN, settings={"readiness_gates": True})
+    if move == "rename":
+        site.edit({keys.NEG: exposing("next")})
+        site.run(60)
+    else:
+        site.start(zone_mapping=f"{A}={B},{B}={A}")
+        run_until_draining(site, 1)
+    site.edit(selector={"app": "green"})
+    site.run(45)
+    assert site.serving() == on_8080(GREEN)
+    site.edit(selector={"app": "blue"})
+    site.start()
+    site.run(60)
+
+
+@pytest.mark.parametrize("move", ["rename", "zone change"])
+def test_an_endpoint_is_taken_back_although_it_is_in_a_neg_that_gives_it_no_traffic(site, move):
+    undo_a_swap_with_a_new_leader_during_a_move(site, move)
+    site.stop("green")
+    site.run(2 * LONG_DRAIN)
+    assert site.serving() == on_8080(POD_A)
+
+
+def test_a_hold_that_has_ended_does_not_begin_again_while_the_detach_is_retried(world):
+    site = Site(world, shows_health=False)
+    world.cloud.behaviour.attach_during_drain = AttachDuringDrain.STILL_REMOVED
+    undo_a_swap_with_a_new_leader_during_a_move(site, "zone change")
+    world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "detach", times=1)
+    site.stop("green")
+    world.advance(2 * LONG_DRAIN)
+    assert site.serving() == on_8080(POD_A)
 
 
 def test_a_terminating_pod_does_not_wait_for_the_draining_timeout(site):
@@ -300,11 +339,12 @@ def test_a_handover_ends_although_operations_can_never_be_listed(world, site):
     assert (site.serving(), site.cluster.condition()["reason"]) == (on_8080(GREEN), "Synced")
 
 
+@pytest.mark.parametrize("kind", [ErrorKind.UNAVAILABLE, ErrorKind.NOT_READY])
 @pytest.mark.parametrize("leader", ["kept", "replaced"])
-def test_an_attach_that_takes_an_endpoint_back_is_repeated_after_a_passing_error(world, site, leader):
+def test_an_attach_that_takes_an_endpoint_back_is_repeated_after_a_passing_error(world, site, leader, kind):
     serve(site, LONG_DRAIN, settings={"readiness_gates": True})
     swap_to_green(site)
-    fault = world.cloud.faults.add(HttpError(ErrorKind.UNAVAILABLE), "attach")
+    fault = world.cloud.faults.add(HttpError(kind), "attach")
     site.edit(selector={"app": "blue"})
     if leader == "replaced":
         site.start()
@@ -326,7 +366,7 @@ def test_endpoints_are_taken_back_after_a_second_undo_too(site):
 
 
 @pytest.mark.parametrize("leader", ["kept", "replaced"])
-def test_a_neg_that_is_busy_with_the_drain_is_not_asked_again_and_again(world, site, leader):
+def test_a_neg_that_is_busy_with_the_drain_is_asked_again_only_after_a_backoff(world, site, leader):
     serve(site, LONG_DRAIN, settings={"readiness_gates": True})
     world.cloud.behaviour.overlap = Overlap.NOT_READY
     swap_to_green(site)
@@ -336,7 +376,8 @@ def test_a_neg_that_is_busy_with_the_drain_is_not_asked_again_and_again(world, s
     site.run(30)
     world.cloud.clear_requests()
     site.run(LONG_DRAIN - 60)
-    assert not world.cloud.requests("attach")
+    times = [each.time for each in world.cloud.requests("attach") if each.zone == A]
+    assert min(later - earlier for earlier, later in pairwise(times)) > 5
     assert_back_to_blue(site)
 
 
@@ -388,18 +429,36 @@ def test_the_last_pod_is_evicted_during_an_earlier_leaders_drain(site, drain, st
 
 
 @pytest.mark.parametrize("attach", [AttachDuringDrain.REFUSED, AttachDuringDrain.STILL_REMOVED])
-@pytest.mark.parametrize("leader", ["kept", "replaced"])
+@pytest.mark.parametrize("leader", ["kept", "replaced", "replaced earlier"])
 def test_the_last_pod_does_not_leave_for_one_whose_address_still_drains(world, attach, leader):
     site = Site(world, shows_health=False)
     world.cloud.behaviour.attach_during_drain = attach
     scale_down(site, LONG_DRAIN, extra=NEW)
     site.kill("extra")
-    if leader == "replaced":
+    if leader != "kept":
         site.start()
+    if leader == "replaced earlier":
+        site.run(5)
     site.stop("last")
     site.pod("new", NEW, readiness_gates=[keys.GATE])
-    world.advance(PRE_STOP - 1)
+    site.run(40)
+    # This pod has had no time to settle, so it must not vouch for the first.
+    site.pod("newer", "10.0.0.77", readiness_gates=[keys.GATE])
+    world.advance(PRE_STOP - 41)
     assert on_8080(POD_A) <= site.serving()
+
+
+def test_the_last_pod_leaves_in_time_for_an_earlier_leaders_replacement_that_awaits_a_join(site):
+    site.pod("last", POD_A)
+    site.serve(joined=True, settings={"readiness_gates": True})
+    site.edit(joining("lb", "lb-later"))
+    site.run(10)
+    site.stop("last")
+    site.pod("new", NEW, readiness_gates=[keys.GATE])
+    site.run(4)
+    site.start()
+    site.run(2 * PRE_STOP)
+    assert site.serving() == on_8080(NEW)
 
 
 def test_gates_open_in_the_end_although_a_known_drain_can_no_longer_be_followed(world, site):

@@ -106,12 +106,9 @@ def change_failed(state: NegState, operation: PendingOperation, error: CloudErro
     return doubted(state, Freshness.UNCONFIRMED) if error.fault is Fault.NOT_FOUND else state
 
 
-def is_refusal(operation: PendingOperation, error: CloudError) -> bool:
+def is_refusal(write: Write, error: CloudError) -> bool:
     """Whether the cloud objects to some endpoint, as opposed to failing the call as a whole."""
-    # A NEG that is busy with a drain stays so until that has ended.
-    busy = operation.contested and error.fault is Fault.BUSY
-    not_attached = operation.write.verb is Verb.ATTACH and (busy or isinstance(error, UnconfirmedError))
-    return error.fault is Fault.INVALID or not_attached
+    return error.fault is Fault.INVALID or (isinstance(error, UnconfirmedError) and write.verb is Verb.ATTACH)
 
 
 def refused(

@@ -378,7 +378,7 @@ class CloudCache:
         if error is None:
             return after_writes.changed(state, operation, now)
         state = after_writes.change_failed(state, operation, error, now)
-        if after_writes.is_refusal(operation, error):
+        if after_writes.is_refusal(operation.write, error):
             return after_writes.refused(state, operation, error, now, self._clock.jitter(SLOW_RETRY))
         return self._failed(state, operation.write.verb, error)
 

@@ -75,7 +75,8 @@ def _keep_in_sync(port: PortInput, table: Table, owner: NegOwnership, active: bo
         if state := owner.writable.get(zone):
             draining = {row.address for row in table.negs[ref].rows.values() if row.phase is Phase.DRAINING}
             unwanted = draining & (state.endpoints or set())
-            yield from plan_endpoints(given, state, port.wanted[ref], unwanted, table.to_take_back(ref))
+            take_back = table.to_take_back(ref) if port.moves_known else frozenset()
+            yield from plan_endpoints(given, state, port.wanted[ref], unwanted, take_back)
         elif active and (zone not in owner.undecided or given.changed):
             yield Difference(ref, wanted)
         why_not = conflict.message if conflict else None

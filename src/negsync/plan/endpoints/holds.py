@@ -22,7 +22,7 @@ from negsync.annotations.marker import is_taken_over
 from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import NegRef, Verb
 from negsync.plan.endpoints.port_input import PortInput
-from negsync.plan.endpoints.table import Cause, Hold, NegRows, Obstacle, Phase, Row, Table
+from negsync.plan.endpoints.table import Cause, Hold, NegRows, Obstacle, Phase, Row, Table, WarmingSince
 from negsync.plan.observed import NEVER
 
 # Slices are deleted and written one at a time, and a kubelet that restarts reports its pods as unready.
@@ -69,7 +69,7 @@ def last_terminating(port: PortInput, table: Table, row: Row) -> Hold | None:
     if row.neg.name in port.names_with_ready_attached:
         return None
     # An earlier leader's drain of other pods can keep a replacement at its gate until this pod has stopped.
-    if row.neg.name in table.names_with_new_address and _has_equal(port, table, row):
+    if _has_equal(port, table, row, table.surely_warming_since):
         return None
     return Hold("its pod is terminating but still serves, and no ready pod is attached")
 
@@ -115,7 +115,7 @@ def awaiting_replacement(port: PortInput, table: Table, row: Row) -> Hold | None
     # If the replacements turn out to have drained, they get the whole time limit to be attached again.
     if unseen_drain(port, table, row):
         return None
-    if row.readiness is Readiness.SERVING and _has_equal(port, table, row):
+    if row.readiness is Readiness.SERVING and _has_equal(port, table, row, table.warming_since):
         return None
     pod_answers = row.readiness is not None and row.readiness.answers
     # It may have recovered since a reading from before it began to leave.
@@ -178,13 +178,13 @@ def _needs_replacement(port: PortInput, table: Table, row: Row) -> bool:
     return handover and serves and row.neg.name not in table.working_names
 
 
-def _has_equal(port: PortInput, table: Table, row: Row) -> bool:
+def _has_equal(port: PortInput, table: Table, row: Row, warming_since: WarmingSince) -> bool:
     """Whether a wanted endpoint falls short of working only in ways that this one does too.
 
     A terminating pod loses requests if it is still attached when it stops, so it waits for nothing better.
     """
     health = table.health(row)
-    since = table.warming_since.get((row.neg.name, health), NEVER)
+    since = warming_since.get((row.neg.name, health), NEVER)
     if row.neg.name in table.by_health:
         return since != NEVER and "HEALTHY" in health
     settled = since + port.given.config.settings.gate_settle <= port.given.now
@@ -228,7 +228,7 @@ def _apply(port: PortInput, table: Table, row: Row, can_stay: bool) -> Row:
     for name, hold in holds.items():
         if now < began[name] + hold.limit:
             stalled = began[name] + hold.stalls_after <= now
-            return replace(row, phase=Phase.HELD, hold=hold, stalled=stalled, policies=began)
+            return replace(row, phase=Phase.HELD, hold=hold, stalled=stalled, was_held=True, policies=began)
     return replace(row, phase=Phase.DRAINING, hold=None, stalled=False, policies=began)
 
 

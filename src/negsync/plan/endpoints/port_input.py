@@ -29,6 +29,8 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
     joined_at: Mapping[NegRef, float] = {}
     # The former names whose endpoints are moving to the active name, under a backend service of both.
     moving_from: Set[str] = frozenset()
+    # False until a new leader has read enough to tell which endpoints a former name has given up.
+    moves_known: bool = True
     # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.
     following: Set[NegRef] = frozenset()
 

@@ -6,7 +6,7 @@
 read it.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from enum import Enum, StrEnum, auto
 from functools import cached_property
 from itertools import chain
@@ -17,6 +17,9 @@ from negsync.endpoints.addresses import Member, Views
 from negsync.endpoints.readiness import Readiness
 from negsync.model.cloud import Endpoint, NegRef, Verb
 from negsync.plan.observed import LONG_AGO, NEVER, NegState
+
+# By NEG name and shown health, when the oldest endpoint that was read with it began to warm.
+WarmingSince = Mapping[tuple[str, tuple[str, ...]], float]
 
 
 class Phase(Enum):
@@ -107,6 +110,7 @@ class Row(Struct, frozen=True):
     worked: bool = False
     hold: Hold | None = None
     stalled: bool = False
+    was_held: bool = False
     # By the name of each policy that applies to it, since when that policy has applied.
     policies: Mapping[str, float] = {}
 
@@ -208,14 +212,20 @@ class Table(Struct, frozen=True, dict=True):
         return {*self.working_names, *(row.neg.name for row in attached if not self.is_unhealthy(row))}
 
     @cached_property
-    def warming_since(self) -> Mapping[tuple[str, tuple[str, ...]], float]:
-        """By NEG name and shown health, when the oldest endpoint that was read with it began to warm."""
-        warming = (
-            row
-            for row in self.rows(Phase.WARMING)
-            if not row.inherited and row.since <= self.negs[row.neg].state.health_at
+    def warming_since(self) -> WarmingSince:
+        return self._oldest(self.rows(Phase.WARMING))
+
+    @cached_property
+    def surely_warming_since(self) -> WarmingSince:
+        """This leaves out the endpoints that were there before an open detach, or that may have been."""
+        suspects = {ref: neg.state.attached_before_drains() for ref, neg in self.negs.items()}
+        return self._oldest(row for row in self.rows(Phase.WARMING) if row.address not in suspects[row.neg])
+
+    def _oldest(self, warming: Iterable[Row]) -> WarmingSince:
+        read = (
+            row for row in warming if not row.inherited and row.since <= self.negs[row.neg].state.health_at
         )
-        newest_first = sorted(warming, key=lambda row: row.since, reverse=True)
+        newest_first = sorted(read, key=lambda row: row.since, reverse=True)
         return {(row.neg.name, self.health(row)): row.since for row in newest_first}
 
     @cached_property
@@ -242,23 +252,8 @@ class Table(Struct, frozen=True, dict=True):
         warming = (row for row in suspects if row and row.phase is Phase.WARMING)
         return {row.neg.name for row in warming if not self.health(row)}
 
-    @cached_property
-    def names_with_new_address(self) -> Set[str]:
-        """The NEG names with a WARMING endpoint that this leader attached, and has not seen to drain."""
-        names = set()
-        for ref, neg in self.negs.items():
-            warming = (row for row in neg.rows.values() if row.phase is Phase.WARMING)
-            new = {row.address for row in warming if row.since > neg.state.first_listed_at}
-            if new - neg.state.in_own_drains():
-                names.add(ref.name)
-        return names
-
     def to_take_back(self, ref: NegRef) -> Set[Endpoint]:
-        """The wanted endpoints that an unseen drain is removing, or may be removing while no other works.
-
-        One that another NEG may hold waits for the drain, because only a move may put it in two NEGs.
-        """
-        others = [each.state for other, each in self.negs.items() if other != ref]
+        """The wanted endpoints that an unseen drain is removing, or may be removing while no other works."""
         neg, needed = self.negs[ref], ref.name not in self.working_names
         suspects = (each.endpoints or neg.rows for each in neg.state.unseen_drains if each.operations)
         return {
@@ -266,5 +261,4 @@ class Table(Struct, frozen=True, dict=True):
             for row in filter(None, map(neg.rows.get, chain(*suspects)))
             if row.phase is Phase.WARMING
             if row.obstacle is Obstacle.DRAIN or (needed and row.obstacle is Obstacle.UNSEEN_DRAIN)
-            if not any(state.unlisted or row.address in (state.endpoints or ()) for state in others)
         }

@@ -266,6 +266,9 @@ def _is_healthy(states: tuple[str, ...]) -> bool:
 
 
 def unlisted_ips(tables: Iterable[Table]) -> set[str]:
-    """The IPs that are held after leaving the Service's slices. Another pod may get one at any moment."""
-    held = (row for table in tables for row in table.rows(Phase.HELD))
-    return {ip for row in held if not row.listed for ip in row.pod_ips}
+    """The IPs that are held after leaving the Service's slices. Another pod may get one at any moment.
+
+    They count until they are gone, because a hold that an IP's owner has ended would otherwise begin again.
+    """
+    leaving = (row for table in tables for row in table.rows(Phase.HELD, Phase.DRAINING))
+    return {ip for row in leaving if row.was_held and not row.listed for ip in row.pod_ips}

@@ -170,6 +170,18 @@ def test_an_endpoint_is_taken_back_although_it_is_in_a_neg_that_gives_it_no_traf
     assert site.serving() == on_8080(POD_A)
 
 
+def test_an_endpoint_that_is_in_one_neg_is_taken_back_before_the_backend_services_are_read(world, site):
+    serve(site, LONG_DRAIN, joined=True, settings={"readiness_gates": True})
+    swap_to_green(site)
+    site.edit({keys.NEG: exposing("next")})
+    site.run(10)
+    site.edit(selector={"app": "blue"})
+    world.cloud.faults.add(Delay(100), "getBackendService", times=3)
+    site.start()
+    site.run(45)
+    assert on_8080(POD_A, POD_B) <= site.serving()
+
+
 def test_a_hold_that_has_ended_does_not_begin_again_while_the_detach_is_retried(world):
     site = Site(world, shows_health=False)
     world.cloud.behaviour.attach_during_drain = AttachDuringDrain.STILL_REMOVED
@@ -457,6 +469,17 @@ def test_the_last_pod_leaves_in_time_for_an_earlier_leaders_replacement_that_awa
     site.pod("new", NEW, readiness_gates=[keys.GATE])
     site.run(4)
     site.start()
+    site.run(2 * PRE_STOP)
+    assert site.serving() == on_8080(NEW)
+
+
+def test_the_last_pod_leaves_in_time_for_a_replacement_whose_attach_got_no_answer(world, site):
+    scale_down_with_a_new_leader(site, LONG_DRAIN)
+    site.stop("last")
+    fault = world.cloud.faults.add(NotJson(applied=True), "attach")
+    site.pod("new", NEW, readiness_gates=[keys.GATE])
+    site.run(3)
+    world.cloud.faults.clear(fault)
     site.run(2 * PRE_STOP)
     assert site.serving() == on_8080(NEW)
 

@@ -75,7 +75,9 @@ def _keep_in_sync(port: PortInput, table: Table, owner: NegOwnership, active: bo
         if state := owner.writable.get(zone):
             draining = {row.address for row in table.negs[ref].rows.values() if row.phase is Phase.DRAINING}
             unwanted = draining & (state.endpoints or set())
-            take_back = table.to_take_back(ref) if port.moves_known else frozenset()
+            take_back = {
+                each for each in table.to_take_back(ref) if not port.may_have_been_given_up(ref, each)
+            }
             yield from plan_endpoints(given, state, port.wanted[ref], unwanted, take_back)
         elif active and (zone not in owner.undecided or given.changed):
             yield Difference(ref, wanted)

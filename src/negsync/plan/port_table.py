@@ -87,7 +87,7 @@ def _port_input(
         wanted=wanted,
         joined_at={ref: _joined_at(views, ref) for ref in active},
         moving_from=moving_from,
-        moves_known=len(names) == 1 or (all_tried and not any(each.unlisted for each in states.values())),
+        backends_tried=all_tried,
         following=following.keys(),
     )
 

@@ -29,8 +29,8 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
     joined_at: Mapping[NegRef, float] = {}
     # The former names whose endpoints are moving to the active name, under a backend service of both.
     moving_from: Set[str] = frozenset()
-    # False until a new leader has read enough to tell which endpoints a former name has given up.
-    moves_known: bool = True
+    # Whether a read of each backend service has ended. Until then, `moving_from` may lack names.
+    backends_tried: bool = True
     # The NEGs of retired zones that go on following the Service, for the reason that `retired.py` gives.
     following: Set[NegRef] = frozenset()
 
@@ -46,6 +46,12 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
         """Whether a wanted endpoint may be about to replace one in another NEG."""
         others = (state.endpoints or () for ref, state in self.states.items() if ref != row.neg)
         return bool(self.moving_from) or self.has_retired_neg or any(row.address in each for each in others)
+
+    def may_have_been_given_up(self, neg: NegRef, address: Endpoint) -> bool:
+        """Whether a new leader has yet to read enough to tell if a rename moved it out of `neg`."""
+        others = [state for ref, state in self.states.items() if ref != neg and len(self.names) > 1]
+        elsewhere = any(address in (state.endpoints or ()) for state in others)
+        return any(state.unlisted for state in others) or (elsewhere and not self.backends_tried)
 
     def owners(self, row: Row) -> dict[Key, Readiness] | None:
         """The pods that now have the IP of an endpoint that left the slices. None if that is not known."""

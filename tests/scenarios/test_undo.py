@@ -127,14 +127,18 @@ def test_a_rename_is_undone(site, drain):
     assert site.world.ips("next") == {}
 
 
-def test_a_new_leader_takes_no_endpoint_back_that_another_neg_holds(site):
+@pytest.mark.parametrize("failed_lists", [0, 3])
+def test_a_new_leader_takes_no_endpoint_back_that_another_neg_holds(world, site, failed_lists):
     for number in range(1, 7):
         site.pod(f"pod-{number}", f"10.0.0.{number}")
     site.serve(drain_seconds=LONG_DRAIN, joined=True)
     site.edit({keys.NEG: exposing("next")})
     run_until_draining(site, 3, seconds=10)
     moved = site.detached()
-    site.world.cloud.faults.add(Delay(5), "getBackendService", times=1)
+    world.cloud.faults.add(Delay(5), "getBackendService", times=1)
+    if failed_lists:
+        error = HttpError(ErrorKind.UNAVAILABLE)
+        world.cloud.faults.add(error, "listEndpoints", name="next", zone=A, times=failed_lists)
     site.start()
     site.run(LONG_DRAIN)
     to_old_name = (each for each in site.world.cloud.requests("attach") if each.name == "web")
@@ -420,12 +424,16 @@ def scale_down_with_a_new_leader(site, drain):
 
 
 def start_a_gated_pod(site, timeout):
-    """Makes it ready once its gate opens, as a kubelet does."""
+    site.pod("new", NEW, readiness_gates=[keys.GATE])
+    ready_once_the_gate_opens(site, timeout)
+
+
+def ready_once_the_gate_opens(site, timeout):
+    """Does what a kubelet does."""
 
     def check():
         assert gated.gate(site.world, "new").get("status") == "True"
 
-    site.pod("new", NEW, readiness_gates=[keys.GATE])
     site.world.eventually(check, timeout=timeout)
     site.set_ready(["new"], True)
 
@@ -473,14 +481,15 @@ def test_the_last_pod_leaves_in_time_for_an_earlier_leaders_replacement_that_awa
     assert site.serving() == on_8080(NEW)
 
 
-def test_the_last_pod_leaves_in_time_for_a_replacement_whose_attach_got_no_answer(world, site):
-    scale_down_with_a_new_leader(site, LONG_DRAIN)
-    site.stop("last")
-    fault = world.cloud.faults.add(NotJson(applied=True), "attach")
+def test_the_last_pod_leaves_in_time_for_an_earlier_leaders_replacement_that_was_taken_back(site):
+    scale_down(site, LONG_DRAIN)
     site.pod("new", NEW, readiness_gates=[keys.GATE])
-    site.run(3)
-    world.cloud.faults.clear(fault)
-    site.run(2 * PRE_STOP)
+    site.run(20)
+    site.start()
+    site.run(30)
+    site.stop("last")
+    ready_once_the_gate_opens(site, timeout=LONG_DRAIN + 60)
+    site.run(PRE_STOP + LONG_DRAIN)
     assert site.serving() == on_8080(NEW)
 
 

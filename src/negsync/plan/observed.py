@@ -208,6 +208,10 @@ class NegState(ResourceState, frozen=True, kw_only=True):
         unseen = (each.endpoints or self.endpoints or () for each in self.unseen_drains)
         return self.in_own_drains().union(*unseen)
 
+    def attached_before_drains(self) -> frozenset[Endpoint]:
+        """Those of `maybe_draining`, less any that this process has attached during an unseen drain."""
+        return self.in_own_drains() | (self.maybe_draining() - self.blocked_by_drain)
+
     def surely_attached(self) -> frozenset[Endpoint]:
         """The endpoints that can be relied on to replace others."""
         # A delete that has failed before is tried again and again, and must not keep the NEG from counting.

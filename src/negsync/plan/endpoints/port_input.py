@@ -48,9 +48,11 @@ class PortInput(Struct, frozen=True, kw_only=True, dict=True):
         return bool(self.moving_from) or self.has_retired_neg or any(row.address in each for each in others)
 
     def may_have_been_given_up(self, neg: NegRef, address: Endpoint) -> bool:
-        """Whether a new leader has yet to read enough to tell if a rename moved it out of `neg`."""
-        others = [state for ref, state in self.states.items() if ref != neg and len(self.names) > 1]
-        elsewhere = any(address in (state.endpoints or ()) for state in others)
+        """Whether a rename may have moved the endpoint out of `neg`, for all that a new leader has read."""
+        if len(self.names) == 1:
+            return False
+        others = [state for ref, state in self.states.items() if ref != neg and state.occupied]
+        elsewhere = any(state.endpoints is None or address in state.endpoints for state in others)
         return any(state.unlisted for state in others) or (elsewhere and not self.backends_tried)
 
     def owners(self, row: Row) -> dict[Key, Readiness] | None:

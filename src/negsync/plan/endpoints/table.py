@@ -95,8 +95,6 @@ class Row(Struct, frozen=True):
     obstacle: Obstacle | None = None
     # The health that is shown for it may be left from an earlier pod at the same address.
     inherited: bool = False
-    # This process has seen the NEG without it, so it came after any detach of an earlier leader.
-    was_absent: bool = False
 
     # These describe an endpoint that is no longer wanted.
     # Its pod or Node, as the slices last listed it. None if that is not known yet.
@@ -220,14 +218,8 @@ class Table(Struct, frozen=True, dict=True):
     @cached_property
     def surely_warming_since(self) -> WarmingSince:
         """This leaves out the endpoints that were there before an open detach, or that may have been."""
-        clear = []
-        for neg in self.negs.values():
-            own_drains, any_drains = neg.state.in_own_drains(), neg.state.maybe_draining()
-            for row in neg.rows.values():
-                suspects = own_drains if row.was_absent else any_drains
-                if row.phase is Phase.WARMING and row.address not in suspects:
-                    clear.append(row)
-        return self._oldest(clear)
+        suspects = {ref: neg.state.attached_before_drains() for ref, neg in self.negs.items()}
+        return self._oldest(row for row in self.rows(Phase.WARMING) if row.address not in suspects[row.neg])
 
     def _oldest(self, warming: Iterable[Row]) -> WarmingSince:
         read = (

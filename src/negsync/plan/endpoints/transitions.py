@@ -130,13 +130,8 @@ class _Transition:
             row = Row(self.ref, address, Phase.ATTACHING, self.now, Cause.DRIFT if drifted else None)
         # An attach that takes an address back from its drain may leave it the health that it had.
         draining = address in self.state.in_flight(Verb.DETACH)
-        absent = address not in (self.state.endpoints or ())
-        return replace(
-            row,
-            obstacle=Obstacle.DRAIN if draining else Obstacle.ATTACH,
-            inherited=draining or (row.inherited and not absent),
-            was_absent=row.was_absent or absent,
-        )
+        inherited = draining or (row.inherited and address in (self.state.endpoints or ()))
+        return replace(row, obstacle=Obstacle.DRAIN if draining else Obstacle.ATTACH, inherited=inherited)
 
     def _attached_row(self, address: Endpoint, before: Row | None) -> Row:
         warming = Row(self.ref, address, Phase.WARMING, self.now)
@@ -145,7 +140,7 @@ class _Transition:
             gated = address in self.port.given.awaited or self.port.desired.is_starting(address)
             return replace(warming, since=self.state.health_at, inherited=self.first_sight and gated)
         if before.phase is Phase.ATTACHING:
-            return replace(warming, inherited=before.inherited, was_absent=before.was_absent)
+            return replace(warming, inherited=before.inherited)
         if before.worked and address not in self.maybe_draining and self._has_same_pod(before):
             return Row(self.ref, address, Phase.WORKING)
         if before.leaving or address in self.new_pods:

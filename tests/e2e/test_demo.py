@@ -20,7 +20,7 @@ from negsync.sandbox.control_plane import ControlPlane
 from negsync.sandbox.demo import story
 from negsync.sandbox.demo.borrowed_cluster import refuse_live_controller
 from tests.support.cluster import Cluster
-from tests.support.waiting import eventually
+from tests.support.waiting import consistently, eventually
 
 pytestmark = pytest.mark.xdist_group("demo")
 
@@ -152,6 +152,17 @@ def test_the_controller_can_be_given_a_class_in_the_second_project(plane, own):
         process.stdout.read()
         process.wait()
     assert classes == [{"name": "payments", "open-to": ["*"], "project-id": "payments-prod"}]
+
+
+def test_a_signal_that_does_not_wake_the_main_thread_still_ends_it(plane, own):
+    with demo(f"--kubeconfig={plane.kubeconfig}", "--empty") as process:
+        read_until(process, "tail -f $LOG")
+        consistently(lambda: process.poll() is None, 0.5)
+        threads = {int(each) for each in os.listdir(f"/proc/{process.pid}/task")}
+        # Linux delivers a signal to the thread whose id it was sent to.
+        os.kill(min(threads - {process.pid}), signal.SIGINT)
+        assert process.wait(60) == 0
+    assert leftovers(own) == []
 
 
 def test_ctrl_c_leaves_no_server_and_no_file(tmp_path):

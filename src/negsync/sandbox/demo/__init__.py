@@ -67,5 +67,6 @@ def _stay_up(stage: Stage, screen: Screen, folders: list[str], toured: bool) -> 
             f"curl http://{stage.metrics_address}/metrics",
             "tail -f $LOG",
         )
+        # A signal that comes just before a sleep, or to another thread, is handled only when the sleep ends.
         while True:
-            time.sleep(3600)
+            time.sleep(0.2)
